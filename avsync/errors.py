@@ -1,0 +1,186 @@
+"""One exception class per cause. Messages name the file, the numbers and the remedy."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import ClassVar
+
+
+class AVSyncError(Exception):
+    """Base of every avsync error.
+
+    Each subclass can be built from a message alone, which is how a DataLoader re-raises a
+    worker's error under its own type.
+    """
+
+    code: ClassVar[str] = "error"
+
+    def __init__(self, message: str, source: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.source = source
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.message}" if self.source else self.message
+
+
+class SpecError(AVSyncError, ValueError):
+    """The request is invalid whatever the data, so it is never retried."""
+
+    code = "invalid_spec"
+
+
+class MissingDependencyError(AVSyncError, ImportError):
+    """An optional package is absent or does not import."""
+
+    code = "missing_dependency"
+
+
+class OutputError(AVSyncError):
+    """A result cannot be written."""
+
+    code = "output"
+
+
+class RecordError(AVSyncError):
+    """Base of the errors that concern one record, so that another record may still load."""
+
+    code = "record"
+
+
+class InvalidRecordError(RecordError, ValueError):
+    """A record's own fields are malformed or contradict each other."""
+
+    code = "invalid_record"
+
+
+class MissingFileError(RecordError):
+    """The path or URL does not exist."""
+
+    code = "missing_file"
+
+
+class UnreadableFileError(RecordError):
+    """The file exists, but the operating system or the server does not hand it over."""
+
+    code = "unreadable_file"
+
+
+class ReadTimeoutError(RecordError):
+    """The load did not finish before its deadline."""
+
+    code = "timeout"
+
+
+class EmptyFileError(RecordError):
+    """The file has no bytes."""
+
+    code = "empty_file"
+
+
+class NotMediaError(RecordError):
+    """The bytes are not a video, a sound or an image."""
+
+    code = "not_media"
+
+
+class TruncatedMediaError(RecordError):
+    """The file ends before its own headers say it does."""
+
+    code = "truncated"
+
+
+class CorruptMediaError(RecordError):
+    """Data that the clip depends on is damaged."""
+
+    code = "corrupt"
+
+
+class UnsupportedMediaError(RecordError):
+    """The file is sound, but uses a feature that avsync cannot reproduce faithfully."""
+
+    code = "unsupported"
+
+
+class LimitError(RecordError):
+    """The frame size, clip size or channel count is over a stated limit."""
+
+    code = "over_limit"
+
+
+class NoVideoError(RecordError):
+    """The file has no picture."""
+
+    code = "no_video"
+
+
+class NoAudioError(RecordError):
+    """The spec asks for sound and the record has none."""
+
+    code = "no_audio"
+
+
+class ShortAudioError(RecordError):
+    """The sound starts too late or ends too early for the clip."""
+
+    code = "short_audio"
+
+
+class AudioGapError(RecordError):
+    """Sound is missing inside the clip for longer than `max_audio_gap`."""
+
+    code = "audio_gap"
+
+
+class ShortClipError(RecordError):
+    """The video or segment does not hold the requested window."""
+
+    code = "short_clip"
+
+
+class FrameRateError(RecordError):
+    """The source's frame rate fails the spec's gate."""
+
+    code = "frame_rate"
+
+
+class FrameGapError(RecordError):
+    """No frame lies within `max_frame_error` of one of the clip's ticks."""
+
+    code = "frame_gap"
+
+
+class TrackError(RecordError):
+    """A track is absent, malformed or does not cover the clip."""
+
+    code = "track"
+
+
+class SyncError(RecordError):
+    """What was decoded does not match what was planned."""
+
+    code = "out_of_sync"
+
+
+@contextmanager
+def blaming(source: str) -> Iterator[None]:
+    """Name `source` in record errors from code that does not know which file it works on."""
+    try:
+        yield
+    except RecordError as error:
+        error.source = error.source or source
+        raise
+
+
+def require(module: str, *, extra: str, purpose: str, hint: str = "") -> ModuleType:
+    """Import an optional dependency, or say which extra provides it."""
+    try:
+        return importlib.import_module(module)
+    except (ImportError, OSError, RuntimeError) as error:  # mismatched binaries raise all three
+        raise MissingDependencyError(
+            f"{purpose} needs {module}, which does not import ({error}). "
+            f"Install avsync's `{extra}` extra. {hint}".strip()
+        ) from error

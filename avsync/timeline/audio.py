@@ -1,0 +1,160 @@
+"""The audio that belongs to a stretch of video, at the native and the output rate."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import pairwise
+
+import numpy as np
+
+from avsync.errors import AudioGapError, ShortAudioError
+from avsync.timeline.exact import Flags, decimal, round_half_up
+from avsync.timeline.windows import StartRange
+
+# Real signal on either side of a slice, in samples of the lower rate: 25 ms at 16 kHz.
+_FILTER_MARGIN = 400
+
+
+def sample_count(frames: int, fps: Fraction, sample_rate: int) -> int:
+    """Samples in `frames` frame periods, halves rounded up."""
+    return round_half_up(frames * sample_rate / fps)
+
+
+@dataclass(frozen=True)
+class AudioSpan:
+    """Samples `first` to `first + count` of the whole sound, as if resampled in one piece."""
+
+    first: int
+    count: int
+    sample_rate: int
+    native_first: int
+    native_count: int
+    native_rate: int
+
+    def widened(self, samples: int) -> AudioSpan:
+        """With `samples` more output samples on either side."""
+        native = math.ceil(Fraction(samples * self.native_rate, self.sample_rate))
+        return replace(
+            self,
+            first=self.first - samples,
+            count=self.count + 2 * samples,
+            native_first=self.native_first - native,
+            native_count=self.native_count + 2 * native,
+        )
+
+    def with_filter_margin(self) -> tuple[int, int, int]:
+        """(first native sample, native count, output samples to drop) for a clean resample.
+
+        The slice begins where the two rates' grids meet, so every window has the phase that
+        the whole file would have.
+        """
+        if self.native_rate == self.sample_rate:
+            return self.first, self.count, 0
+        ratio = Fraction(self.native_rate, self.sample_rate)
+        margin = max(_FILTER_MARGIN, math.ceil(_FILTER_MARGIN / ratio))
+        meeting = (self.first - margin) // ratio.denominator
+        native_first = meeting * ratio.numerator
+        native_stop = math.ceil((self.first + self.count + margin) * ratio)
+        return native_first, native_stop - native_first, self.first - meeting * ratio.denominator
+
+    def mask(self, held: Sequence[tuple[int, int]]) -> Flags:
+        """Which output samples lie in the native ranges `held`."""
+        valid = np.zeros(self.count, bool)
+        for native_range in held:
+            first, stop = (
+                math.ceil(Fraction(at * self.sample_rate, self.native_rate)) - self.first
+                for at in native_range
+            )
+            valid[max(first, 0) : max(stop, 0)] = True
+        return valid
+
+
+@dataclass(frozen=True)
+class AudioTimes:
+    """Where a sound's samples lie on the video's clock."""
+
+    rate: int
+    origin: Fraction  # the time of sample 0
+    held: Sequence[tuple[int, int]]  # sorted ranges of the samples that exist
+
+    def time(self, sample: int) -> Fraction:
+        return self.origin + Fraction(sample, self.rate)
+
+    def sample_at(self, time: Fraction) -> int:
+        return round_half_up((time - self.origin) * self.rate)
+
+    @property
+    def start(self) -> Fraction:
+        return self.time(self.held[0][0])
+
+    @property
+    def end(self) -> Fraction:
+        return self.time(self.held[-1][1])
+
+    def gaps(self, longer_than: Fraction = Fraction(0)) -> list[tuple[Fraction, Fraction]]:
+        """The holes between the first and the last sample."""
+        shortest = math.floor(longer_than * self.rate)
+        holes = ((before[1], after[0]) for before, after in pairwise(self.held))
+        return [(self.time(a), self.time(b)) for a, b in holes if b - a > shortest]
+
+    def span(self, start: Fraction, frames: int, fps: Fraction, sample_rate: int) -> AudioSpan:
+        """The samples of `frames` frame periods from `start`."""
+        count = sample_count(frames, fps, sample_rate)
+        # A bare slice of the native samples has to resample to `count` samples at least.
+        enough = (count - 1) * self.rate // sample_rate + 1
+        return AudioSpan(
+            first=round_half_up((start - self.origin) * sample_rate),
+            count=count,
+            sample_rate=sample_rate,
+            native_first=self.sample_at(start),
+            native_count=max(sample_count(frames, fps, self.rate), enough),
+            native_rate=self.rate,
+        )
+
+    def check_covers(self, start: Fraction, end: Fraction, max_gap: Fraction) -> None:
+        """Raise if more than `max_gap` in one piece is missing between `start` and `end`."""
+        allowed = self._allowance(max_gap)
+        need = f"the clip needs {float(start):.2f}-{float(end):.2f} s"
+        if end - start <= allowed:
+            return
+        if not self.held:
+            raise ShortAudioError(f"no audio decodes where {need}. Fetch the file again.")
+        if end - self.end > allowed:
+            raise ShortAudioError(
+                f"audio ends at {float(self.end):.2f} s but {need}. "
+                "Set the record's `end`, or raise max_audio_gap."
+            )
+        if self.start - start > allowed:
+            raise ShortAudioError(
+                f"audio starts at {float(self.start):.2f} s but {need}. "
+                "Start later, set the record's `start`, or raise max_audio_gap."
+            )
+        for begins, ends in self.gaps(allowed):
+            if min(ends, end) - max(begins, start) > allowed:
+                raise AudioGapError(
+                    f"audio is missing from {decimal(begins)} to {decimal(ends)} s and {need}. "
+                    "Start elsewhere ('random' avoids gaps), or raise max_audio_gap to get "
+                    "marked silence."
+                )
+
+    def uncovered_starts(
+        self, duration: Fraction, max_gap: Fraction, until: Fraction | None = None
+    ) -> Iterator[StartRange]:
+        """The starts that `check_covers` refuses, for clips whose sound stops at `until`."""
+        allowed = self._allowance(max_gap)
+        if duration <= allowed:
+            return
+        for begins, ends in [(None, self.start), *self.gaps(allowed), (self.end, None)]:
+            if until is not None:
+                ends = until if ends is None else min(ends, until)
+            if begins is None or ends is None or ends - begins > allowed:
+                yield (
+                    None if begins is None else begins + allowed - duration,
+                    None if ends is None else ends - allowed,
+                )
+
+    def _allowance(self, max_gap: Fraction) -> Fraction:
+        return max_gap + Fraction(1, self.rate)  # an edge between two samples is not a gap

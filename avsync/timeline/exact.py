@@ -1,0 +1,40 @@
+"""Exact numbers for times and rates."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Number: TypeAlias = int | float | str | Fraction
+Ints: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
+
+
+def exact(value: Number) -> Fraction:
+    """`value` as a fraction. A float goes through its decimal text, so 0.1 is 1/10."""
+    if isinstance(value, Fraction):
+        return value
+    try:
+        return Fraction(str(value))
+    except (ValueError, ZeroDivisionError):
+        raise ValueError(f"{value!r} is not a finite number") from None
+
+
+def round_half_up(value: Fraction) -> int:
+    """Unlike `round`, this commutes with adding an integer, so neighbouring windows agree."""
+    return math.floor(value + Fraction(1, 2))
+
+
+def decimal(value: Fraction | float) -> str:
+    """`value` to at most three decimals, for messages."""
+    return f"{float(value):.3f}".rstrip("0").rstrip(".")
+
+
+def runs_of(flags: Flags) -> list[tuple[int, int]]:
+    """The half-open index ranges in which `flags` is true."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))

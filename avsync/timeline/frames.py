@@ -1,0 +1,119 @@
+"""When each frame of a video is shown."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from avsync.errors import ShortClipError
+from avsync.timeline.exact import Ints, decimal
+from avsync.timeline.rates import nominal_rate
+
+# Stamps on a coarser grid than this count whole frames, and are exact rather than rounded.
+_COARSEST_ROUNDING = Fraction(1, 500)
+# Lets a time that went through a float still name its frame.
+_FLOAT_ROUNDING = Fraction(1, 1_000_000)
+
+
+@dataclass(frozen=True, eq=False)
+class FrameTimes:
+    """Presentation times in display order. Zero is the first frame."""
+
+    stamps: Ints  # in units of `time_base`
+    time_base: Fraction
+    end: Fraction  # when the last frame leaves the screen
+    rate: Fraction  # nominal frames per second
+    rounding: Fraction  # times closer than this are the same time
+
+    @classmethod
+    def from_stamps(
+        cls,
+        stamps: Ints,
+        time_base: Fraction,
+        *,
+        last_duration: int = 0,
+        cut: Fraction | None = None,
+    ) -> FrameTimes:
+        """From sorted `stamps` that begin at zero. `cut` is where an edit ends the video."""
+        rate = nominal_rate(stamps, time_base)
+        if rate is None:
+            rate = 1 / (last_duration * time_base) if last_duration > 0 else Fraction(25)
+        # Stamps keep the rounding of any coarser container that they were copied from.
+        resolution = int(np.gcd.reduce(np.diff(stamps), initial=0)) * time_base
+        rounding = max(resolution if resolution <= _COARSEST_ROUNDING else 0, _FLOAT_ROUNDING)
+        last = int(stamps[-1]) * time_base
+        end = last + max(last_duration * time_base, 1 / rate)
+        if cut is not None:
+            end = max(min(end, cut), last + 2 * rounding)
+        return cls(stamps, time_base, end, rate, Fraction(rounding))
+
+    @classmethod
+    def constant(cls, count: int, rate: Fraction) -> FrameTimes:
+        """`count` frames at exactly `rate`."""
+        return cls(np.arange(count, dtype=np.int64), 1 / rate, count / rate, rate, _FLOAT_ROUNDING)
+
+    def __len__(self) -> int:
+        return len(self.stamps)
+
+    def time(self, index: int) -> Fraction:
+        return int(self.stamps[index]) * self.time_base
+
+    def count_before(self, time: Fraction) -> int:
+        """How many frames begin clearly before `time`."""
+        return self._count_to(math.floor((time - self.rounding) / self.time_base))
+
+    def showing_at(self, time: Fraction) -> int:
+        """The index of the frame on screen at `time`; -1 before the first."""
+        return self._count_to(math.ceil((time + self.rounding) / self.time_base) - 1) - 1
+
+    def _count_to(self, stamp: int) -> int:
+        stamp = max(-1, min(stamp, int(self.stamps[-1])))  # keeps absurd times inside int64
+        return int(np.searchsorted(self.stamps, stamp, side="right"))
+
+    def is_constant_rate(self) -> bool:
+        """Whether every step is one nominal period, to within rounding."""
+        error = np.abs(np.diff(self.stamps) * float(self.time_base) - float(1 / self.rate))
+        return bool((error <= float(self.rounding)).all())
+
+    def segment(self, start: Fraction | None = None, end: Fraction | None = None) -> Segment:
+        """The frames that begin in the half-open range from `start` to `end`."""
+        first = 0 if start is None else self.count_before(start)
+        stop = len(self) if end is None else self.count_before(end)
+        if first >= stop:
+            until = "the end" if end is None else f"{decimal(end)} s"
+            raise ShortClipError(
+                f"no frame lies between {decimal(start or 0)} s and {until}; the video lasts "
+                f"{decimal(self.end)} s. Check the record's `start` and `end`, and the trim."
+            )
+        leaves = self.time(stop) if stop < len(self) else self.end
+        if end is not None:  # a frame that stalls across the edge ends with the segment
+            leaves = min(leaves, max(end, self.time(stop - 1) + 1 / self.rate))
+        return Segment(self, first, stop, leaves)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The frames from index `first` up to `stop`, on screen until `end`."""
+
+    frames: FrameTimes
+    first: int
+    stop: int
+    end: Fraction
+
+    @property
+    def start(self) -> Fraction:
+        return self.frames.time(self.first)
+
+    def trimmed(self, head: Fraction, tail: Fraction) -> Segment:
+        """Without the given shares of its duration at either end."""
+        if not head and not tail:
+            return self
+        duration = self.end - self.start
+        return self.frames.segment(self.start + head * duration, self.end - tail * duration)
+
+    def ticks_from(self, origin: Fraction, fps: Fraction) -> int:
+        """How many ticks from `origin` fall before the end of the last frame."""
+        return max(0, math.floor((self.end - self.frames.rounding - origin) * fps) + 1)

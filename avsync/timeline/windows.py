@@ -1,0 +1,180 @@
+"""Where a clip can lie in a segment, and the frames it gets there."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from avsync.errors import FrameGapError, ShortClipError
+from avsync.timeline.exact import Flags, Ints, decimal
+from avsync.timeline.frame_rule import FrameRule
+from avsync.timeline.frames import Segment
+from avsync.timeline.selection import Ticks, choose_frames
+
+ShortClip: TypeAlias = Literal["error", "shorten", "hold"]
+# An open range of start times, in seconds. None is unbounded.
+StartRange: TypeAlias = tuple[Fraction | None, Fraction | None]
+
+_CHOICES_AT_ONCE = 1 << 18  # bounds the memory of testing every start in a long file
+
+
+@dataclass(frozen=True)
+class Length:
+    """How many frames a clip wants, and what it settles for."""
+
+    wanted: int | None
+    short_clip: ShortClip = "error"
+    minimum: int = 1
+    rule: FrameRule = FrameRule()
+
+    def settle(self, available: int) -> tuple[int, int] | None:
+        """(frames in the clip, those of them that are real), or None if too few are available."""
+        if self.wanted is not None and available >= self.wanted:
+            return self.wanted, self.wanted
+        if available < self.needed:
+            return None
+        if self.wanted is not None and self.short_clip == "hold":
+            return self.wanted, available
+        return self.rule.floor(available), self.rule.floor(available)
+
+    @property
+    def needed(self) -> int:
+        """The fewest real frames that make a clip."""
+        if self.wanted is None or self.short_clip == "shorten":
+            return self.rule.ceil(self.minimum)
+        return self.minimum if self.short_clip == "hold" else self.wanted
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """A clip's place on the source's clock, and the source frame of each tick."""
+
+    start: Fraction
+    fps: Fraction
+    indices: Ints
+    real: int  # ticks from here on hold the last real frame
+
+    @property
+    def count(self) -> int:
+        return len(self.indices)
+
+    @property
+    def real_end(self) -> Fraction:
+        return self.start + self.real / self.fps
+
+    @property
+    def valid(self) -> Flags:
+        return np.arange(self.count) < self.real
+
+
+@dataclass(frozen=True)
+class Windows:
+    """All windows of one length in a segment. Each is known by the index of its first frame."""
+
+    segment: Segment
+    fps: Fraction
+    count: int
+    real: int
+    max_error: Fraction
+
+    @classmethod
+    def fit(
+        cls,
+        segment: Segment,
+        fps: Fraction,
+        length: Length,
+        max_error: Fraction,
+        first: int | None = None,
+    ) -> Windows:
+        """The longest windows that `length` allows, starting at frame `first` or anywhere."""
+        origin = segment.start if first is None else segment.frames.time(first)
+        available = segment.ticks_from(origin, fps)
+        settled = length.settle(available)
+        if settled is None:
+            strict = length.wanted is not None and length.short_clip == "error"
+            remedy = (
+                "Ask for fewer frames, start earlier, or set short_clip to 'shorten' or 'hold'."
+                if strict
+                else "Lower min_frames, or leave this record out."
+            )
+            raise ShortClipError(
+                f"{decimal(origin)}-{decimal(segment.end)} s holds {available} frames at "
+                f"{decimal(fps)} fps, but the clip needs {length.needed}. {remedy}"
+            )
+        return cls(segment, fps, *settled, max_error)
+
+    @cached_property
+    def starts(self) -> range:
+        """The frames from which the last real tick falls before the segment's end."""
+        segment = self.segment
+        limit = segment.frames.count_before(segment.end - (self.real - 1) / self.fps)
+        return range(segment.first, min(limit, segment.stop))
+
+    @property
+    def center(self) -> int:
+        frames = self.segment.frames
+        middle = (frames.time(self.starts[0]) + frames.time(self.starts[-1])) / 2
+        return min(frames.showing_at(middle), self.starts[-1])
+
+    @cached_property
+    def _ticks(self) -> Ticks:
+        return Ticks(self.segment, self.fps, self.real, self.max_error)
+
+    def at(self, first: int) -> Window:
+        """The window that begins with frame `first`."""
+        frames = self.segment.frames
+        (indices,), (close,) = self._ticks.choose(frames.stamps[first : first + 1])
+        start = frames.time(first)
+        if not close.all():
+            late = int(close.argmin())
+            tick, shown = start + late / self.fps, frames.time(indices[late])
+            raise FrameGapError(
+                f"the clip needs a frame at {decimal(tick)} s, but the one showing is from "
+                f"{decimal(shown)} s, over max_frame_error={decimal(self.max_error)} s away. "
+                "Raise max_frame_error, or start elsewhere ('random' avoids stalls)."
+            )
+        held = np.full(self.count - self.real, indices[-1])
+        return Window(start, self.fps, np.concatenate([indices, held]), self.real)
+
+    def loadable(self, avoiding: Iterable[StartRange] = ()) -> Ints:
+        """The starts outside every range in `avoiding` whose ticks all have a frame."""
+        frames = self.segment.frames
+        stamps = frames.stamps[self.starts.start : self.starts.stop]
+        allowed = np.ones(len(stamps), bool)
+        for after, before in avoiding:
+            low = -1 if after is None else math.floor(after / frames.time_base)
+            high = stamps[-1] + 1 if before is None else math.ceil(before / frames.time_base)
+            allowed[np.searchsorted(stamps, low, "right") : np.searchsorted(stamps, high)] = False
+        longest_step = int(np.diff(frames.stamps).max(initial=0)) * frames.time_base
+        if max(longest_step, frames.end - frames.time(-1)) > self.max_error:
+            chunk = max(1, _CHOICES_AT_ONCE // self.real)
+            for at in range(0, len(stamps), chunk):
+                _, close = self._ticks.choose(stamps[at : at + chunk])
+                allowed[at : at + chunk] &= close.all(axis=1)
+        return self.starts.start + np.flatnonzero(allowed)
+
+    def before(self, window: Window, count: int) -> Ints:
+        """Frames for the `count` ticks before `window`, oldest first; -1 where there is none."""
+        segment, start = self.segment, window.start - count / self.fps
+        indices, close = choose_frames(segment, start, self.fps, count, self.max_error)
+        outside = math.floor((segment.start - segment.frames.rounding - start) * self.fps) + 1
+        return np.where(close & (np.arange(count) >= outside), indices, -1)
+
+
+def first_frame_at(segment: Segment, time: Fraction) -> int:
+    """The frame that a clip asked to start at `time` begins with."""
+    frames = segment.frames
+    index = frames.showing_at(time)
+    # A segment's own start may lie within the frame before it, which is another shot's.
+    if time < 0 or index < segment.first - 1 or time >= segment.end:
+        raise ShortClipError(
+            f"start={decimal(time)} s is outside the usable {decimal(segment.start)}-"
+            f"{decimal(segment.end)} s. Give a time on the file's own clock, inside that range."
+        )
+    return min(max(index, segment.first), segment.stop - 1)
