@@ -1,0 +1,1 @@
+"""Reading and writing media with numpy. Readers fetch what they are told to, and plan nothing."""

@@ -1,0 +1,268 @@
+"""An open media file: its streams, its packet tables, and exact seeking."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from fractions import Fraction
+from itertools import chain
+from typing import Any, Protocol, TypeVar
+
+import av
+import av.container
+from av.stream import Discard, Disposition, Stream
+
+from avsync.errors import CorruptMediaError, NotMediaError, TruncatedMediaError
+from avsync.media import cache, headers, mp4
+from avsync.media.deadline import check_deadline
+from avsync.media.limits import MAX_FRAME_PIXELS
+from avsync.media.packets import UNSET, Packet, PacketLog, PacketTable
+from avsync.media.sources import CallbackInput, Input
+from avsync.timeline.exact import decimal
+
+# Self-contained formats only. Playlists and scripts (hls, concat, dash) name other files.
+_FORMATS = (
+    "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,nut,dv,rm,ivf,yuv4mpegpipe,gif,apng,"
+    "wav,w64,aiff,caf,au,flac,mp3,aac,ac3,eac3,amr,wv"
+)
+_GUARDS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+# After a seek in these, the parser gives the first packets wrong sizes and stamps.
+_SETTLING_SECONDS = {"mpeg": 1, "mpegts": 1}
+_DECLARES_DURATION = {"flv", "asf"}
+_TEXT_OPTIONS: dict[str, Any] = (
+    {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
+
+
+class _Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+Fact = TypeVar("Fact", bound=_Sized)
+
+
+def as_fraction(value: Any) -> Fraction | None:
+    """PyAV 18 gives a `Fraction` or None; PyAV 19 an `AVRational` that is falsy when unset."""
+    return Fraction(value.numerator, value.denominator) if value else None
+
+
+def time_base(stream: Stream) -> Fraction:
+    return as_fraction(stream.time_base) or Fraction(1)
+
+
+def codec_name(stream: Stream) -> str:
+    return stream.codec_context.codec.canonical_name if stream.codec_context else "unknown"
+
+
+class _Scan(dict[int, PacketTable]):
+    @property
+    def nbytes(self) -> int:
+        return sum(table.nbytes for table in self.values())
+
+
+class Container:
+    """Demuxes one `Input`, which stays the caller's to close.
+
+    Streams are referred to by number, because a rewind replaces PyAV's stream objects.
+    """
+
+    def __init__(self, data: Input) -> None:
+        self.name, self._data = data.label, data
+        self._facts: dict[Hashable, Any] = {}
+        head = data.read_at(0, headers.HEAD_BYTES)
+        self._declared_size = headers.declared_size(head)
+        data.check_size(self._declared_size)
+        self._tracks = mp4.read_tracks(data) if headers.is_mp4(head) else {}
+        self._open()
+        self.format = self._av.format.name.split(",")[0]
+
+    def _open(self) -> None:
+        options = {"max_pixels": str(MAX_FRAME_PIXELS)}
+        if self._tracks:
+            options["ignore_editlist"] = "1"
+            if not any(track.fragmented for track in self._tracks.values()):
+                # The header says all that is needed, so FFmpeg's trial decode is switched off.
+                options |= {"codec_whitelist": "none", "probesize": "32"}
+        self._data.seek(0)
+        self._input = CallbackInput(self._data)
+        try:
+            file: Any = self._input
+            self._av: av.container.InputContainer = av.open(
+                file, "r", options=options | _GUARDS, **_TEXT_OPTIONS
+            )
+        except av.FFmpegError as error:
+            self._input.raise_failure()
+            if self._tracks or self._declared_size:
+                raise CorruptMediaError(
+                    f"its header is damaged ({error.strerror}). Fetch the file again."
+                ) from error
+            raise NotMediaError(
+                f"not a self-contained video, sound or image: it begins with "
+                f"{self._data.read_at(0, 16)!r}. Fetch the file again, or leave it out."
+            ) from error
+        self._at_start = True
+
+    def close(self) -> None:
+        self._av.close()
+
+    def stream(self, number: int) -> Any:
+        return self._av.streams[number]
+
+    def streams(self, kind: str) -> list[Any]:
+        """The "video" or "audio" streams. Cover art is not video."""
+        return [
+            stream
+            for stream in self._av.streams
+            if stream.type == kind and not stream.disposition & Disposition.attached_pic
+        ]
+
+    def remember(self, key: Hashable, build: Callable[[], Fact]) -> Fact:
+        """`build()`, once for as long as the file stays unchanged and in the cache."""
+        if key not in self._facts:
+            identity = self._data.identity
+            self._facts[key] = (
+                build()
+                if identity is None
+                else cache.indexes.get((identity, key), build, lambda fact: fact.nbytes + 4096)
+            )
+        fact: Fact = self._facts[key]
+        return fact
+
+    def edit(self, number: int) -> mp4.Edit:
+        track = self._tracks.get(self.stream(number).id)
+        return track.edit() if track else mp4.Edit()
+
+    def sample_table(self, number: int) -> mp4.Mp4Track | None:
+        """The stream's MP4 sample table, if it has a complete and plausible one."""
+        stream = self.stream(number)
+        track = self._tracks.get(stream.id)
+        if not track or track.fragmented or not len(stream.index_entries):
+            return None
+        last = stream.index_entries[len(stream.index_entries) - 1]
+        self._data.check_size(last.pos + last.size)
+        plausible = (
+            time_base(stream) == Fraction(1, track.timescale)
+            and track.samples > 0
+            and (track.durations >= 0).all()
+            and (track.offsets[:, 0] >= 0).all()
+            and track.offsets[:, 0].sum() in (0, track.samples)
+        )
+        return track if plausible else None
+
+    def table(self, number: int) -> PacketTable:
+        """Every packet of a stream: from the sample table if possible, else from one scan."""
+        track = self.sample_table(number)
+        entries = self.stream(number).index_entries
+        if track and track.samples == len(entries):
+            table = PacketTable.from_mp4(track)
+            span = entries[len(entries) - 1].timestamp - entries[0].timestamp
+            if span == table.dts[-1]:
+                return table
+        return self.remember("scan", self._scan)[number]
+
+    def _scan(self) -> _Scan:
+        numbers = [s.index for s in self.streams("video") + self.streams("audio")]
+        logs = {number: PacketLog(codec_name(self.stream(number))) for number in numbers}
+        for packet in self.from_start(*numbers):
+            logs[packet.stream_index].add(packet)
+        scan = _Scan({number: log.table() for number, log in logs.items()})
+        self._check_duration(scan)
+        return scan
+
+    def _check_duration(self, scan: _Scan) -> None:
+        """Other formats misstate their duration too often to be refused for that alone."""
+        never_written = not any(self._data.read_at(max(0, self._data.size - 4096), 4096))
+        if not self._av.duration or not (never_written or self.format in _DECLARES_DURATION):
+            return
+        declared = Fraction(self._av.duration, av.time_base)
+        real = max(
+            (
+                int((table.pts + table.durations).max(initial=0)) * time_base(self.stream(number))
+                for number, table in scan.items()
+            ),
+            default=declared,
+        )
+        if real < declared * Fraction(19, 20) - 1:
+            raise TruncatedMediaError(
+                f"its data ends at {decimal(real)} s, but its header promises "
+                f"{decimal(declared)} s. Fetch it again."
+            )
+
+    def _demux(self, *numbers: int) -> Iterator[Packet]:
+        self._at_start = False
+        for stream in self._av.streams:
+            stream.discard = Discard.default if stream.index in numbers else Discard.all
+        try:
+            for packet in self._av.demux([self.stream(number) for number in numbers]):
+                self._input.raise_failure()
+                check_deadline(self.name)
+                if packet.size:
+                    yield packet
+        except av.FFmpegError as error:
+            self._input.raise_failure()
+            raise CorruptMediaError(
+                f"its packets cannot be read ({error.strerror}). Fetch the file again."
+            ) from error
+
+    def from_start(self, *numbers: int) -> Iterator[Packet]:
+        """All packets of the given streams. Seeking to zero can miss the first of them."""
+        if not self._at_start and not (self._tracks and self._seek(numbers[0], 0)):
+            self._av.close()
+            self._open()
+        return self._demux(*numbers)
+
+    def from_stamp(self, number: int, stamp: int) -> Iterator[Packet]:
+        """Packets of an MP4 stream, from the one that holds `stamp`."""
+        return self._demux(number) if self._seek(number, stamp) else self.from_start(number)
+
+    def from_packet(self, number: int, table: PacketTable, first: int) -> Iterator[Packet]:
+        """Packets from exactly number `first` of `table`, wherever the demuxer's seek lands."""
+        known = first
+        while known and (
+            table.identity(known)[0] == UNSET or table.identity(known) == table.identity(known - 1)
+        ):
+            known -= 1
+        packets = self._find(number, table, known) if known else None
+        if packets is None:
+            packets, known = self.from_start(number), 0
+        for _ in zip(range(first - known), packets, strict=False):
+            pass
+        return packets
+
+    def _find(self, number: int, table: PacketTable, wanted: int) -> Iterator[Packet] | None:
+        identity, second = table.identity(wanted), 1 / time_base(self.stream(number))
+        # Matroska indexes presentation times, the others decoding times.
+        by_pts = self.format == "matroska" or table.dts[wanted] == UNSET
+        stamp = identity[0] if by_pts else int(table.dts[wanted])
+        for lead in (0, 2, 20):
+            lead += _SETTLING_SECONDS.get(self.format, 0)
+            target = stamp - int(lead * second)
+            if (lead and target <= table.identity(0)[0]) or not self._seek(number, target):
+                return None
+            packets, settings = self._demux(number), None
+            for packet in packets:
+                if packet.has_sidedata("new_extradata"):  # announced once, so it has to be kept
+                    settings = packet.get_sidedata("new_extradata")
+                found = table.identify(packet)
+                if found == identity:
+                    if settings:
+                        packet.set_sidedata(settings)
+                    return chain([packet], packets)
+                if found[0] > identity[0] + second:
+                    break
+        return None
+
+    def _seek(self, number: int, stamp: int) -> bool:
+        stream = self.stream(number)
+        videos = self.streams("video")
+        if not self._tracks and videos and stream.type == "audio":  # only video is indexed
+            stamp = int(stamp * time_base(stream) / time_base(videos[0]))
+            stream = videos[0]
+        stream.discard = Discard.default
+        self._at_start = False
+        try:
+            self._av.seek(stamp, stream=stream)
+        except av.FFmpegError:
+            self._input.raise_failure()
+            return False
+        return True

@@ -1,0 +1,89 @@
+"""The files that one load has open."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack, closing
+from typing import Any, TypeVar
+
+import soundfile
+
+from avsync.errors import NoAudioError, NoVideoError, blaming
+from avsync.media import headers
+from avsync.media.array import ArrayFile
+from avsync.media.audio import AudioStream, Sound, SoundFile
+from avsync.media.container import Container
+from avsync.media.image import Still
+from avsync.media.sources import Input, open_input
+from avsync.media.video import Video, VideoStream
+from avsync.record import Source, source_name
+
+T = TypeVar("T")
+
+
+class Files(ExitStack):
+    """Opens each source once, picks its reader by content, and closes everything on exit."""
+
+    def __init__(self, threads: int = 1) -> None:
+        super().__init__()
+        self._threads = threads
+        self._opened: dict[object, Any] = {}
+        self.callback(self._opened.clear)
+
+    def _once(self, role: Hashable, source: Source, open_it: Callable[[], T]) -> T:
+        key = role, id(source) if isinstance(source, bytes) else source  # hashing bytes is slow
+        if key not in self._opened:
+            with blaming(source_name(source)):
+                self._opened[key] = open_it(), source
+        opened: T = self._opened[key][0]
+        return opened
+
+    def _input(self, source: Source) -> Input:
+        return self._once("input", source, lambda: self.enter_context(open_input(source)))
+
+    def _head(self, source: Source) -> bytes:
+        return self._input(source).read_at(0, headers.HEAD_BYTES)
+
+    def container(self, source: Source) -> Container | None:
+        """None for a still."""
+
+        def open_it() -> Container | None:
+            if headers.is_still(self._head(source)):
+                return None
+            return self.enter_context(closing(Container(self._input(source))))
+
+        return self._once("container", source, open_it)
+
+    def video(self, source: Source) -> Video:
+        def open_it() -> Video:
+            if headers.is_wav_or_flac(self._head(source)):
+                raise NoVideoError("it is a sound file, which belongs in the record's `audio`.")
+            container = self.container(source)
+            return (
+                VideoStream(container, self._threads) if container else Still(self._input(source))
+            )
+
+        return self._once("video", source, open_it)
+
+    def sound(self, source: Source, stream: int | str | None = None) -> Sound:
+        def open_it() -> Sound:
+            if headers.is_wav_or_flac(self._head(source)) and (file := self._sound_file(source)):
+                file.check(stream)
+                return file
+            if container := self.container(source):
+                return AudioStream(container, stream)
+            raise NoAudioError("a still has no sound. Set sample_rate=None.")
+
+        return self._once(("sound", stream), source, open_it)
+
+    def _sound_file(self, source: Source) -> SoundFile | None:
+        data = self._input(source)
+        data.check_size(headers.declared_size(self._head(source)))
+        try:
+            file = self.enter_context(closing(SoundFile(data)))
+        except soundfile.LibsndfileError:
+            return None
+        return file if file.knows_length else None
+
+    def array(self, source: Source) -> ArrayFile:
+        return self._once("array", source, lambda: ArrayFile(self._input(source)))

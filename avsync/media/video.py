@@ -1,0 +1,216 @@
+"""The video reader: decodes the frames that it is asked for, and as little else as it can."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import chain, islice
+
+import av
+import numpy as np
+
+from avsync.errors import CorruptMediaError, blaming
+from avsync.media import video_index
+from avsync.media.container import Container, as_fraction
+from avsync.media.geometry import Geometry
+from avsync.media.limits import check_frame_size
+from avsync.media.packets import UNSET
+from avsync.media.picture import Converter, Pixels
+from avsync.media.video_index import PictureFormat, damaged
+from avsync.timeline.exact import Ints, decimal
+from avsync.timeline.frames import FrameTimes
+
+# Decoders that obey `skip_frame` packet by packet and leave the other frames bit-exact.
+_SKIPS_EXACTLY = {"h264", "hevc", "mpeg1video", "mpeg2video"}
+_RECOVERY_PACKETS = 300  # enough for a stream whose keyframes refresh only part of the picture
+
+
+@dataclass(frozen=True, eq=False)
+class FrameRequest:
+    """Frames `indices` are wanted in `out`, [len(indices), channels, H, W]. -1 is skipped."""
+
+    indices: Ints
+    geometry: Geometry
+    out: Pixels
+
+
+@dataclass(frozen=True)
+class DecodedFrame:
+    index: int
+    stamp: int  # as demuxed, counted from the first frame
+    frame: av.VideoFrame
+    pixel_aspect: Fraction = Fraction(1)
+
+
+class StaleIndexError(CorruptMediaError):
+    """The decoder's frames are not those that the stamps promised. Plan again, then read."""
+
+
+class Video(ABC):
+    """Anything that has frames: a video stream or a still."""
+
+    name: str
+    picture: PictureFormat
+    times: FrameTimes
+    origin: Fraction = Fraction(0)
+    is_still: bool = False
+
+    @property
+    def keyframes(self) -> Ints:
+        """The indices of the frames that decode without any earlier one."""
+        return np.zeros(1, np.int64)
+
+    @abstractmethod
+    def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
+        """The frames with the sorted, distinct indices `wanted`."""
+
+    def read(self, requests: Sequence[FrameRequest]) -> list[Ints]:
+        """Serve all `requests` in one pass, and return the stamps really decoded for each."""
+        slots: dict[int, dict[int, list[int]]] = {}
+        for number, request in enumerate(requests):
+            for slot, index in enumerate(request.indices.tolist()):
+                if index >= 0:
+                    slots.setdefault(index, {}).setdefault(number, []).append(slot)
+        styles = [(request.geometry, request.out.shape[1] == 1) for request in requests]
+        orientation, size = self.picture.orientation, self.picture.display_size
+        converters = {s: Converter(s[0], orientation, size, mask=s[1]) for s in set(styles)}
+        uses = [converters[style] for style in styles]
+        stamps = [np.full(len(request.indices), UNSET) for request in requests]
+
+        with blaming(self.name):
+            for decoded in self.decode(np.array(sorted(slots), np.int64)):
+                converted: dict[Converter, Pixels] = {}
+                for number, places in slots[decoded.index].items():
+                    stamps[number][places] = decoded.stamp
+                    for slot in places:
+                        out, converter = requests[number].out[slot], uses[number]
+                        if converter in converted:
+                            out[:] = converted[converter]
+                        else:
+                            converter.write(decoded.frame, decoded.pixel_aspect, out)
+                            converted[converter] = out
+        return stamps
+
+
+class VideoStream(Video):
+    """The main video stream of a container."""
+
+    def __init__(self, container: Container, threads: int = 1) -> None:
+        self.name, self._container, self._threads = container.name, container, threads
+        number = video_index.choose_stream(container)
+        self._adopt(
+            container.remember("video", lambda: video_index.build_index(container, number, threads))
+        )
+
+    def _adopt(self, index: video_index.VideoIndex) -> None:
+        self.index = index
+        self.picture, self.times, self.origin = index.picture, index.times, index.origin
+
+    @property
+    def keyframes(self) -> Ints:
+        return np.flatnonzero(np.isin(self.index.frame_packets, self.index.keyframes))
+
+    def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
+        index = self.index
+        ranks = index.ranks[index.frame_packets[wanted]]
+        keys = np.maximum(np.searchsorted(index.ranks[index.keyframes], ranks, "right") - 1, 0)
+        # A run is decoded without seeking. It goes on while the next keyframe is no jump ahead.
+        reached = np.maximum.accumulate(index.frame_packets[wanted])
+        jumps = np.flatnonzero(index.keyframes[keys[1:]] > reached[:-1] + 1) + 1
+        for run, run_keys in zip(np.split(wanted, jumps), np.split(keys, jumps), strict=True):
+            if len(run):
+                yield from self._decode_run(run, int(index.keyframes[run_keys[0]]))
+
+    def _decode_run(self, wanted: Ints, keyframe: int) -> Iterator[DecodedFrame]:
+        """Try the cheap way, then a careful one, then learn the true order by a full decode."""
+        index, done = self.index, 0
+        try:
+            for decoded in self._decode_from(keyframe, wanted, keyframe, careful=False):
+                done += 1
+                yield decoded
+            return
+        except CorruptMediaError:
+            pass  # keyframe flags can be wrong, and HEVC layers can refer to "unreferenced" frames
+        earlier = np.searchsorted(index.keyframes, keyframe - _RECOVERY_PACKETS, "right") - 1
+        first = int(index.keyframes[max(int(earlier), 0)])
+        try:
+            yield from self._decode_from(first, wanted[done:], keyframe, careful=True)
+        except StaleIndexError as error:
+            if index.verified:
+                raise damaged(error.message) from None
+            arguments = self._container, index.stream, self._threads, index.picture
+            self._adopt(
+                self._container.remember(
+                    "verified video", lambda: video_index.build_verified_index(*arguments)
+                )
+            )
+            raise
+
+    def _decode_from(
+        self, first: int, wanted: Ints, keyframe: int, *, careful: bool
+    ) -> Iterator[DecodedFrame]:
+        """Decode from packet `first`. Faults count from packet `keyframe` on."""
+        index = self.index
+        frame_of = dict(zip(index.frame_packets[wanted].tolist(), wanted.tolist(), strict=True))
+        skipping = index.reordered and not careful and index.picture.codec in _SKIPS_EXACTLY
+        # Stamps that show no reordering may be hiding it. Reading on lets the decoder reveal it.
+        overrun = 0 if index.reordered else index.picture.reorder_depth
+        stop = min(max(frame_of) + 1 + overrun, len(index.packets))
+        packets = islice(
+            self._container.from_packet(index.stream, index.packets, first), stop - first
+        )
+        decoder = video_index.video_decoder(self._container, index.stream, self._threads)
+        ranks, key_rank = index.ranks, max(int(index.ranks[keyframe]), 0)
+        previous, remaining, drift = key_rank - 1, len(frame_of), {}
+
+        for number, packet in enumerate(chain(packets, [None]), first):
+            if packet is not None:
+                if packet.is_corrupt and number >= keyframe:
+                    raise damaged(f"the video {self._near(number)} is damaged")
+                if number in frame_of and packet.pts is not None:
+                    listed = int(index.packets.pts[number])
+                    drift[number] = 0 if listed == UNSET else packet.pts - listed
+                packet.pts = number  # the decoder hands it back on the packet's frame
+                if skipping:
+                    decoder.skip_frame = "DEFAULT" if number in frame_of else "NONREF"
+            try:
+                frames = decoder.decode(packet)
+            except av.FFmpegError as error:
+                check_frame_size(decoder.height, decoder.width)
+                if packet is None or ranks[number] >= key_rank:
+                    raise damaged(f"the video {self._near(number)} does not decode") from error
+                continue
+            for frame in frames:
+                source = frame.pts
+                if source is None or ranks[source] < key_rank:
+                    continue  # it refers to frames before the keyframe, and is not wanted
+                if frame.is_corrupt:
+                    raise damaged(f"the video {self._near(source)} is damaged")
+                if ranks[source] <= previous or (not skipping and ranks[source] > previous + 1):
+                    raise StaleIndexError(f"frames {self._near(source)} are missing or misordered")
+                previous = int(ranks[source])
+                if source in frame_of:
+                    at = frame_of[source]
+                    if at != wanted[-remaining]:
+                        raise StaleIndexError(f"a frame {self._near(source)} is missing")
+                    stamp = int(index.times.stamps[at]) + drift.get(source, 0)
+                    yield DecodedFrame(at, stamp, frame, self._pixel_aspect(decoder, frame))
+                    remaining -= 1
+                    if not remaining:
+                        return
+        raise StaleIndexError(f"frames {self._near(stop - 1)} are missing")
+
+    def _pixel_aspect(self, decoder: av.VideoCodecContext, frame: av.VideoFrame) -> Fraction:
+        picture = self.picture
+        if (frame.height, frame.width) != picture.stored_size:
+            coded = as_fraction(decoder.sample_aspect_ratio)
+            if coded and coded != picture.coded_aspect:
+                return coded
+        return picture.pixel_aspect
+
+    def _near(self, packet: int) -> str:
+        index = self.index
+        rank = index.ranks[min(packet, len(index.ranks) - 1)] - index.ranks[index.frame_packets[0]]
+        return f"near {decimal(self.times.time(int(np.clip(rank, 0, len(self.times) - 1))))} s"

@@ -1,0 +1,1 @@
+"""Probe, plan, read and validate clips, with numpy. Every caller comes through here."""

@@ -1,0 +1,59 @@
+"""Open a record's sources, and put them on the video's clock."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from avsync.errors import TrackError
+from avsync.media.array import ArrayFile
+from avsync.media.audio import Sound
+from avsync.media.files import Files
+from avsync.media.video import Video
+from avsync.record import Record
+from avsync.spec import ArrayTrack, ClipSpec
+from avsync.timeline.audio import AudioTimes
+from avsync.timeline.exact import exact
+
+
+@dataclass(frozen=True)
+class PlacedSound:
+    sound: Sound
+    times: AudioTimes
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The sources that a spec needs. A track that will be filled in is absent."""
+
+    video: Video
+    audio: PlacedSound | None
+    tracks: Mapping[str, Video | ArrayFile]
+
+
+def probe(files: Files, record: Record, spec: ClipSpec) -> Probe:
+    video = files.video(record.video)
+    audio = place_sound(files, record) if spec.sample_rate else None
+    tracks: dict[str, Video | ArrayFile] = {}
+    for name, kind in spec.tracks.items():
+        if name in record.tracks:
+            open_track = files.array if isinstance(kind, ArrayTrack) else files.video
+            tracks[name] = open_track(record.tracks[name])
+        elif kind.fill is None:
+            raise TrackError(
+                f"the record has no track {name!r} (it has {sorted(record.tracks) or 'none'}). "
+                "Add it, or give the spec's track a `fill`.",
+                video.name,
+            )
+    return Probe(video, audio, tracks)
+
+
+def place_sound(files: Files, record: Record) -> PlacedSound:
+    """Embedded sound lies where its stamps say. A sidecar starts with the first frame."""
+    origin = exact(record.audio_offset)
+    if record.audio is None or record.audio == record.video:
+        sound = files.sound(record.video, record.audio_stream)
+        origin += sound.origin - files.video(record.video).origin
+    else:
+        sound = files.sound(record.audio, record.audio_stream)
+    return PlacedSound(sound, AudioTimes(sound.rate, origin, sound.held))

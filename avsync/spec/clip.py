@@ -1,0 +1,266 @@
+"""`ClipSpec`: everything that decides what a clip holds."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from fractions import Fraction
+from typing import Any, Literal, TypeAlias, get_args
+
+from avsync.errors import SpecError
+from avsync.fields import (
+    FrozenMap,
+    Size,
+    instance_of,
+    normalise,
+    number,
+    one_of,
+    optional,
+    picture_size,
+    positive_rate,
+    whole,
+)
+from avsync.spec.parts import Mel, References, Track
+from avsync.spec.presets import PRESETS, REQUIRED
+from avsync.timeline.exact import Number, exact
+from avsync.timeline.frame_rule import FrameRule
+from avsync.timeline.rates import grid_rate
+from avsync.timeline.windows import Length, ShortClip
+
+Crop: TypeAlias = Literal["center", "random", "pad", "stretch"]
+Resampler: TypeAlias = Literal["soxr", "torchaudio"]
+
+FORMAT_VERSION = 1
+_PARTS = {kind.__name__: kind for kind in (*get_args(Track), Mel, References)}
+
+
+def _tracks(value: Any) -> FrozenMap[Track]:
+    for name, track in dict(value).items():
+        if not isinstance(name, str) or not isinstance(track, Track):
+            raise TypeError(f"{name!r}: {track!r} is not a name with a track such as VideoTrack()")
+    return FrozenMap(value)
+
+
+def _frame_rule(value: Any) -> str:
+    FrameRule.parse(value)
+    return str(value).replace(" ", "")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ClipSpec:
+    """What a clip holds. Frozen and hashable; survives JSON and pickle.
+
+    Attributes:
+        num_frames: Frames in the clip. None takes all that fit.
+        fps: The exact grid that any source is placed on. None follows the source.
+        stride: Source frames per clip frame. With `fps`, it needs `fps_tolerance`.
+        max_fps: The stride is raised until the rate is at most this.
+        fps_tolerance: Refuse sources whose rate / stride is further than this from `fps`.
+        frame_rule: The allowed frame counts, such as "4n+1".
+        short_clip: For a source that is too short: "error", "shorten", or "hold" its last frame.
+        min_frames: The fewest real frames that "shorten" and "hold" accept.
+        trim_head, trim_tail: Shares of the segment to leave out at either end.
+        max_frame_error: Seconds that a frame may lie from its tick.
+        size: (height, width), a short side, or None for the display size.
+        crop: How to reach a (height, width): "center", "random", "pad" or "stretch".
+        upscale: False keeps a picture whose short side is already under a short-side `size`.
+        flip: The chance of a horizontal flip.
+        sample_rate: None loads no audio.
+        channels: 1 or 2.
+        resampler: "torchaudio" equals a bare slice through `torchaudio.transforms.Resample`.
+        max_audio_gap: Seconds of missing sound, in one piece, to fill with marked silence.
+            None is the larger of one frame and 0.05.
+        audio_context: Frames of real sound on either side, for `clip.audio_with_context`.
+        mel: Mel features, for `clip.mel`.
+        mismatch_gap: Least shift in seconds of `clip.mismatched_audio`. None loads none.
+        motion_frames: Frames before the clip, for `clip.motion`.
+        reference_window: Load a second window that does not overlap the clip.
+        tracks: The record's tracks to load, by name.
+        references: How to load the record's references. None loads none.
+    """
+
+    num_frames: int | None = None
+    fps: Number | None = None
+    stride: int = 1
+    max_fps: Number | None = None
+    fps_tolerance: Number | None = None
+    frame_rule: str | None = None
+    short_clip: ShortClip = "error"
+    min_frames: int = 1
+    trim_head: Number = 0.0
+    trim_tail: Number = 0.0
+    max_frame_error: Number = 0.125
+
+    size: int | Size | None = None
+    crop: Crop = "center"
+    upscale: bool = True
+    flip: float = 0.0
+
+    sample_rate: int | None = 16_000
+    channels: int = 1
+    resampler: Resampler = "soxr"
+    max_audio_gap: Number | None = None
+    audio_context: int = 0
+    mel: Mel | None = None
+    mismatch_gap: Number | None = None
+
+    motion_frames: int = 0
+    reference_window: bool = False
+    tracks: Mapping[str, Track] = field(default_factory=FrozenMap)
+    references: References | None = None
+
+    def __post_init__(self) -> None:
+        normalise(
+            self,
+            num_frames=optional(whole(1)),
+            fps=optional(positive_rate),
+            stride=whole(1),
+            max_fps=optional(positive_rate),
+            fps_tolerance=optional(number(0)),
+            frame_rule=optional(_frame_rule),
+            short_clip=one_of(*get_args(ShortClip)),
+            min_frames=whole(1),
+            trim_head=number(0, 1),
+            trim_tail=number(0, 1),
+            max_frame_error=number(0),
+            size=optional(picture_size),
+            crop=one_of(*get_args(Crop)),
+            upscale=instance_of(bool),
+            flip=number(0, 1),
+            sample_rate=optional(whole(1000)),
+            channels=one_of(1, 2),
+            resampler=one_of(*get_args(Resampler)),
+            max_audio_gap=optional(number(0)),
+            audio_context=whole(0),
+            mel=optional(instance_of(Mel)),
+            mismatch_gap=optional(positive_rate),
+            motion_frames=whole(0),
+            reference_window=instance_of(bool),
+            tracks=_tracks,
+            references=optional(instance_of(References)),
+        )
+        self._check_rates()
+        self._check_length()
+        self._check_sound()
+
+    def _check_rates(self) -> None:
+        if self.fps is None:
+            if self.fps_tolerance is not None:
+                raise SpecError("fps_tolerance needs the `fps` that sources are compared with.")
+        elif self.stride != 1 and self.fps_tolerance is None:
+            raise SpecError(
+                "`fps` and `stride` both set the clip's rate. Drop `stride` to retime any source "
+                "to `fps`, or add fps_tolerance to refuse sources whose rate / stride is not `fps`."
+            )
+        elif self.max_fps is not None and exact(self.fps) > exact(self.max_fps):
+            raise SpecError(f"fps={self.fps} is over max_fps={self.max_fps}. Drop one of them.")
+
+    def _check_length(self) -> None:
+        if exact(self.trim_head) + exact(self.trim_tail) >= 1:
+            raise SpecError(
+                "trim_head and trim_tail leave nothing. Each is the share to cut from its end, "
+                "so 0.1 and 0.1 keep the middle 80%."
+            )
+        if self.num_frames is None:
+            return
+        rule = FrameRule.parse(self.frame_rule)
+        below, above = rule.floor(self.num_frames), rule.ceil(self.num_frames)
+        if below != self.num_frames:
+            nearest = f"{below} or {above}" if below else above
+            raise SpecError(
+                f"num_frames={self.num_frames} breaks the rule {self.frame_rule}. Use {nearest}."
+            )
+        if self.min_frames > self.num_frames:
+            raise SpecError(f"min_frames={self.min_frames} is over num_frames={self.num_frames}.")
+
+    def _check_sound(self) -> None:
+        if self.sample_rate is None:
+            for name in ("audio_context", "mel", "mismatch_gap"):
+                if getattr(self, name):
+                    raise SpecError(f"`{name}` needs audio, but sample_rate is None.")
+        elif self.mel and not self.mel.fmin < (self.mel.fmax or self.sample_rate / 2) <= (
+            self.sample_rate / 2
+        ):
+            raise SpecError(f"Mel needs fmin < fmax <= {self.sample_rate / 2:g} Hz.")
+
+    @classmethod
+    def preset(cls, name: str, **overrides: Any) -> ClipSpec:
+        """The spec that a published model trains on, with any fields replaced."""
+        if name not in PRESETS:
+            raise SpecError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
+        values = PRESETS[name] | overrides
+        for key, value in values.items():
+            if value is REQUIRED:
+                raise SpecError(f"The preset {name} leaves `{key}` to you. Pass it as well.")
+        return cls(**values)
+
+    def to_json(self) -> str:
+        """The fields that differ from the defaults, with a format version."""
+        return json.dumps({"version": FORMAT_VERSION, **_plain(_changed(self))}, sort_keys=True)
+
+    @classmethod
+    def from_json(cls, text: str) -> ClipSpec:
+        """The inverse of `to_json`."""
+        try:
+            values = dict(json.loads(text))
+            if values.pop("version", FORMAT_VERSION) > FORMAT_VERSION:
+                raise ValueError("it was written by a newer avsync, so upgrade")
+            tracks = {name: _part(part) for name, part in values.pop("tracks", {}).items()}
+            return cls(tracks=tracks, **{name: _part(value) for name, value in values.items()})
+        except (TypeError, ValueError, KeyError, AttributeError) as error:
+            raise SpecError(f"The JSON is not a ClipSpec: {error}") from None
+
+    @property
+    def fingerprint(self) -> str:
+        """A short digest that is equal for equal specs, in every process and release."""
+        return hashlib.sha256(self.to_json().encode()).hexdigest()[:16]
+
+    def __repr__(self) -> str:
+        shown = {k: _plain(v) if isinstance(v, Fraction) else v for k, v in _changed(self).items()}
+        return f"ClipSpec({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+
+
+def clip_rate(spec: ClipSpec, source_rate: Fraction) -> Fraction:
+    """The frame rate of `spec`'s clips from a source at `source_rate`."""
+    fps, cap, tolerance = (
+        None if value is None else exact(value)
+        for value in (spec.fps, spec.max_fps, spec.fps_tolerance)
+    )
+    return grid_rate(source_rate, fps=fps, stride=spec.stride, max_fps=cap, tolerance=tolerance)
+
+
+def clip_length(spec: ClipSpec) -> Length:
+    rule = FrameRule.parse(spec.frame_rule)
+    return Length(spec.num_frames, spec.short_clip, spec.min_frames, rule)
+
+
+def audio_gap_limit(spec: ClipSpec, fps: Fraction) -> Fraction:
+    if spec.max_audio_gap is None:
+        return max(1 / fps, Fraction(1, 20))
+    return exact(spec.max_audio_gap)
+
+
+def _changed(value: Any) -> dict[str, Any]:
+    """Leaving out defaults keeps stored fingerprints valid when a release adds a field."""
+    defaults: dict[str, Any] = {
+        f.name: {} if f.name == "tracks" else f.default for f in fields(value)
+    }
+    return {k: getattr(value, k) for k, default in defaults.items() if getattr(value, k) != default}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Fraction):
+        return value.numerator if value.denominator == 1 else str(value)
+    if isinstance(value, Mapping):
+        return {name: _plain(item) for name, item in value.items()}
+    if is_dataclass(value):
+        return {"kind": type(value).__name__, **_plain(_changed(value))}
+    return value
+
+
+def _part(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return _PARTS[value.pop("kind")](**value)

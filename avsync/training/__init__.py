@@ -1,0 +1,1 @@
+"""Tensors, batches, datasets and the loader. The only package that needs torch."""
