@@ -115,12 +115,16 @@ def build_index(container: Container, number: int) -> AudioIndex:
     held = [(a - first, b - first) for a, b in held if a < b]
     if not held:
         raise _no_samples()
+    origin = edit.time(0, unit) + Fraction(first, opening.rate)
+    if container.format == "matroska":  # FFmpeg rounds the encoder delay to take it off the stamps
+        delay = Fraction(opening.encoder_delay, opening.rate)
+        origin += round_half_up(delay / unit) * unit - delay
     return AudioIndex(
         stream=number,
         codec=codec,
         rate=opening.rate,
         channels=opening.channels,
-        origin=edit.time(0, unit) + Fraction(first, opening.rate),
+        origin=origin,
         held=held,
         first_sample=first,
         packet_samples=opening.samples,

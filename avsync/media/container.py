@@ -108,8 +108,10 @@ class Container:
     def stream(self, number: int) -> Any:
         return self._av.streams[number]
 
-    def streams(self, kind: str) -> list[Any]:
-        """The "video" or "audio" streams. Cover art is not video."""
+    def streams(self, kind: str | None = None) -> list[Any]:
+        """The "video", the "audio" or all streams. Cover art is not video."""
+        if kind is None:
+            return list(self._av.streams)
         return [
             stream
             for stream in self._av.streams

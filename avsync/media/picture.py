@@ -22,8 +22,11 @@ Pixels: TypeAlias = NDArray[np.uint8]
 
 _HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
 _GBR_PLANES = (2, 0, 1)  # where red, green and blue are in FFmpeg's planar RGB
-_TWO_STEP_FORMATS = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv420p10le", "yuv422p10le"}
-# Shrunk this much, the exact conversion costs little beside decoding, and chroma detail matters.
+_FULL_RANGE = 2
+_EXACT_RGB = [("scale", "flags=bilinear+accurate_rnd+full_chroma_int"), ("format", "gbrp")]
+_SUBSAMPLED = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv420p10le", "yuv422p10le"}
+# In a small or much shrunk picture chroma detail matters, and scaling straight to RGB costs little.
+_SMALL_PICTURE = 320 * 320
 _STRONG_SHRINK = 6
 
 
@@ -156,21 +159,39 @@ class Converter:
             # Grey first, so that a palette or chroma cannot blend into the levels.
             grey = [("scale", "out_range=full:sws_dither=none"), ("format", "gray"), crop]
             return [*grey, ("scale", f"{width}:{height}:flags=neighbor")]
-        to_rgb = [("scale", "flags=bilinear"), ("format", "gbrp")]
         if box.size == (height, width):
-            return [*to_rgb, crop]
+            return [*_to_rgb(frame.format.name, frame.height, frame.width), crop]
         resize = f"{width}:{height}:flags=bilinear"
-        if frame.format.name not in _TWO_STEP_FORMATS:
-            rgb_first = to_rgb if frame.format.has_palette else []
+        if frame.format.name not in _SUBSAMPLED:
+            rgb_first = _EXACT_RGB if frame.format.has_palette else []
             return [*rgb_first, crop, ("scale", resize), ("format", "gbrp")]
         # A crop from an odd pixel starts halfway through a chroma sample.
         if box.left % 2:
             resize += ":in_h_chr_pos=-128"
         if box.top % 2 and "420" in frame.format.name:
             resize += ":in_v_chr_pos=-128"
-        if box.height * box.width >= _STRONG_SHRINK * height * width or (height | width) % 2:
+        pixels = height * width
+        cheap = pixels <= _SMALL_PICTURE or box.height * box.width >= _STRONG_SHRINK * pixels
+        if cheap or (height | width) % 2:
             return [crop, ("scale", resize), ("format", "gbrp")]
         # Scaling in YUV and converting after is twice as fast. Through 4:2:2 it costs no more
         # than through 4:2:0, and is up to 5 dB closer to an exact resize.
-        resize += ":out_range=" + ("full" if frame.color_range == 2 else "limited")
-        return [crop, ("scale", resize), ("format", "yuv422p"), *to_rgb]
+        levels = "full" if frame.color_range == _FULL_RANGE else "limited"
+        in_yuv = [
+            ("scale", f"{resize}:out_range={levels}:out_h_chr_pos=128"),
+            ("format", "yuv422p"),
+        ]
+        return [crop, *in_yuv, *_to_rgb("yuv422p", height, width)]
+
+
+def _to_rgb(pixel_format: str, height: int, width: int) -> list[tuple[str, str]]:
+    if pixel_format not in _SUBSAMPLED or (height | width) % 2:
+        return _EXACT_RGB
+    steps = [("scale", "flags=bilinear"), ("format", "gbrp")]
+    if width % 16:  # swscale's fast conversion leaves the columns after the last 16 black
+        return [
+            ("pad", f"{width + -width % 16}:{height}"),
+            *steps,
+            ("crop", f"{width}:{height}:0:0"),
+        ]
+    return steps

@@ -10,6 +10,7 @@ from itertools import chain, islice
 
 import av
 import numpy as np
+from av.video.frame import PictureType
 
 from avsync.errors import CorruptMediaError, blaming
 from avsync.media import video_index
@@ -164,6 +165,9 @@ class VideoStream(Video):
         decoder = video_index.video_decoder(self._container, index.stream, self._threads)
         ranks, key_rank = index.ranks, max(int(index.ranks[keyframe]), 0)
         previous, remaining, drift = key_rank - 1, len(frame_of), {}
+        # A keyframe is trusted once it proves to be one. Those of an intra-refresh stream never
+        # do, but an index that calls every packet a keyframe is simply wrong.
+        grounded = first == 0 or (careful and len(index.keyframes) < len(index.packets))
 
         for number, packet in enumerate(chain(packets, [None]), first):
             if packet is not None:
@@ -184,11 +188,16 @@ class VideoStream(Video):
                 continue
             for frame in frames:
                 source = frame.pts
+                grounded = grounded or frame.pict_type == PictureType.I
                 if source is None or ranks[source] < key_rank:
                     continue  # it refers to frames before the keyframe, and is not wanted
                 if frame.is_corrupt:
                     raise damaged(f"the video {self._near(source)} is damaged")
-                if ranks[source] <= previous or (not skipping and ranks[source] > previous + 1):
+                if not grounded:
+                    raise StaleIndexError(f"there is no keyframe {self._near(source)}")
+                # Frames are left out on purpose when skipping, and by a flush before B-frames.
+                unbroken = not skipping and not (packet is None and index.reordered)
+                if ranks[source] <= previous or (unbroken and ranks[source] > previous + 1):
                     raise StaleIndexError(f"frames {self._near(source)} are missing or misordered")
                 previous = int(ranks[source])
                 if source in frame_of:

@@ -21,6 +21,7 @@ from avsync.errors import (
     blaming,
 )
 from avsync.media.geometry import Geometry, plan_geometry
+from avsync.media.limits import check_clip_bytes, check_frame_size
 from avsync.reading.probe import Probe
 from avsync.reading.randomness import Randomness
 from avsync.reading.tracks import TrackAligner, TrackPlan
@@ -113,7 +114,12 @@ class Planner:
     def _fit(self, first: int | None) -> Windows:
         length, max_error = clip_length(self.spec), exact(self.spec.max_frame_error)
         with blaming(self.probe.video.name):
-            return Windows.fit(self.segment, self.fps, length, max_error, first)
+            windows = Windows.fit(self.segment, self.fps, length, max_error, first)
+            # Checked before the frames are even listed; tracks are added to the bill later.
+            size = self._geometry(Randomness((0,))).size
+            check_frame_size(*size)
+            check_clip_bytes((windows.count + self.spec.motion_frames) * 3 * size[0] * size[1])
+        return windows
 
     @cached_property
     def windows(self) -> Windows:

@@ -16,7 +16,7 @@ from avsync.fields import checked, instance_of, normalise, optional, positive_ra
 from avsync.media.array import ArrayFile
 from avsync.media.deadline import DEFAULT_TIMEOUT, run_guarded
 from avsync.media.files import Files
-from avsync.media.limits import check_clip_bytes, check_frame_size
+from avsync.media.limits import check_clip_bytes
 from avsync.media.picture import refuse_hdr
 from avsync.media.video import StaleIndexError
 from avsync.reading import tracks
@@ -96,7 +96,6 @@ def read_planned(
     with blaming(video.name):
         refuse_hdr(video.picture.hdr)
         for plan in plans:
-            check_frame_size(*plan.geometry.size)
             check_clip_bytes(_picture_bytes(plan, spec))
     orders = FrameOrders()
     clips = [_order_pictures(planner, plan, orders, allocate) for plan in plans]

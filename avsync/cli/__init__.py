@@ -1,0 +1,43 @@
+"""The `avsync` command: argument parsing and printing only.
+
+Commands import what they need when they run, so that `--help` starts at once.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from avsync import __version__
+from avsync.cli import clip, info
+from avsync.cli.common import reporting_errors
+
+app = typer.Typer(
+    help="Load video clips with exactly the audio that belongs to them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (info.info, clip.clip):
+    app.command()(reporting_errors(command))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="avsync")

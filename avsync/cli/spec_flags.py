@@ -1,0 +1,83 @@
+"""The flags that make a `ClipSpec`, the same for every command."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from avsync.errors import SpecError
+
+if TYPE_CHECKING:
+    from avsync.spec import ClipSpec
+
+# Name, type, placeholder and help. Apart from the first three, each sets the field it names.
+_FLAGS: list[tuple[str, type, str | None, str]] = [
+    ("preset", str, "NAME", "Start from a model's spec, such as wan-s2v or infinitetalk."),
+    ("spec_file", Path, "FILE", "Start from a file written by ClipSpec.to_json."),
+    ("no_audio", bool, None, "Load no sound."),
+    ("num_frames", int, "N", "Frames in a clip."),
+    ("fps", str, "RATE", "The exact rate, such as 25 or 30000/1001."),
+    ("stride", int, "N", "Source frames per clip frame."),
+    ("max_fps", str, "RATE", "Raise the stride until the rate is at most this."),
+    ("fps_tolerance", float, "FPS", "Refuse sources further than this from --fps."),
+    ("frame_rule", str, "RULE", "Allowed frame counts, such as 4n+1."),
+    ("short_clip", str, "POLICY", "error, shorten or hold."),
+    ("min_frames", int, "N", "The fewest real frames in a short clip."),
+    ("trim_head", float, "SHARE", "Share of each video to leave out at its start."),
+    ("trim_tail", float, "SHARE", "Share of each video to leave out at its end."),
+    ("max_frame_error", float, "SECONDS", "How far a frame may be from its tick."),
+    ("size", str, "HxW", "Height x width, such as 480x832, or one number for the short side."),
+    ("crop", str, "MODE", "center, random, pad or stretch."),
+    ("sample_rate", int, "HZ", "Audio samples per second."),
+    ("channels", int, "N", "1 or 2."),
+    ("max_audio_gap", float, "SECONDS", "Missing sound to fill with marked silence."),
+]
+
+
+def with_spec(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the spec's flags to a command, which receives their result as `spec`."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        given = {name: arguments.pop(name) for name, *_ in _FLAGS}
+        command(spec=_build({k: v for k, v in given.items() if v is not None}), **arguments)
+
+    own = inspect.signature(command, eval_str=True, locals={"ClipSpec": object}).parameters
+    parameters = [parameter for name, parameter in own.items() if name != "spec"]
+    for name, kind, placeholder, text in _FLAGS:
+        flag = "--spec" if name == "spec_file" else "--" + name.replace("_", "-")
+        option = typer.Option(flag, metavar=placeholder, help=text, rich_help_panel="Clip spec")
+        annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        parameters.append(inspect.Parameter(name, keyword, default=None, annotation=annotation))
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def _build(fields: dict[str, Any]) -> ClipSpec:
+    from avsync.spec import ClipSpec
+
+    preset, file = fields.pop("preset", None), fields.pop("spec_file", None)
+    if fields.pop("no_audio", False):
+        fields |= {"sample_rate": None, "audio_context": 0, "mel": None, "mismatch_gap": None}
+    if "size" in fields:
+        if not re.fullmatch(r"\d+([xX]\d+)?", fields["size"]):
+            raise SpecError(f"--size {fields['size']} is not HEIGHTxWIDTH or a short side.")
+        sides = tuple(map(int, fields["size"].lower().split("x")))
+        fields["size"] = sides if len(sides) == 2 else sides[0]
+    if preset and file:
+        raise SpecError("Give --preset or --spec, not both.")
+    if file:
+        try:
+            return replace(ClipSpec.from_json(file.read_text("utf-8")), **fields)
+        except (OSError, UnicodeError) as error:
+            raise SpecError(f"cannot be read ({error}). Check --spec.", str(file)) from None
+    return ClipSpec.preset(preset, **fields) if preset else ClipSpec(**fields)

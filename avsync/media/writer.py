@@ -1,0 +1,100 @@
+"""Write frames and sound into an MP4 whose timestamps are exact."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
+
+from avsync.fields import Size
+from avsync.media.mixing import Wave
+from avsync.media.picture import Pixels
+
+_BT709 = 1
+_ACCURATE = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INP
+
+
+@dataclass(frozen=True)
+class Encoding:
+    video_options: Mapping[str, str]
+    audio_codec: str = "aac"
+    pixel_format: str | None = None  # by default 4:2:0, or 4:4:4 for an odd size
+
+
+VIEWING = Encoding({"crf": "16", "preset": "fast"})
+
+
+class Mp4Writer:
+    """Takes frames by their tick and sound by its sample, in order. What is skipped is a gap."""
+
+    def __init__(
+        self,
+        path: Path,
+        size: Size,
+        fps: Fraction,
+        sound: tuple[int, int] | None = None,
+        encoding: Encoding = VIEWING,
+    ) -> None:
+        """`sound` is (sample rate, channels)."""
+        # The default movie time scale would round the edit lists to a millisecond.
+        scale = math.lcm(fps.numerator, sound[0] if sound else 1)
+        options = {"movflags": "+faststart", "fflags": "+bitexact"}
+        options["movie_timescale"] = str(scale if scale < 1 << 24 else 90_000)
+        self._file = av.open(str(path.absolute()), "w", "mp4", options)
+        self._tick, self._reformatter = 1 / fps, VideoReformatter()
+        self._video: Any = self._file.add_stream("libx264", fps, dict(encoding.video_options))
+        self._video.height, self._video.width = size
+        odd = size[0] % 2 or size[1] % 2
+        self._video.pix_fmt = encoding.pixel_format or ("yuv444p" if odd else "yuv420p")
+        self._levels = ColorRange.JPEG if self._video.pix_fmt == "gray" else ColorRange.MPEG
+        context = self._video.codec_context
+        context.time_base, context.thread_count = self._tick, 1
+        context.colorspace, context.color_range = _BT709, self._levels
+        if sound:
+            self._rate, self._layout = sound[0], ("mono", "stereo")[sound[1] - 1]
+            self._audio: Any = self._file.add_stream(
+                encoding.audio_codec, self._rate, layout=self._layout
+            )
+
+    def write_frame(self, tick: int, pixels: Pixels) -> None:
+        """`pixels` is [3, H, W] RGB, or [1, H, W] for a mask."""
+        if len(pixels) == 1:
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels[0]), "gray")
+        else:
+            frame = self._reformatter.reformat(
+                av.VideoFrame.from_ndarray(pixels.transpose(1, 2, 0), "gbrp"),
+                format=self._video.pix_fmt,
+                dst_colorspace=Colorspace.ITU709,
+                dst_color_range=self._levels,
+                interpolation=_ACCURATE,
+                threads=1,
+            )
+        frame.pts, frame.time_base = tick, self._tick
+        self._mux_frames(self._video.encode(frame))
+
+    def write_sound(self, first: int, wave: Wave) -> None:
+        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(wave), "fltp", self._layout)
+        frame.sample_rate, frame.pts, frame.time_base = self._rate, first, Fraction(1, self._rate)
+        self._file.mux(self._audio.encode(frame))
+
+    def _mux_frames(self, packets: list[Any]) -> None:
+        for packet in packets:
+            packet.duration = 1  # without it, the last frame is never on screen
+        self._file.mux(packets)
+
+    def __enter__(self) -> Mp4Writer:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        with self._file:
+            if failure is None:
+                self._mux_frames(self._video.encode(None))
+                if self._file.streams.audio:
+                    self._file.mux(self._audio.encode(None))
