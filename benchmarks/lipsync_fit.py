@@ -22,7 +22,7 @@ MIXES = 6
 _MOUTH_RIDGE, _VOICE_RIDGE = 0.3, 0.1
 _ROUNDS = 3
 _PLAUSIBLE_MS = 250  # a larger estimate is more likely wrong than true of a training clip
-_SWAPS_REFUSED = 0.995
+_SWAPS_REFUSED = 0.99
 
 
 def fit(clips: Sequence[Clip]) -> CorrelationScorer:
@@ -43,7 +43,8 @@ def fit(clips: Sequence[Clip]) -> CorrelationScorer:
 
 
 def swaps(faces: Sequence[Clip], voices: Sequence[Clip]) -> list[tuple[Clip, Clip]]:
-    return [(clip, voice) for clip in faces for voice in voices if voice is not clip]
+    """Only across speakers: two clips of one speaker can be cuts of the same recording."""
+    return [(clip, voice) for clip in faces for voice in voices if voice.speaker != clip.speaker]
 
 
 def _peak(clip: Clip, scorer: CorrelationScorer, voice: Clip | None = None) -> Peak:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from avsync.auditing.lipsync import mouth, voice
-from avsync.auditing.lipsync.evidence import LAGS_MS, Evidence, combined, of_any_face
+from avsync.auditing.lipsync.evidence import LAGS_MS, Evidence, combined, of_speaking_face
 from avsync.auditing.lipsync.result import LipSync
 from avsync.auditing.lipsync.scorer import FaceWindow, Floats, Scorer, SoundWindow
 from avsync.auditing.lipsync.verdict import judge
@@ -39,7 +39,7 @@ class Assessment:
                 f"{type(scorer).__name__} is not a lip-sync scorer. It needs a positive "
                 "`threshold` and a method `score(face, sound, lags)`."
             )
-        self._scorer = scorer
+        self._scorer, self._threshold = scorer, float(threshold)
         self.parts: list[Evidence] = []
         self._excerpt = _Excerpt(-math.inf, 0.0, (), ())
         self._saw_face = False
@@ -55,7 +55,7 @@ class Assessment:
         start = min(float(face.times[0]) for face in faces)
         end = max(float(face.times[-1]) for face in faces)
         seconds = min(max(map(_seconds_seen, faces)), _SPEECH_PER_VOICED_SECOND * voiced_seconds)
-        self.parts.append(Evidence(start, end, seconds, of_any_face(curves)))
+        self.parts.append(Evidence(start, end, seconds, of_speaking_face(curves, self._threshold)))
         speaker = int(np.max(curves, axis=1).argmax())
         if (height := float(curves[speaker].max())) > self._excerpt.height:
             self._excerpt = _excerpt(height, faces[speaker], sound)
@@ -77,9 +77,9 @@ class Assessment:
                 if self._saw_face
                 else "no face is in view for long enough while there is speech"
             )
-        whole, threshold = combined(self.parts), float(self._scorer.threshold)
+        whole = combined(self.parts)
         return replace(
-            judge(self.parts, threshold, tolerance_ms),
+            judge(self.parts, self._threshold, tolerance_ms),
             lags_ms=tuple(LAGS_MS.tolist()),
             lag_scores=tuple(float(f"{score:.3g}") for score in whole.scores),
             trace_start_s=round(self._excerpt.start, 3),
@@ -88,7 +88,7 @@ class Assessment:
             audio_trace=self._excerpt.audio,
             evidence_s=round(whole.seconds, 2),
             span_s=(round(whole.start, 3), round(whole.end, 3)),
-            threshold=threshold,
+            threshold=self._threshold,
         )
 
 

@@ -17,6 +17,8 @@ LAGS_MS: Floats = np.arange(-SEARCH_MS - 50, SEARCH_MS + 51, LAG_STEP_MS, dtype=
 
 _PEAK_WIDTH_MS = 120
 _CONFIDENCE_PER_LEAD = 6  # caps the confidence in a peak, however high, that has a near equal
+_DECISIVENESS = 10  # a face whose peak trails by a tenth of the threshold weighs 1 / e as much
+_CROWD_PENALTY = 0.2
 _TOP_STEPS = 3  # on either side of a peak, for its parabola
 
 
@@ -56,10 +58,15 @@ def combined(parts: Sequence[Evidence]) -> Evidence:
     return Evidence(start, end, float(seconds.sum()), scores)
 
 
-def of_any_face(curves: Sequence[Floats]) -> Floats:
-    """At each lag, the score of the face that fits best, less what choosing gains by chance."""
-    best: Floats = np.max(curves, axis=0)
-    return best - float(best.mean() - np.mean(curves))
+def of_speaking_face(curves: Sequence[Floats], threshold: float) -> Floats:
+    """The curve of the face with the highest peak, blended with any that come close to it.
+
+    It is shrunk so that a crowd, with more chances to match, is answered no more often by chance.
+    """
+    heights = np.max(curves, axis=1)
+    weights = np.exp(_DECISIVENESS * (heights - heights.max()) / threshold)
+    spread = np.linalg.norm(weights) * np.sqrt(1 + _CROWD_PENALTY * np.log(len(curves)))
+    return np.asarray(weights @ np.array(curves) / spread)
 
 
 def peak_of(evidence: Evidence) -> Peak:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Protocol
 
@@ -20,6 +20,7 @@ from avsync.media.picture import Pixels
 from avsync.timeline.exact import Ints
 
 _MARGIN = 1.5  # the landmark network expects a crop this much wider than the face
+_NEAREST_FROM = 1.4  # source pixels to a crop pixel, from which blending is not worth its time
 _EYE_CORNERS = 33, 263
 _LEVEL_ENOUGH = math.radians(20)  # the network copes with this tilt, and turning a crop is slow
 
@@ -60,12 +61,11 @@ class Region:
 
     def to_crop(self, points: Floats) -> Floats:
         """Points [N, 2] of the picture, in the crop."""
-        moved: Floats = (points - (self.x, self.y)) @ np.linalg.inv(self._axes())
-        return moved + CROP_SIZE / 2
+        return np.asarray((points - (self.x, self.y)) @ np.linalg.inv(self._axes()) + CROP_SIZE / 2)
 
     def _axes(self) -> Floats:
-        cos, sin = math.cos(self.tilt), math.sin(self.tilt)
-        return np.array([[cos, sin], [-sin, cos]]) * (self.side / CROP_SIZE)
+        cos, sin = (turn(self.tilt) * self.side / CROP_SIZE for turn in (math.cos, math.sin))
+        return np.array([[cos, sin], [-sin, cos]])
 
     def refitted(self, landmarks: Floats) -> Region:
         """The region that suits a face with these landmarks in this region's crop."""
@@ -91,34 +91,39 @@ def _needed_tilt(tilt: float) -> float:
 
 
 def _square(picture: Pixels, x: float, y: float, side: float, size: int) -> Pixels:
-    """The square around (x, y) as [size, size, 3].
+    """The square around (x, y) as [size, size, 3], black outside the picture.
 
-    It blends two rows and two columns for each pixel, so a large face costs little more than a
-    small one. Pillow's filters took up to ten times as long.
+    On a large face, a filtered resize costs more than the landmark network and scores no better.
     """
     rows, row_weights = _taps(y, side, size, picture.shape[1])
     columns, column_weights = _taps(x, side, size, picture.shape[2])
-    left = int(columns.min())
-    strip = picture[:, :, left : int(columns.max()) + 1]
-    tall = strip[:, rows[0]] * row_weights[0, :, None]
-    tall += strip[:, rows[1]] * row_weights[1, :, None]
-    tall >>= 8
-    square = tall.take(columns[0] - left, 2) * column_weights[0]
-    square += tall.take(columns[1] - left, 2) * column_weights[1]
-    square >>= 8
-    return np.stack(list(square.astype(np.uint8)), -1)
+    left = int(columns[0, 0])
+    strip = picture[:, :, left : int(columns[-1, -1]) + 1]
+    if len(rows) == 1:
+        planes = strip[:, rows[0]].take(columns[0] - left, 2)
+        planes[:, row_weights[0] == 0] = planes[:, :, column_weights[0] == 0] = 0
+    else:
+        upper, lower = (strip[:, rows[tap]] * row_weights[tap, :, None] for tap in (0, 1))
+        tall = (upper + lower) >> 8
+        one, other = (tall.take(columns[tap] - left, 2) * column_weights[tap] for tap in (0, 1))
+        planes = (one + other) >> 8
+    square = np.empty((size, size, 3), np.uint8)
+    for channel in range(3):
+        square[..., channel] = planes[channel]
+    return square
 
 
+@lru_cache(maxsize=32)
 def _taps(centre: float, side: float, size: int, length: int) -> tuple[Ints, NDArray[np.uint16]]:
-    """For each of `size` pixels, two source pixels [2, size] and their weights out of 256."""
-    step = side / size
-    apart = max(1, round(step / 2))
-    wanted = centre + (np.arange(size) + 0.5 - size / 2) * step - 0.5
-    first = np.floor(wanted - (apart - 1) / 2).astype(np.int64)
-    share = np.rint((wanted - first) / apart * 256)
-    taps, weights = np.stack([first, first + apart]), np.stack([256 - share, share])
+    """For each of `size` pixels, one or two source pixels and their weights out of 256."""
+    wanted = centre + (np.arange(size) + 0.5 - size / 2) * side / size - 0.5
+    if side >= _NEAREST_FROM * size:
+        taps, weights = np.rint(wanted)[None], np.full((1, size), 256.0)
+    else:
+        share = np.rint(wanted % 1 * 256)
+        taps, weights = np.floor(wanted) + np.array([[0], [1]]), np.stack([256 - share, share])
     weights[(taps < 0) | (taps >= length)] = 0
-    return np.clip(taps, 0, length - 1), weights.astype(np.uint16)
+    return np.clip(taps, 0, length - 1).astype(np.int64), weights.astype(np.uint16)
 
 
 class _Network:

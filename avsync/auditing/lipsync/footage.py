@@ -27,6 +27,7 @@ Frames: TypeAlias = Iterator[tuple[float, Pixels]]
 
 SOUND_MARGIN = float(LAGS_MS[-1]) / 1000 + 0.2  # every lag, and context for a scorer's filters
 _WINDOW_SECONDS = 3.5  # long enough to show a peak, and short enough that drift hardly smears it
+_KEPT_SOUNDS = 32  # each is asked for twice, and takes half a megabyte
 _MAX_PIXELS = 1280 * 720
 _SHORTEST_STEP = 0.028  # seconds; lips gain little from more than about 30 frames a second
 
@@ -64,6 +65,7 @@ class Footage:
         with ExitStack() as stack:
             self._placed = place_sound(stack.enter_context(Files()), self._record)
             self._sound_files = stack.pop_all()
+        self._sounds: dict[Window, SoundWindow] = {}
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -83,6 +85,12 @@ class Footage:
 
     def sound(self, window: Window) -> SoundWindow:
         """It may reach outside the segment, since that is where a displaced voice is."""
+        sound = self._sounds.get(window) or self._read_sound(window)
+        if len(self._sounds) < _KEPT_SOUNDS:
+            self._sounds[window] = sound
+        return sound
+
+    def _read_sound(self, window: Window) -> SoundWindow:
         sound, times = self._placed.sound, self._placed.times
         first = times.sample_at(Fraction(window.start - SOUND_MARGIN))
         count = math.ceil((window.end - window.start + 2 * SOUND_MARGIN) * sound.rate)

@@ -17,7 +17,7 @@ class LipSync:
 
     Attributes:
         offset_ms: Positive when the sound is late; None when undetermined. With drift it is the
-            offset at the middle of the evidence.
+            offset halfway through the stretch that `reason` names.
         confidence: The peak's height plus half of its lead over any other lag. An answer needs
             `threshold`.
         verdict: "undetermined" is not a pass.

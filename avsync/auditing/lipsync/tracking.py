@@ -15,9 +15,9 @@ from avsync.media.picture import Pixels
 MAX_FACES = 6  # the largest are followed; each costs as much as the first
 _SMALLEST_SIDE = 48  # pixels of a crop; below this the lips are a pixel or two thick
 _SAME_FACE = 0.35  # regions closer than this, in sides, hold the same face
-_SEARCH_SECONDS = 1.0
+_SEARCH_SECONDS = 2.0
 _EAGER_SEARCH_SECONDS = 0.4  # while no face is followed, or one has just been lost
-_MESH_SECONDS = 0.06  # between runs of the landmark network; pixels carry the quicker motion
+_MESH_SECONDS = 0.07  # between runs of the landmark network; pixels carry the quicker motion
 _SLACK = 0.03  # a region moves only when it is this far off, so that its crops stay steady
 _THUMBNAIL = 32
 _CUT_LEVELS = 12.0  # mean change of a thumbnail, of 255, beyond twice its recent changes

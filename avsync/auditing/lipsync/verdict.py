@@ -21,7 +21,7 @@ _DRIFT_GAIN = 0.2  # how much higher the peak has to be with drift than without
 
 _STEEPEST_MS_PER_S = 50  # 25 fps played as 24 is 42
 _CHANGE_STEP_MS = 20
-_OPENING_PARTS = 8
+_OPENINGS = 8, 32, 128, 512, 2048  # counts of parts
 
 
 class _Account(NamedTuple):
@@ -34,14 +34,12 @@ class _Account(NamedTuple):
 def judge(parts: Sequence[Evidence], threshold: float, tolerance_ms: float) -> LipSync:
     """The verdict on `parts`, which are in order of time."""
     peak = peak_of(combined(parts))
-    accounts = [a for a in (_drift(parts, threshold), _two_offsets(parts, threshold)) if a]
-    if accounts:
-        return max(accounts, key=lambda account: account.height).result
-    # Steep drift soon leaves the search, so in a long file only the opening shows it.
-    if len(parts) > _OPENING_PARTS and (opening := _drift(parts[:_OPENING_PARTS], threshold)):
-        change = (opening.result.drift_ms_per_s or 0) * (parts[-1].end - parts[0].start)
-        if abs(change) > SEARCH_MS and opening.height > peak.height:
-            return opening.result
+    accounts = [_drift(parts, threshold), _two_offsets(parts, threshold)]
+    # Drift can leave the search early in a long file, and then only the opening shows it.
+    accounts += [_drift(parts[:count], threshold) for count in _OPENINGS if count < len(parts)]
+    better = [account for account in accounts if account and account.height > peak.height]
+    if better:
+        return max(better, key=lambda account: account.height).result
     if peak.confidence >= threshold:
         return constant_offset(peak.lag_ms, peak.confidence, tolerance_ms)
     return LipSync.undetermined(
