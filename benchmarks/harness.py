@@ -1,0 +1,89 @@
+"""Run each peer in a process of its own, since they bring conflicting builds of FFmpeg."""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import os
+import resource
+import sys
+import time
+import warnings
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from fractions import Fraction
+from importlib.util import find_spec
+from pathlib import Path
+
+from benchmarks.peers import PEERS, Job
+
+_NEEDS = {"torchcodec": "torchcodec", "SPDL": "spdl", "decord + librosa": "decord"}
+
+
+def add_peer_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--decord2",
+        metavar="DIR",
+        help="where `pip install --no-deps --target DIR decord2` put it; it clashes with decord",
+    )
+
+
+def available_peers(decord2: str | None) -> list[str]:
+    missing = [name for name, module in _NEEDS.items() if not find_spec(module)]
+    missing += [] if decord2 else ["decord2"]
+    if missing:
+        print(f"Not installed, so left out: {', '.join(missing)}\n")
+    return [name for name in PEERS if name not in missing]
+
+
+def one_thread_process(first_on_path: str | None = None) -> ProcessPoolExecutor:
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    spawn = multiprocessing.get_context("spawn")
+    return ProcessPoolExecutor(1, spawn, _prepare, (first_on_path,))
+
+
+def _prepare(first_on_path: str | None) -> None:
+    warnings.simplefilter("ignore")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the peers' FFmpeg builds log freely
+    if first_on_path:
+        sys.path.insert(0, first_on_path)
+
+
+def cpu_seconds() -> float:
+    """Includes child processes, because librosa decodes through the ffmpeg command."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def timed(peer: str, job: Job) -> float:
+    began = cpu_seconds()
+    video, _ = PEERS[peer](job)
+    spent = cpu_seconds() - began
+    if peer != "plain decoding" and tuple(video.shape) != (job.frames, job.side, job.side, 3):
+        raise ValueError(f"{peer} returned frames of shape {video.shape}")
+    return spent
+
+
+def jobs_in(path: Path, count: int, frames: int, stride: int, side: int) -> list[Job]:
+    """`count` clips at seeded random positions, one in each equal part of the file."""
+    import numpy as np
+
+    from avsync.media.files import Files
+
+    with Files() as files:
+        video = files.video(path)
+        room, rate = len(video.times) - frames * stride - 1, Fraction(video.times.rate)
+        size = video.picture.display_size
+    if room < 0:
+        raise SystemExit(f"{path} is too short for {frames} frames at stride {stride}.")
+    shares = (np.arange(count) + np.random.default_rng(0).random(count)) / count
+    return [
+        Job(str(path), int(share * room), frames, stride, side, rate, *size) for share in shares
+    ]
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|", flush=True)
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()
