@@ -39,6 +39,24 @@ class MissingDependencyError(AVSyncError, ImportError):
     code = "missing_dependency"
 
 
+class ManifestError(AVSyncError, ValueError):
+    """A manifest or shard cannot be read, or is ambiguous."""
+
+    code = "manifest"
+
+
+class StateError(AVSyncError, ValueError):
+    """A saved state or output folder belongs to another run, or to a newer avsync."""
+
+    code = "state"
+
+
+class FailureBudgetError(AVSyncError):
+    """Too many records failed to load for the run to be worth continuing."""
+
+    code = "failure_budget"
+
+
 class OutputError(AVSyncError):
     """A result cannot be written."""
 

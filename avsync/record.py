@@ -3,26 +3,48 @@
 from __future__ import annotations
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from avsync.errors import InvalidRecordError
 from avsync.fields import FrozenMap, instance_of, normalise, number, one_of, optional, whole
 from avsync.timeline.exact import Number, exact
 
 
+class Embedded(ABC):
+    """Media inside something else, such as a shard. It is fetched only when a clip is loaded."""
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """Its name in messages."""
+
+    @abstractmethod
+    def fetch(self) -> bytes | ByteRange | NDArray[np.uint8]:
+        """An encoded file, where to find one, or RGB frames [T, H, W, 3]."""
+
+
 @dataclass(frozen=True)
-class ByteRange:
+class ByteRange(Embedded):
     """A file stored uncompressed inside another, such as a member of a tar shard."""
 
     container: str
+    member: str
     offset: int
     size: int
-    name: str
+
+    def __str__(self) -> str:
+        return f"{self.container}#{self.member}@{self.offset}+{self.size}"
+
+    def fetch(self) -> ByteRange:
+        return self
 
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | ByteRange
+Source: TypeAlias = str | os.PathLike[str] | bytes | Embedded
 CropBox: TypeAlias = tuple[float, float, float, float]
 
 
@@ -30,22 +52,20 @@ def source_name(source: Source) -> str:
     """How messages refer to `source`."""
     if isinstance(source, bytes):
         return f"<{len(source)} bytes>"
-    if isinstance(source, ByteRange):
-        return f"{source.container}#{source.name}"
-    return os.fspath(source)
+    return str(source) if isinstance(source, Embedded) else os.fspath(source)
 
 
 def _source(value: Any) -> Source:
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
-    if isinstance(value, ByteRange):
+    if isinstance(value, Embedded):
         return value
     if isinstance(value, str | os.PathLike) and os.fspath(value):
         return os.fsdecode(value)
     raise TypeError(f"{value!r} is not a path, a URL or bytes")
 
 
-def _crop_box(value: Any) -> CropBox:
+def crop_box(value: Any) -> CropBox:
     left, top, right, bottom = map(float, value)
     if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
         raise ValueError(f"{value!r} is not (left, top, right, bottom) in shares from 0 to 1")
@@ -56,7 +76,7 @@ def _tracks(value: Any) -> FrozenMap[Source]:
     return FrozenMap({k: _source(v) for k, v in dict(value or {}).items() if v is not None})
 
 
-def _references(value: Any) -> tuple[Reference, ...]:
+def as_references(value: Any) -> tuple[Reference, ...]:
     def one(item: Any) -> Reference:
         if isinstance(item, Reference):
             return item
@@ -121,9 +141,9 @@ class Record:
             end=optional(number(0)),
             audio_offset=lambda value: number()(value or 0),
             audio_stream=optional(lambda v: v if isinstance(v, str) else whole(0)(v)),
-            crop=optional(_crop_box),
+            crop=optional(crop_box),
             tracks=_tracks,
-            references=_references,
+            references=as_references,
             extra=lambda value: dict(value or {}),
         )
         if self.end is not None and exact(self.end) <= exact(self.start or 0):

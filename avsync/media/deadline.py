@@ -6,6 +6,7 @@ files. func-timeout is for a read that never returns, which PyAV's own timeout d
 
 from __future__ import annotations
 
+import contextvars
 import threading
 import time
 from collections.abc import Callable
@@ -77,7 +78,7 @@ def run_guarded(work: Callable[[], T], timeout: float | None, source: str) -> T:
             return None
 
     try:
-        result: T = func_timeout(timeout, guarded)
+        result: T = func_timeout(timeout, contextvars.copy_context().run, (guarded,))
     except FunctionTimedOut:
         if deadline.thread:
             _stuck.append(deadline.thread)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from contextlib import ExitStack, closing
 from typing import Any, TypeVar
 
+import numpy as np
 import soundfile
 
 from avsync.errors import NoAudioError, NoVideoError, blaming
@@ -13,10 +14,10 @@ from avsync.media import headers
 from avsync.media.array import ArrayFile
 from avsync.media.audio import AudioStream, Sound, SoundFile
 from avsync.media.container import Container
-from avsync.media.image import Still
-from avsync.media.sources import Input, open_input
+from avsync.media.image import Pictures, read_still
+from avsync.media.sources import Input, open_input, reporting_io
 from avsync.media.video import Video, VideoStream
-from avsync.record import Source, source_name
+from avsync.record import Embedded, Source, source_name
 
 T = TypeVar("T")
 
@@ -39,16 +40,31 @@ class Files(ExitStack):
         return opened
 
     def _input(self, source: Source) -> Input:
-        return self._once("input", source, lambda: self.enter_context(open_input(source)))
+        def open_it() -> Input:
+            content = self._content(source)
+            if isinstance(content, np.ndarray):
+                raise NoAudioError("decoded frames have no sound. Set sample_rate=None.")
+            return self.enter_context(open_input(content, source_name(source)))
+
+        return self._once("input", source, open_it)
+
+    def _content(self, source: Source) -> Any:
+        def fetch() -> Any:
+            with reporting_io(source_name(source)):
+                return source.fetch() if isinstance(source, Embedded) else source
+
+        return self._once("content", source, fetch)
 
     def _head(self, source: Source) -> bytes:
         return self._input(source).read_at(0, headers.HEAD_BYTES)
 
     def container(self, source: Source) -> Container | None:
-        """None for a still."""
+        """None for a still, or for frames that are already decoded."""
 
         def open_it() -> Container | None:
-            if headers.is_still(self._head(source)):
+            if isinstance(self._content(source), np.ndarray) or headers.is_still(
+                self._head(source)
+            ):
                 return None
             return self.enter_context(closing(Container(self._input(source))))
 
@@ -56,11 +72,15 @@ class Files(ExitStack):
 
     def video(self, source: Source) -> Video:
         def open_it() -> Video:
+            if isinstance(frames := self._content(source), np.ndarray):
+                return Pictures(source_name(source), frames)
             if headers.is_wav_or_flac(self._head(source)):
                 raise NoVideoError("it is a sound file, which belongs in the record's `audio`.")
             container = self.container(source)
             return (
-                VideoStream(container, self._threads) if container else Still(self._input(source))
+                VideoStream(container, self._threads)
+                if container
+                else read_still(self._input(source))
             )
 
         return self._once("video", source, open_it)

@@ -26,24 +26,22 @@ from avsync.media.video_index import PictureFormat
 from avsync.timeline.exact import Ints
 from avsync.timeline.frames import FrameTimes
 
-STILL_RATE = Fraction(25)  # for a spec that leaves the rate to the source
+ASSUMED_RATE = Fraction(25)  # for pictures, which have no rate of their own
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF")
 
 
-class Still(Video):
-    """A picture as a viewer shows it: upright by its EXIF tag, with transparency on white."""
+class Pictures(Video):
+    """RGB frames [T, H, W, 3] that are already decoded."""
 
-    is_still = True
-
-    def __init__(self, data: Input) -> None:
-        self.name = data.label
-        codec, self._pixels = _read(data)
-        self.picture = PictureFormat(codec, "rgb24", self._pixels.shape[:2])
-        self.times = FrameTimes.constant(1, STILL_RATE)
+    def __init__(self, name: str, frames: Pixels, codec: str = "raw") -> None:
+        self.name, self._frames, self.is_still = name, frames, len(frames) == 1
+        self.picture = PictureFormat(codec, "rgb24", frames.shape[1:3])
+        self.times = FrameTimes.constant(len(frames), ASSUMED_RATE)
 
     def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
-        if len(wanted):
-            yield DecodedFrame(0, 0, av.VideoFrame.from_ndarray(self._pixels, "rgb24"))
+        for index in wanted.tolist():
+            pixels = np.ascontiguousarray(self._frames[index])
+            yield DecodedFrame(index, index, av.VideoFrame.from_ndarray(pixels, "rgb24"))
 
 
 def upright_rgb(image: Image.Image) -> Pixels:
@@ -56,7 +54,8 @@ def upright_rgb(image: Image.Image) -> Pixels:
     return np.array(image.convert("RGB"))
 
 
-def _read(data: Input) -> tuple[str, Pixels]:
+def read_still(data: Input) -> Pictures:
+    """A picture as a viewer shows it: upright by its EXIF tag, with transparency on white."""
     content = io.BytesIO(data.read_at(0, data.size))
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
@@ -64,7 +63,7 @@ def _read(data: Input) -> tuple[str, Pixels]:
         check_frame_size(image.height, image.width)
         if image.format == "WEBP" and getattr(image, "is_animated", False):
             raise UnsupportedMediaError("animated WebP is not read. Convert it to a video.")
-        return str(image.format).lower(), upright_rgb(image)
+        return Pictures(data.label, upright_rgb(image)[None], str(image.format).lower())
     except AVSyncError:
         raise
     except Image.DecompressionBombError as error:

@@ -6,6 +6,7 @@ import math
 import struct
 from dataclasses import dataclass
 from fractions import Fraction
+from time import perf_counter
 from typing import Any, TypeAlias
 
 import av
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from avsync.errors import UnsupportedMediaError
 from avsync.fields import Size
+from avsync.media import timing
 from avsync.media.geometry import Box, Geometry, same_shape
 from avsync.media.packets import side_data
 
@@ -99,6 +101,7 @@ class Converter:
 
     def write(self, frame: av.VideoFrame, pixel_aspect: Fraction, out: Pixels) -> None:
         """Fill `out`, which is [channels, height, width]."""
+        began = perf_counter()
         kind = (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range)
         if kind != self._built_for:
             refuse_hdr(hdr_kind(frame))
@@ -112,6 +115,7 @@ class Converter:
             strides = planes[plane].line_size, 1
             rows: Pixels = np.ndarray((height, width), np.uint8, planes[plane], strides=strides)
             channel[top : top + height, left : left + width] = rows
+        timing.charge("convert", began)
 
     def _build(self, frame: av.VideoFrame, pixel_aspect: Fraction) -> av.filter.Graph:
         graph = av.filter.Graph()

@@ -9,6 +9,7 @@ import select
 import stat
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from time import perf_counter
 from typing import IO
 
 from avsync.errors import (
@@ -19,9 +20,10 @@ from avsync.errors import (
     TruncatedMediaError,
     UnreadableFileError,
 )
+from avsync.media import remote, timing
 from avsync.media.deadline import check_deadline
 from avsync.media.limits import check_clip_bytes
-from avsync.record import ByteRange, Source, source_name
+from avsync.record import ByteRange, source_name
 
 _URL = re.compile(r"([a-z][a-z0-9+._-]*::)*[a-z][a-z0-9+._-]+://", re.IGNORECASE)
 _REMOTE_BLOCK = 512 << 10
@@ -66,7 +68,7 @@ class Input(io.RawIOBase):
         """An input on part of this one, which takes over the file."""
         identity = None if self.identity is None else (self.identity, offset, size)
         self.check_size(offset + size)
-        part, self._file = Input(label, self._file, size, identity, offset), io.BytesIO()
+        part, self._file = type(self)(label, self._file, size, identity, offset), io.BytesIO()
         return part
 
     def check_size(self, declared: int | None) -> None:
@@ -82,9 +84,15 @@ class Input(io.RawIOBase):
         count = min(count, self.size - position)
         if count <= 0:
             return b""
+        began = perf_counter()
         with reporting_io(self.label):
-            self._file.seek(self._offset + position)
-            return self._file.read(count)
+            content = self._fetch(self._offset + position, count)
+        timing.charge("read", began)
+        return content
+
+    def _fetch(self, position: int, count: int) -> bytes:
+        self._file.seek(position)
+        return self._file.read(count)
 
     def read(self, size: int | None = -1, /) -> bytes:
         data = self.read_at(self._position, self.size if size is None or size < 0 else size)
@@ -114,6 +122,11 @@ class Input(io.RawIOBase):
         super().close()
 
 
+class _RemoteInput(Input):
+    def _fetch(self, position: int, count: int) -> bytes:
+        return remote.retrying(self.label, lambda: Input._fetch(self, position, count))
+
+
 class CallbackInput:
     """An `Input` for C libraries, whose callbacks cannot raise.
 
@@ -138,9 +151,9 @@ class CallbackInput:
             raise self._failure
 
 
-def open_input(source: Source) -> Input:
+def open_input(source: str | os.PathLike[str] | bytes | ByteRange, name: str = "") -> Input:
     """Open `source`, which must not be empty. The caller closes the result."""
-    name = source_name(source)
+    name = name or source_name(source)
     check_deadline(name)
     with reporting_io(name):
         if isinstance(source, bytes):
@@ -149,7 +162,8 @@ def open_input(source: Source) -> Input:
             with open_input(source.container) as whole:
                 data = whole.part(name, source.offset, source.size)
         else:
-            data = _open_url(name) if is_url(name) else _open_path(name)
+            path = os.fspath(source)
+            data = _open_url(path) if is_url(path) else _open_path(path)
     if not data.size:
         data.close()
         raise EmptyFileError("the file is empty. Fetch it again, or leave it out.", name)
@@ -186,12 +200,12 @@ def _drain_pipe(name: str, pipe: IO[bytes]) -> bytes:
 
 
 def _open_url(url: str) -> Input:
-    import fsspec  # slow to import, and local files do not need it
-
-    filesystem, path = fsspec.core.url_to_fs(url)
-    if isinstance(filesystem, fsspec.implementations.local.LocalFileSystem):
+    filesystem, path = remote.locate(url)
+    if "local" in filesystem.protocol:
         return _open_path(path)
-    file = filesystem.open(path, "rb", block_size=_REMOTE_BLOCK, cache_type="blockcache")
+    file = remote.retrying(
+        url, lambda: filesystem.open(path, "rb", block_size=_REMOTE_BLOCK, cache_type="blockcache")
+    )
     try:
         size = file.seek(0, os.SEEK_END)
     except (OSError, ValueError, TypeError):  # a server without ranged reads
@@ -199,4 +213,4 @@ def _open_url(url: str) -> Input:
             return _in_memory(url, file.read())
     details = getattr(file, "_details", None) or {}
     version = next((details[k] for k in ("ETag", "etag", "mtime") if details.get(k)), None)
-    return Input(url, file, size, None if version is None else (url, size, str(version)))
+    return _RemoteInput(url, file, size, None if version is None else (url, size, str(version)))

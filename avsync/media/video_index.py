@@ -21,6 +21,7 @@ from avsync.media.picture import Orientation, hdr_kind
 from avsync.timeline.exact import Flags, Ints, decimal
 from avsync.timeline.frames import FrameTimes
 
+_WORTH_THREADS = 640 * 360  # pixels; in smaller frames, handing work over costs more than it saves
 _FIRST_FRAME_WITHIN = 600  # packets; a capture may begin in the middle of a long GOP
 
 
@@ -83,7 +84,7 @@ def video_decoder(container: Container, number: int, threads: int) -> av.VideoCo
         raise UnsupportedMediaError("FFmpeg has no decoder for its video. Re-encode the file.")
     if not decoder.is_open:
         check_frame_size(decoder.height, decoder.width)
-        decoder.thread_count = threads
+        decoder.thread_count = threads if decoder.height * decoder.width >= _WORTH_THREADS else 1
         decoder.thread_type = "AUTO"
         decoder.flags |= CodecFlags.output_corrupt
         decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS)}

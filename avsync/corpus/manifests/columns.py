@@ -1,0 +1,127 @@
+"""Which column fills which field of a record."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from avsync.errors import ManifestError
+
+TRACK = "tracks."
+# Columns with this prefix are written by avsync, and overrule any others for their field.
+OWN = "avsync_"
+ROOT_COLUMN = OWN + "root"
+
+_STANDARD_TRACKS = ("control", "face", "background", "mask", "ref")
+NAMES: dict[str, tuple[str, ...]] = {
+    "video": ("video", "file_path", "path", "video_path", "mp4_path", "video_bytes"),
+    "audio": ("audio", "audio_path", "wav_path", "input_audio", "audio_bytes"),
+    "id": ("id",),
+    "text": ("text", "caption", "prompt"),
+    "start": ("start", "start_time", "start_sec"),
+    "end": ("end", "end_time", "end_sec"),
+    "audio_offset": ("audio_offset",),
+    "audio_stream": ("audio_stream",),
+    "crop": ("crop_box",),
+    "references": ("references",),
+    **{TRACK + name: (f"{name}_file_path",) for name in _STANDARD_TRACKS},
+}
+STILL_NAMES = ("image", "image_path", "image_bytes")  # the video of a manifest without one
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().lower())
+
+
+def is_source(field: str) -> bool:
+    return field in ("video", "audio") or field.startswith(TRACK)
+
+
+def placeholders(choice: str) -> list[str]:
+    """The columns that a template names; none if `choice` is a plain column name."""
+    try:
+        return [name for _, name, _, _ in string.Formatter().parse(choice) if name is not None]
+    except ValueError:
+        return []
+
+
+def flatten_choices(columns: Mapping[str, Any] | None) -> dict[str, str | None]:
+    """The `columns=` argument, with each track as "tracks.NAME"."""
+    choices: dict[str, str | None] = {}
+    for field, choice in (columns or {}).items():
+        if field == "tracks" and isinstance(choice, Mapping):
+            choices |= {TRACK + name: column for name, column in choice.items()}
+        elif field in NAMES or field.startswith(TRACK) or TRACK + field in NAMES:
+            choices[TRACK + field if TRACK + field in NAMES else field] = choice
+        else:
+            fields = ", ".join(name for name in NAMES if not name.startswith(TRACK))
+            raise ManifestError(
+                f"columns= names {field!r}, which is not a field. Use {fields} or tracks.NAME."
+            )
+    return choices
+
+
+def header_names(choices: Mapping[str, str | None]) -> set[str]:
+    """The names that show a line to be the header."""
+    chosen = (n for c in choices.values() if c for n in placeholders(c) or [c])
+    known = (name for names in NAMES.values() for name in names)
+    return {*map(canonical, chosen), *known, *STILL_NAMES, OWN + "video"}
+
+
+def find(wanted: Iterable[str], present: Sequence[str]) -> list[str]:
+    names = set(map(canonical, wanted))
+    return [column for column in present if canonical(column) in names]
+
+
+def candidates(field: str, present: Sequence[str]) -> list[str]:
+    if OWN + field in present:
+        return [OWN + field]
+    found = find(NAMES.get(field, ()), present)
+    return found or (find(STILL_NAMES, present) if field == "video" else [])
+
+
+def resolve(present: Sequence[str], choices: Mapping[str, str | None], name: str) -> dict[str, str]:
+    """For each field that has one, its column or template."""
+    written = [column.removeprefix(OWN) for column in present if column.startswith(OWN + TRACK)]
+    resolved, taken = {}, []
+    for field, choice in choices.items():
+        if choice is not None:
+            wanted = [] if choice in present else placeholders(choice)
+            columns = [one_column(column, present, name) for column in wanted or [choice]]
+            resolved[field] = choice if wanted else columns[0]
+            taken += [] if wanted or field == "id" else columns
+    free = [column for column in present if column not in taken]
+    for field in (*NAMES, *written):
+        found = [] if field in choices else candidates(field, free)
+        if len(found) > 1:
+            raise ManifestError(
+                f"the columns {found[0]!r} and {found[1]!r} could both be the record's {field}. "
+                f"Choose with columns={{{field!r}: {found[0]!r}}} (--column {field}={found[0]}).",
+                name,
+            )
+        if found:
+            resolved[field] = found[0]
+    if "video" not in resolved:
+        raise ManifestError(
+            f"no column names the video: it has {_listed(present)}. Name one of them "
+            f"{', '.join(NAMES['video'][:4])}, or pass columns={{'video': ...}} or a `layout`.",
+            name,
+        )
+    return resolved
+
+
+def one_column(wanted: str, present: Sequence[str], name: str) -> str:
+    found = [wanted] if wanted in present else find([wanted], present)
+    if len(found) != 1:
+        raise ManifestError(
+            f"it has {'several columns like' if found else 'no column'} {wanted!r}: it has "
+            f"{_listed(present)}. Check `columns` and `layout`.",
+            name,
+        )
+    return found[0]
+
+
+def _listed(present: Sequence[str]) -> str:
+    return ", ".join(f"{column!r:.40}" for column in present[:20]) or "none"

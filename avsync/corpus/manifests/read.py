@@ -1,0 +1,81 @@
+"""`read_manifest`: find the rows, choose the columns, parse the fields."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from avsync.corpus import places
+from avsync.corpus.manifests import columns as naming
+from avsync.corpus.manifests import finding, layouts
+from avsync.corpus.manifests.fields import parse_fields, with_numbers
+from avsync.corpus.manifests.manifest import Contents, Manifest
+from avsync.corpus.manifests.rows import Rows
+from avsync.errors import ManifestError, RecordError
+
+Place: TypeAlias = str | os.PathLike[str]
+ManifestSource: TypeAlias = Place | Iterable[Any]
+
+
+def read_manifest(
+    source: ManifestSource,
+    root: Place | Sequence[Place] | None = None,
+    *,
+    columns: Mapping[str, Any] | None = None,
+    layout: str | None = None,
+    cut: bool | None = None,
+) -> Manifest:
+    """Read a manifest, or raise a `ManifestError` that names the file, the row and the cause.
+
+    Args:
+        source: A CSV, TSV, JSON, JSON Lines, Parquet, tar or text file; a video, folder or glob;
+            or a sequence of mappings, records or paths, such as a Hugging Face dataset.
+        root: Where relative paths start; several are tried in order. By default, the folder of
+            the manifest.
+        columns: Field to column name, or to a template such as "{page_dir}/{videoid}.mp4".
+            None leaves a field empty. A track is "tracks.NAME".
+        layout: "openvid", "webvid", "panda70m", "avspeech", "celebvhq" or "talkvid".
+        cut: Whether the files are already cut and cropped, so that the rows' times and boxes
+            must not be applied again.
+    """
+    known, from_layout = layouts.layout_choices(layout, cut)
+    from_user = naming.flatten_choices(columns)
+    try:
+        names = naming.header_names(from_layout | from_user)
+        rows, folder = finding.find_rows(source, names, known.header)
+    except RecordError as error:
+        raise ManifestError(error.message, error.source) from error
+    if not len(rows):
+        raise ManifestError("it lists no records. Check the path and the file.", rows.name)
+    if layout is None and cut is None and not from_user:
+        layouts.refuse_unnamed_layout(rows)
+    rows = layouts.expand(known, rows)
+
+    roots = _roots(root, rows, folder)
+    choices = {**from_layout, **layouts.files_on_disk(layout, rows, roots), **from_user}
+    chosen = naming.resolve(rows.columns, choices, rows.name)
+    fields = parse_fields(rows, chosen)
+    in_templates = {name for choice in chosen.values() for name in naming.placeholders(choice)}
+    cells = with_numbers(rows, {*chosen.values(), *naming.find(in_templates, rows.columns)})
+    contents = Contents(rows.name, cells, rows.objects, chosen, fields, roots)
+    return Manifest(contents, np.arange(len(rows)))
+
+
+def as_manifest(source: ManifestSource) -> Manifest:
+    return source if isinstance(source, Manifest) else read_manifest(source)
+
+
+def _roots(root: Place | Sequence[Place] | None, rows: Rows, folder: str | None) -> tuple[str, ...]:
+    if root is None and naming.ROOT_COLUMN in rows.columns:
+        written = {cell for cell in rows.values(naming.ROOT_COLUMN) if isinstance(cell, str)}
+        # Joined manifests may each have had a root of their own.
+        root = [
+            r for one in sorted(written) for r in (json.loads(one) if one[:2] == '["' else [one])
+        ]
+    if not root:
+        return () if folder is None else (folder,)
+    return tuple(map(places.absolute, [root] if isinstance(root, str | os.PathLike) else root))

@@ -1,0 +1,88 @@
+"""WebDataset-style tar shards: files that share a name up to its first dot are one sample."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+import tarfile
+from typing import Any
+
+from avsync.errors import ManifestError, TruncatedMediaError
+from avsync.media.sources import Input, open_input
+from avsync.record import ByteRange
+
+VIDEO_SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
+    *(".flv", ".wmv", ".3gp", ".ogv", ".mxf", ".gif"),
+}
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif"}
+AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".m4a", ".aac", ".ogg", ".opus"}
+_MEDIA = VIDEO_SUFFIXES | IMAGE_SUFFIXES | {".npy"}
+_OWN = "avsync_"
+
+
+def read_samples(place: str, cited: str) -> list[dict[str, Any]]:
+    """One row per sample. Only headers, captions and JSON are read."""
+    samples: dict[str, dict[str, Any]] = {}
+    with open_input(place) as data:
+        for member in _members(data):
+            folder, file = posixpath.split(member.name.removeprefix("./"))
+            stem, _, ending = file.partition(".")
+            if member.isfile() and stem and ending:
+                key = posixpath.join(folder, stem)
+                row = samples.setdefault(key, {_OWN + "id": key})
+                _add(
+                    row,
+                    ending,
+                    ByteRange(cited, member.name, member.offset_data, member.size),
+                    data,
+                )
+    for key, row in samples.items():
+        if still := row.pop("still", None):
+            row[_OWN + ("tracks.ref" if _OWN + "video" in row else "video")] = still
+        if _OWN + "video" not in row:
+            raise ManifestError(f"the sample {key!r} has no video or image. Remove it.", place)
+        # The members are the sample: paths and times in its JSON describe where it was cut from.
+        row |= {_OWN + name: row.get(_OWN + name) for name in ("audio", "start", "end")}
+    return list(samples.values())
+
+
+def _members(data: Input) -> list[tarfile.TarInfo]:
+    if data.read_at(0, 2) == b"\x1f\x8b":
+        raise ManifestError("a compressed tar has no random access. Gunzip it first.", data.label)
+    try:
+        file: Any = data
+        with tarfile.open(fileobj=file, mode="r:") as archive:
+            members, end = archive.getmembers(), archive.offset
+    except tarfile.TarError as error:
+        raise TruncatedMediaError(
+            f"the tar is cut off or damaged ({error}). Fetch it again.", data.label
+        ) from error
+    # tarfile stops quietly at a damaged header, or at a cut between two members.
+    if data.read_at(end, tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise TruncatedMediaError(
+            f"the tar is cut off or damaged after {len(members)} members. Fetch it again.",
+            data.label,
+        )
+    return members
+
+
+def _add(row: dict[str, Any], ending: str, member: ByteRange, data: Input) -> None:
+    role, _, kind = ending.rpartition(".")
+    kind = "." + kind.lower()
+    if kind in (".txt", ".json", ".cls"):
+        try:
+            text = data.read_at(member.offset, member.size).decode("utf-8-sig")
+            value = json.loads(text) if kind == ".json" else text.strip()
+        except ValueError as error:
+            raise ManifestError(f"{member.member} is unreadable ({error}).", data.label) from None
+        name = _OWN + "text" if ending == "txt" else role or ending
+        row |= value if ending == "json" and isinstance(value, dict) else {name: value}
+    elif kind in AUDIO_SUFFIXES and role in ("", "audio"):
+        row[_OWN + "audio"] = member
+    elif kind in VIDEO_SUFFIXES and role in ("", "video"):
+        row[_OWN + "video"] = member
+    elif kind in IMAGE_SUFFIXES and role in ("", "image"):
+        row["still"] = member
+    else:
+        row[f"{_OWN}tracks.{role or ending}" if kind in _MEDIA else ending] = member
