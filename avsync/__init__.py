@@ -8,10 +8,12 @@ from avsync.errors import (
     AVSyncError,
     CorruptMediaError,
     EmptyFileError,
+    FailureBudgetError,
     FrameGapError,
     FrameRateError,
     InvalidRecordError,
     LimitError,
+    ManifestError,
     MissingDependencyError,
     MissingFileError,
     NoAudioError,
@@ -23,6 +25,7 @@ from avsync.errors import (
     ShortAudioError,
     ShortClipError,
     SpecError,
+    StateError,
     SyncError,
     TrackError,
     TruncatedMediaError,
@@ -31,10 +34,15 @@ from avsync.errors import (
 )
 
 if TYPE_CHECKING:
+    from avsync.corpus.manifests import Manifest, mix, read_manifest
     from avsync.reading.plan import ClipPlan
     from avsync.record import Record, Reference
     from avsync.spec import ArrayTrack, ClipSpec, ImageTrack, MaskTrack, Mel, References, VideoTrack
+    from avsync.training.batch import Batch, collate
+    from avsync.training.buckets import TokenBudget
     from avsync.training.clip import Clip, load_clip
+    from avsync.training.dataset import ClipDataset
+    from avsync.training.loader import ClipLoader
 
 __version__ = "0.1.0"
 
@@ -42,16 +50,22 @@ __all__ = [
     "AVSyncError",
     "ArrayTrack",
     "AudioGapError",
+    "Batch",
     "Clip",
+    "ClipDataset",
+    "ClipLoader",
     "ClipPlan",
     "ClipSpec",
     "CorruptMediaError",
     "EmptyFileError",
+    "FailureBudgetError",
     "FrameGapError",
     "FrameRateError",
     "ImageTrack",
     "InvalidRecordError",
     "LimitError",
+    "Manifest",
+    "ManifestError",
     "MaskTrack",
     "Mel",
     "MissingDependencyError",
@@ -68,17 +82,25 @@ __all__ = [
     "ShortAudioError",
     "ShortClipError",
     "SpecError",
+    "StateError",
     "SyncError",
+    "TokenBudget",
     "TrackError",
     "TruncatedMediaError",
     "UnreadableFileError",
     "UnsupportedMediaError",
     "VideoTrack",
+    "collate",
     "load_clip",
+    "mix",
+    "read_manifest",
 ]
 
 # Imported on first use, so that commands and audits start without torch.
 _HOMES = {
+    "Manifest": "corpus.manifests",
+    "mix": "corpus.manifests",
+    "read_manifest": "corpus.manifests",
     "ClipPlan": "reading.plan",
     "Record": "record",
     "Reference": "record",
@@ -89,8 +111,13 @@ _HOMES = {
     "Mel": "spec",
     "References": "spec",
     "VideoTrack": "spec",
+    "Batch": "training.batch",
+    "collate": "training.batch",
+    "TokenBudget": "training.buckets",
     "Clip": "training.clip",
     "load_clip": "training.clip",
+    "ClipDataset": "training.dataset",
+    "ClipLoader": "training.loader",
 }
 
 if not TYPE_CHECKING:  # type checkers should still flag a misspelt name

@@ -13,7 +13,7 @@ from fixtures.synckit.signals import read_frame, render_frame
 from tests.media import load, numbers, pictures, write
 
 SILENT = {"sample_rate": None, "num_frames": 1}
-LOSSLESS = {"audio": None, "seconds": 0.2, "options": {"qp": "0"}}
+LOSSLESS = {"audio": None, "seconds": 0.2, "options": {"crf": "0"}}
 
 
 def scene(height=180, width=320):

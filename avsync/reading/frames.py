@@ -13,10 +13,11 @@ from avsync.media.picture import Pixels
 from avsync.media.video import FrameRequest, Video
 from avsync.timeline.exact import Ints, decimal
 
-Allocate: TypeAlias = Callable[[tuple[int, ...]], Pixels]
+# Gives the memory for one part of the nth clip of a read, such as its place in a batch.
+Allocate: TypeAlias = Callable[[int, str, tuple[int, ...]], Pixels]
 
 
-def allocate_private(shape: tuple[int, ...]) -> Pixels:
+def allocate_private(clip: int, part: str, shape: tuple[int, ...]) -> Pixels:
     return np.empty(shape, np.uint8)
 
 

@@ -171,6 +171,17 @@ class Planner:
             starts = self._with_partner(starts, self._heard(windows), exact(spec.mismatch_gap))
         return starts
 
+    def sweep(self) -> list[Fraction]:
+        """The starts of windows that follow each other. The last moves back so that it is whole."""
+        windows, frames = self.windows, self.frames
+        firsts, length = [windows.starts[0]], windows.count / self.fps
+        while firsts[-1] < windows.starts[-1]:
+            end = frames.time(firsts[-1]) + length
+            if not self.segment.ticks_from(end, self.fps):
+                break
+            firsts.append(min(max(frames.showing_at(end), firsts[-1] + 1), windows.starts[-1]))
+        return list(map(frames.time, firsts))
+
     def _without_sound(self, windows: Windows) -> Iterator[StartRange]:
         if self.probe.audio:
             times, duration = self.probe.audio.times, windows.real / self.fps

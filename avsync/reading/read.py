@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,7 +19,7 @@ from avsync.media.array import ArrayFile
 from avsync.media.deadline import DEFAULT_TIMEOUT, run_guarded
 from avsync.media.files import Files
 from avsync.media.limits import check_clip_bytes
-from avsync.media.picture import refuse_hdr
+from avsync.media.picture import Pixels, refuse_hdr
 from avsync.media.video import StaleIndexError
 from avsync.reading import tracks
 from avsync.reading.clip import ClipData, LoadedReference
@@ -44,6 +46,10 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         normalise(self, timeout=optional(lambda v: float(positive_rate(v))), threads=whole(1))
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def with_files(source: Source, options: ReadOptions, work: Callable[[Files], T]) -> T:
@@ -98,7 +104,7 @@ def read_planned(
         for plan in plans:
             check_clip_bytes(_picture_bytes(plan, spec))
     orders = FrameOrders()
-    clips = [_order_pictures(planner, plan, orders, allocate) for plan in plans]
+    clips = [_order_pictures(planner, p, orders, partial(allocate, n)) for n, p in enumerate(plans)]
     for clip in clips:  # sound is cheap, so its errors come before the pictures are paid for
         _add_sound(planner, clip)
     orders.fulfil()
@@ -129,16 +135,19 @@ def _picture_bytes(plan: ClipPlan, spec: ClipSpec) -> int:
 
 
 def _order_pictures(
-    planner: Planner, plan: ClipPlan, orders: FrameOrders, allocate: Allocate
+    planner: Planner,
+    plan: ClipPlan,
+    orders: FrameOrders,
+    allocate: Callable[[str, tuple[int, ...]], Pixels],
 ) -> ArrayClip:
     record, count = planner.record, len(plan.frame_indices)
 
-    def main(indices: Sequence[int]) -> NDArray[np.uint8]:
-        out = allocate((len(indices), 3, *plan.geometry.size))
+    def main(part: str, indices: Sequence[int]) -> NDArray[np.uint8]:
+        out = allocate(part, (len(indices), 3, *plan.geometry.size))
         return orders.order(planner.probe.video, indices, plan.geometry, out)
 
     clip: ArrayClip = ClipData(
-        video=main(plan.frame_indices),
+        video=main("video", plan.frame_indices),
         frames_valid=np.arange(count) < plan.real_frames,
         fps=plan.fps,
         sample_rate=planner.spec.sample_rate,
@@ -149,11 +158,11 @@ def _order_pictures(
     )
     if plan.motion_indices:
         clip.motion, clip.motion_valid = (
-            main(plan.motion_indices),
+            main("motion", plan.motion_indices),
             np.array(plan.motion_indices) >= 0,
         )
     if plan.reference_indices:
-        clip.reference_window = main(plan.reference_indices)
+        clip.reference_window = main("reference_window", plan.reference_indices)
 
     for name, kind in planner.spec.tracks.items():
         source, single = planner.probe.tracks.get(name), isinstance(kind, ImageTrack)
@@ -167,9 +176,9 @@ def _order_pictures(
             array = tracks.read_rows(source, kind, plan.tracks[name])
         else:
             indices, geometry = plan.tracks[name].indices, plan.tracks[name].geometry
-            out = allocate((len(indices), tracks.channel_count(kind), *geometry.size))
-            orders.order(source, indices, geometry, out)
-            array = out[0] if single else out
+            picture = tracks.channel_count(kind), *geometry.size
+            array = allocate(f"tracks.{name}", picture if single else (count, *picture))
+            orders.order(source, indices, geometry, array[None] if single else array)
         clip.tracks[name], clip.tracks_valid[name] = array, valid
     return clip
 

@@ -13,11 +13,12 @@ from avsync.fields import checked, positive_rate
 from avsync.media.deadline import DEFAULT_TIMEOUT
 from avsync.reading.clip import Arrays, ClipData
 from avsync.reading.plan import Start
-from avsync.reading.read import ArrayClip, ReadOptions, read_clip
+from avsync.reading.read import ArrayClip, ReadOptions, read_clip, usable_cores
 from avsync.record import Record, Source
 from avsync.spec import ClipSpec
 from avsync.timeline.exact import Number, round_half_up
 
+_MOST_THREADS = 8  # more decode a clip no faster
 _PICTURES = ("video", "motion", "reference_window")
 
 
@@ -94,8 +95,8 @@ class Clip(ClipData[Tensor], Tensors):
             raise SpecError("Give both `features` and their `rate`, or neither.")
         rows = heard.T if features is None else features
         per_second: Fraction = checked("rate", rate or self.sample_rate, positive_rate)
-        margin = Fraction(heard.shape[1] - self.audio.shape[1], 2 * self.sample_rate)
-        width = max(1, round_half_up((2 * margin + 1 / self.fps) * per_second))
+        context = round((heard.shape[1] - self.audio.shape[1]) * self.fps / self.sample_rate)
+        width = max(1, round_half_up((context + 1) / self.fps * per_second))
         starts = [round_half_up(k / self.fps * per_second) for k in range(len(self.video))]
         index = torch.tensor(starts)[:, None] + torch.arange(width)
         # Convolutional encoders give a row or two less than their input spans.
@@ -110,6 +111,11 @@ class Clip(ClipData[Tensor], Tensors):
         return rows[index.clamp(max=len(rows) - 1)], real.to(rows.device)
 
 
+def default_threads() -> int:
+    """torch's own setting, which is 1 in DataLoader workers and under torchrun."""
+    return min(torch.get_num_threads(), usable_cores(), _MOST_THREADS)
+
+
 def load_clip(
     source: Record | Source,
     spec: ClipSpec,
@@ -117,7 +123,7 @@ def load_clip(
     *,
     seed: int | None = None,
     timeout: float | None = DEFAULT_TIMEOUT,
-    threads: int = 1,
+    threads: int | None = None,
 ) -> Clip:
     """Load one validated clip, or raise an `AVSyncError` that says why not.
 
@@ -126,6 +132,7 @@ def load_clip(
         start: Seconds from the file's first frame, or "first", "center", "random" or "keyframe".
         seed: Fixes the random start, crop and flip.
         timeout: Seconds for the whole load.
-        threads: Decoder threads.
+        threads: Decoder threads for large frames. By default torch's count, and 1 in a worker.
     """
-    return Clip._wrap(read_clip(source, spec, start, seed, ReadOptions(timeout, threads)))
+    options = ReadOptions(timeout, default_threads() if threads is None else threads)
+    return Clip._wrap(read_clip(source, spec, start, seed, options))

@@ -1,0 +1,155 @@
+"""Sort records by shape and length, so that each batch is decoded straight to one size."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avsync.corpus.manifests import Manifest, Mixture
+from avsync.errors import SpecError
+from avsync.fields import Size, checked, instance_of, normalise, picture_size, whole
+from avsync.media.files import Files
+from avsync.reading.survey import survey
+from avsync.record import Record
+from avsync.spec import ClipSpec
+from avsync.timeline.exact import Ints, exact
+from avsync.training.keys import Bucket, bucket_spec
+
+Floats = NDArray[np.float64]
+
+_WORTH_A_WARNING = 5000  # files to open before the first batch
+
+
+@dataclass(frozen=True)
+class TokenBudget:
+    """A batch size that is as large as `tokens` allows.
+
+    Attributes:
+        tokens: The most tokens in one batch.
+        patch: The (frames, height, width) that make one token.
+        causal: Whether the first frame has a token of its own, as in a causal VAE.
+    """
+
+    tokens: int
+    patch: tuple[int, int, int]
+    causal: bool = True
+
+    def __post_init__(self) -> None:
+        def three(value: Sequence[int]) -> tuple[int, int, int]:
+            frames, height, width = map(whole(1), value)
+            return frames, height, width
+
+        normalise(self, tokens=whole(1), patch=three, causal=instance_of(bool))
+
+    def count(self, frames: int, height: int, width: int) -> int:
+        """The tokens of one clip. A still is one step in time, whatever the patch."""
+        steps = 1 if frames == 1 else frames // self.patch[0] + self.causal
+        return steps * (height // self.patch[1]) * (width // self.patch[2])
+
+    def batch_size(self, tokens_each: int) -> int:
+        if tokens_each > self.tokens:
+            raise SpecError(
+                f"One sample takes {tokens_each:,} tokens, over the budget of {self.tokens:,}. "
+                "Raise the budget, or lower num_frames or size."
+            )
+        return self.tokens // max(tokens_each, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Buckets:
+    kinds: Sequence[Bucket]
+    of_record: Ints
+
+
+def fixed_shape(spec: ClipSpec) -> tuple[int, int, int]:
+    if spec.num_frames is None or not isinstance(spec.size, tuple):
+        raise SpecError(
+            "A TokenBudget needs `num_frames` and a (height, width) `size`, or buckets."
+        )
+    return spec.num_frames, *spec.size
+
+
+def sort_into_buckets(
+    manifest: Manifest | Mixture,
+    spec: ClipSpec,
+    sizes: Sequence[Size] | None,
+    frame_counts: Sequence[int] | None,
+    timeout: float | None,
+) -> Buckets:
+    """Each record gets the size nearest to its shape, and the most frames that it can fill."""
+    shapes = [checked("sizes", size, lambda s: picture_size(tuple(s))) for size in sizes or ()]
+    counts = sorted({checked("frame_counts", count, whole(1)) for count in frame_counts or ()})
+    kinds = [Bucket(shape, count) for shape in shapes or [None] for count in counts or [None]]
+    for bucket in kinds:
+        bucket_spec(spec, bucket)  # refuses a count that breaks the frame rule
+    by_shape = by_length = np.zeros(len(manifest), np.int64)
+    if len(kinds) == 1:
+        return Buckets(kinds, by_shape)
+
+    height, width, rate, seconds = _measures(
+        manifest, spec, len(shapes) > 1, len(counts) > 1, timeout
+    )
+    if len(shapes) > 1:
+        left, top, right, bottom = manifest._crops().T
+        aspect = np.log(width * (right - left) / (height * (bottom - top)))
+        by_shape = _nearest(np.nan_to_num(aspect), np.log([w / h for h, w in shapes]))
+    if len(counts) > 1:
+        frames = np.nan_to_num(_frames_available(spec, rate, seconds))
+        by_length = np.maximum(np.searchsorted(counts, frames, "right") - 1, 0)
+    return Buckets(kinds, by_shape * max(len(counts), 1) + by_length)
+
+
+def _nearest(values: Floats, choices: Floats) -> Ints:
+    order = np.argsort(choices, kind="stable")
+    return order[np.searchsorted((choices[order][1:] + choices[order][:-1]) / 2, values)]
+
+
+def _frames_available(spec: ClipSpec, rate: Floats, seconds: Floats) -> Floats:
+    """Counted up to the last frame's start, since listed durations are often a little long."""
+    seconds = seconds * float(1 - exact(spec.trim_head) - exact(spec.trim_tail))
+    if spec.fps is None:
+        cap = np.inf if spec.max_fps is None else float(exact(spec.max_fps))
+        fps = rate / np.maximum(spec.stride, np.ceil(rate / cap - 1e-9))
+    else:
+        fps = np.full(len(rate), float(exact(spec.fps)))
+    last_frame = np.where(np.isnan(rate), 1 / fps, 1 / rate)
+    return np.asarray(np.floor((seconds - last_frame + 0.002) * fps) + 1)
+
+
+def _measures(
+    manifest: Manifest | Mixture, spec: ClipSpec, shape: bool, length: bool, timeout: float | None
+) -> Floats:
+    """Rows of heights, widths, rates and seconds: from columns, and else from the files."""
+    segment = manifest._numbers("end") - np.nan_to_num(manifest._numbers("start"))
+    seconds = np.fmin(manifest._numbers("duration", "seconds"), segment)
+    measures = np.array([*map(manifest._numbers, ("height", "width", "fps")), seconds])
+    measures[~(measures > 0)] = np.nan
+    needed = [shape, shape, length and spec.fps is None, length]
+    unknown = np.flatnonzero(np.isnan(measures[needed]).any(axis=0))
+    if len(unknown) > _WORTH_A_WARNING:
+        warnings.warn(
+            f"Opening {len(unknown):,} files to sort them into buckets. The manifest that "
+            "`avsync check` writes has their sizes and durations, and starts at once.",
+            stacklevel=4,
+        )
+    records = (manifest[int(index)] for index in unknown)
+    jobs = ((record, partial(_measure, record)) for record in records)
+    for index, found in zip(unknown, survey(jobs, timeout), strict=True):
+        if found:
+            measures[:, index] = found
+    return measures
+
+
+def _measure(record: Record, files: Files) -> tuple[int, int, float, float]:
+    video = files.video(record.video)
+    edges: list[Fraction | None] = [
+        None if t is None else exact(t) for t in (record.start, record.end)
+    ]
+    segment = video.times.segment(*edges)
+    return *video.picture.display_size, float(video.times.rate), float(segment.end - segment.start)

@@ -1,0 +1,169 @@
+"""Load tasks in order: in this thread, in threads, or in worker processes."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from avsync.errors import AVSyncError
+from avsync.media import timing
+from avsync.reading.clip import Failure
+from avsync.timeline.exact import Ints
+from avsync.training.batch import BatchMemory
+from avsync.training.buckets import Buckets
+from avsync.training.replacing import ReplacingDataset, Unfilled
+from avsync.training.sampler import Task
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A batch, and what happened on the way. A worker's own counters never reach the parent."""
+
+    batch: Any  # None if no sample loaded
+    samples: int
+    failures: list[Failure]
+    unfilled: list[Unfilled]
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    def pin_memory(self) -> Loaded:
+        return self if self.batch is None else replace(self, batch=self.batch.pin_memory())
+
+
+class TaskLoader(Dataset[list[Loaded] | AVSyncError]):
+    def __init__(
+        self,
+        dataset: ReplacingDataset[Any, Any],
+        buckets: Buckets,
+        *,
+        replacing: bool,
+        threads: int | None,
+    ) -> None:
+        self._dataset, self._replacing, self._threads = dataset, replacing, threads
+        self._bucket_of = buckets.of_record
+        self._members = np.argsort(buckets.of_record, kind="stable")
+        kinds = np.arange(len(buckets.kinds) + 1)
+        self._edges = np.searchsorted(buckets.of_record[self._members], kinds)
+
+    def _pools(self, index: int) -> Sequence[Ints | range]:
+        """The record's bucket; if that is too small to help, the rest of its manifest."""
+        if not self._replacing:
+            return []
+        part, bucket = self._dataset._part_of(index), self._bucket_of[index]
+        members = self._members[self._edges[bucket] : self._edges[bucket + 1]]
+        first, stop = np.searchsorted(members, [part.start, part.stop])
+        return [members[first:stop], part]
+
+    def __getitem__(self, task: Task) -> list[Loaded] | AVSyncError:
+        try:
+            return self._load(task)
+        except AVSyncError as error:  # returned, so that it arrives without a worker's traceback
+            return error
+
+    def _load(self, task: Task) -> list[Loaded]:
+        memories = [BatchMemory(len(batch)) for batch in task]
+        slots = [(m, slot) for m, b in zip(memories, task, strict=True) for slot in range(len(b))]
+
+        def allocate(place: int, part: str, shape: tuple[int, ...]) -> Any:
+            memory, slot = slots[place]
+            return memory.place(slot, part, shape)
+
+        keys, loaded = [key for batch in task for key in batch], []
+        with timing.accounting() as seconds:
+            results = iter(self._dataset._load(keys, self._pools, allocate, self._threads))
+            for memory, batch in zip(memories, task, strict=True):
+                own = list(islice(results, len(batch)))
+                samples = [result for result in own if not isinstance(result, Unfilled)]
+                loaded.append(
+                    Loaded(
+                        self._dataset._collate(memory, samples) if samples else None,
+                        len(samples),
+                        [failure for result in own for failure in result.failures],
+                        [result for result in own if isinstance(result, Unfilled)],
+                    )
+                )
+        loaded[0].seconds.update(seconds)
+        return loaded
+
+
+def _as_it_is(value: Any) -> Any:
+    return value
+
+
+class _Feed:
+    """The sampler of a DataLoader that outlives its epochs."""
+
+    tasks: Iterable[Task] = ()
+
+    def __iter__(self) -> Iterator[Task]:
+        return iter(self.tasks)
+
+
+class Workers:
+    def __init__(
+        self,
+        loader: TaskLoader,
+        count: int,
+        *,
+        threads: bool,
+        prefetch: int,
+        pin: bool,
+        **options: Any,
+    ) -> None:
+        """`options` are the DataLoader's, for worker processes."""
+        self._loader, self._count, self._prefetch = loader, count, prefetch
+        self._pin = pin and torch.accelerator.is_available()
+        self._feed, self._processes = _Feed(), None
+        if count and not threads:
+            self._processes = DataLoader(
+                loader,
+                batch_size=None,
+                sampler=self._feed,
+                num_workers=count,
+                collate_fn=_as_it_is,
+                pin_memory=self._pin,
+                prefetch_factor=prefetch,
+                generator=torch.Generator(),  # or each epoch and resume would move the global one
+                **options,
+            )
+
+    def run(self, tasks: Iterable[Task]) -> Generator[Loaded, None, None]:
+        self._feed.tasks = tasks
+        results: Iterable[list[Loaded] | AVSyncError]
+        if self._processes is not None:
+            results = self._processes
+        else:
+            results = self._in_threads(iter(tasks)) if self._count else map(self._here, tasks)
+        for result in results:
+            if isinstance(result, AVSyncError):
+                raise result
+            while result:  # a batch that has been handed out is no longer held here
+                yield result.pop(0)
+
+    def _here(self, task: Task) -> list[Loaded] | AVSyncError:
+        result = self._loader[task]
+        return (
+            [one.pin_memory() for one in result]
+            if self._pin and isinstance(result, list)
+            else result
+        )
+
+    def _in_threads(self, tasks: Iterator[Task]) -> Iterator[list[Loaded] | AVSyncError]:
+        pool = ThreadPoolExecutor(self._count, "avsync")
+        try:
+            ahead = deque(
+                pool.submit(self._here, t) for t in islice(tasks, self._count * self._prefetch)
+            )
+            while ahead:
+                result = ahead.popleft().result()
+                ahead.extend(pool.submit(self._here, task) for task in islice(tasks, 1))
+                yield result
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
