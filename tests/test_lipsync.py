@@ -229,6 +229,18 @@ def test_tracks_break_at_a_cut():
     assert [frames.round().tolist() for frames in after] == [list(range(10, 20))]
 
 
+def test_a_face_too_small_for_the_whole_picture_is_found_in_its_half():
+    class NearSighted(DrawnFaces):
+        def detect(self, picture):
+            skin = np.flatnonzero(picture[0, 30] > 170)
+            seen = picture.shape[2] < WIDTH and len(skin)
+            return [Region(skin.mean(), 40, 1.5 * FACE)] if seen else []
+
+    frames = [(0.0, picture([None, 0]).transpose(2, 0, 1))]
+    ((face,),) = Tracker(NearSighted()).shots(frames)
+    assert face.crops[0, 70, 40:150].min() == SKIN
+
+
 def test_a_face_that_is_hidden_for_a_moment_keeps_its_track():
     hidden = picture([0])
     hidden[28:33] = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -74,14 +74,14 @@ class Tracker:
     def __init__(self, finder: FaceFinder) -> None:
         self._finder, self._cuts = finder, CutDetector()
         self._tracks: list[_Track] = []
-        self._searched = -math.inf
+        self._searched = self._zoomed = -math.inf
 
     def shots(self, frames: Iterable[tuple[float, Pixels]]) -> Iterator[list[FaceWindow]]:
         """The faces of each shot among `frames`, which are (time, picture [3, H, W])."""
         for time, picture in frames:
             if self._cuts.is_cut(picture):
                 yield self._hand_over()
-                self._tracks, self._searched = [], -math.inf
+                self._tracks, self._searched, self._zoomed = [], -math.inf, -math.inf
             for track in self._tracks:
                 if not track.lost:
                     self._follow(track, time, picture)
@@ -115,8 +115,11 @@ class Tracker:
 
     def _search(self, time: float, picture: Pixels) -> None:
         self._searched = time
+        found = self._finder.detect(picture)
+        if not found and time - self._zoomed >= _SEARCH_SECONDS:
+            self._zoomed, found = time, list(self._detect_in_halves(picture))
         distinct: list[Region] = []
-        for region in self._finder.detect(picture):
+        for region in found:
             if all(region.distance(other) >= _SAME_FACE for other in distinct):
                 distinct.append(region)
         for region in sorted(distinct, key=lambda region: -region.side):
@@ -128,6 +131,15 @@ class Tracker:
             landmarks = self._finder.landmarks(region.crop(picture))
             if landmarks is not None and _is_usable(fitted := region.refitted(landmarks), picture):
                 self._follow(self._track_at(fitted), time, picture)
+
+    def _detect_in_halves(self, picture: Pixels) -> Iterator[Region]:
+        """Detectors see a square, so they find smaller faces in each end of an oblong picture."""
+        height, width = picture.shape[1:]
+        side = max(min(height, width), round(0.55 * max(height, width)))
+        if side < 0.8 * max(height, width):
+            for top, left in (0, 0), (max(height - side, 0), max(width - side, 0)):
+                for region in self._finder.detect(picture[:, top : top + side, left : left + side]):
+                    yield replace(region, x=region.x + left, y=region.y + top)
 
     def _track_at(self, region: Region) -> _Track:
         """The track that was lost there, or else a new one."""
