@@ -163,16 +163,18 @@ class Benchmark:
         yield from within_20_ms("Second check after correction", corrected)
 
     def drifts(self) -> Iterator[Line]:
-        found = []
+        errors = []
         for clip in (clip for clip in self.single if clip.seconds >= _DRIFT_SECONDS):
             for drift in DRIFTS_MS_PER_S:
                 path = self.baked(
                     clip, f"asetrate={48000 / (1 + drift / 1000):.0f},aresample=48000"
                 )
                 slope = self.measure(clip, Record(path)).drift_ms_per_s
-                found.append(slope is not None and abs(slope - drift) <= 3)
+                errors.append(np.inf if slope is None else abs(slope - drift))
         steady = [r.correctable for r in self.results.values() if answered(r)]
-        yield share("Baked drift of 10 and 40 ms/s: found to 3 ms/s", found)
+        what = "Baked drift of 10 and 40 ms/s"
+        yield share(f"{what}: reported as drift", np.isfinite(errors).tolist())
+        yield share(f"{what}: rate within 3 ms/s", [error <= 3 for error in errors])
         yield share("Unaltered clips: answers that are one constant offset", steady)
 
     def pooling(self) -> Iterator[Line]:

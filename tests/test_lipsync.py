@@ -219,7 +219,7 @@ def test_a_broken_scorer_is_named(dubbed, scorer):
 
 
 def tracked(pictures):
-    frames = ((n / FPS, image.transpose(2, 0, 1)) for n, image in enumerate(pictures))
+    frames = ((n / FPS, image.transpose(2, 0, 1).copy) for n, image in enumerate(pictures))
     return [[face.times * FPS for face in shot] for shot in Tracker(DrawnFaces()).shots(frames)]
 
 
@@ -236,7 +236,7 @@ def test_a_face_too_small_for_the_whole_picture_is_found_in_its_half():
             seen = picture.shape[2] < WIDTH and len(skin)
             return [Region(skin.mean(), 40, 1.5 * FACE)] if seen else []
 
-    frames = [(0.0, picture([None, 0]).transpose(2, 0, 1))]
+    frames = [(0.0, picture([None, 0]).transpose(2, 0, 1).copy)]
     ((face,),) = Tracker(NearSighted()).shots(frames)
     assert face.crops[0, 70, 40:150].min() == SKIN
 

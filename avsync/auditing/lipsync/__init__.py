@@ -7,11 +7,14 @@ from avsync.auditing.lipsync.pooling import pool
 from avsync.auditing.lipsync.result import DEFAULT_TOLERANCE_MS, LipSync
 from avsync.auditing.lipsync.scorer import FaceWindow, Scorer, SoundWindow
 
+LipSyncScorer = Scorer  # its name at the package's root
+
 __all__ = [
     "DEFAULT_TOLERANCE_MS",
     "CorrelationScorer",
     "FaceWindow",
     "LipSync",
+    "LipSyncScorer",
     "Scorer",
     "SoundWindow",
     "find_models",

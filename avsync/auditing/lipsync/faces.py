@@ -183,7 +183,7 @@ class FaceNetworks:
         return [region for detector in self._detectors for region in detector(picture)]
 
     def landmarks(self, crop: Pixels) -> Floats | None:
-        points, presence = self._mesh(np.multiply(crop, 1 / 255, dtype=np.float32))
+        points, presence = self._mesh(crop.astype(np.float32) * np.float32(1 / 255))
         return points.reshape(-1, 3)[:, :2].copy() if presence.item() > 0 else None
 
 

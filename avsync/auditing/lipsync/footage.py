@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from itertools import islice
 from typing import Self, TypeAlias
 
@@ -19,11 +20,13 @@ from avsync.errors import blaming
 from avsync.media.files import Files
 from avsync.media.geometry import plan_geometry
 from avsync.media.picture import Converter, Pixels
+from avsync.media.video import DecodedFrame
 from avsync.reading.probe import place_sound
 from avsync.record import Record
 from avsync.timeline.exact import Ints, exact
 
-Frames: TypeAlias = Iterator[tuple[float, Pixels]]
+# A time, and a call that gives the picture [3, H, W]. Each call overwrites the last picture.
+Frame: TypeAlias = tuple[float, Callable[[], Pixels]]
 
 SOUND_MARGIN = float(LAGS_MS[-1]) / 1000 + 0.2  # every lag, and context for a scorer's filters
 _WINDOW_SECONDS = 3.5  # long enough to show a peak, and short enough that drift hardly smears it
@@ -71,17 +74,21 @@ class Footage:
     def __exit__(self, *error: object) -> None:
         self._sound_files.close()
 
-    def frames(self, windows: Sequence[Window]) -> Iterator[tuple[Window, Frames]]:
-        """Each window's (time, picture [3, H, W]), from one pass. A picture overwrites the last."""
+    def frames(self, windows: Sequence[Window]) -> Iterator[tuple[Window, Iterator[Frame]]]:
+        """Each window's frames, from one pass over the file."""
         frames = self._decode(np.concatenate([window.indices for window in windows]))
         for window in windows:
             yield window, islice(frames, len(window.indices))
 
-    def _decode(self, indices: Ints) -> Frames:
+    def _decode(self, indices: Ints) -> Iterator[Frame]:
         with blaming(self._video.name):
             for decoded in self._video.decode(indices):
-                self._converter.write(decoded.frame, decoded.pixel_aspect, self._picture)
-                yield float(self._seconds[decoded.index]), self._picture
+                yield float(self._seconds[decoded.index]), partial(self._render, decoded)
+
+    def _render(self, decoded: DecodedFrame) -> Pixels:
+        with blaming(self._video.name):
+            self._converter.write(decoded.frame, decoded.pixel_aspect, self._picture)
+        return self._picture
 
     def sound(self, window: Window) -> SoundWindow:
         """It may reach outside the segment, since that is where a displaced voice is."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from avsync.auditing.lipsync.faces import FaceFinder, Region
+from avsync.auditing.lipsync.footage import Frame
 from avsync.auditing.lipsync.scorer import FaceWindow, Floats
 from avsync.media.picture import Pixels
 
@@ -16,8 +17,10 @@ MAX_FACES = 6  # the largest are followed; each costs as much as the first
 _SMALLEST_SIDE = 48  # pixels of a crop; below this the lips are a pixel or two thick
 _SAME_FACE = 0.35  # regions closer than this, in sides, hold the same face
 _SEARCH_SECONDS = 2.0
-_EAGER_SEARCH_SECONDS = 0.4  # while no face is followed, or one has just been lost
+# While a face is missing, by the number of searches in a row that have found none.
+_EAGER_SEARCH_SECONDS = 0.4, 0.4, 0.4, 0.6, 1.0
 _MESH_SECONDS = 0.07  # between runs of the landmark network; pixels carry the quicker motion
+_CROWDED_MESH_SECONDS = 0.095
 _SLACK = 0.03  # a region moves only when it is this far off, so that its crops stay steady
 _THUMBNAIL = 32
 _CUT_LEVELS = 12.0  # mean change of a thumbnail, of 255, beyond twice its recent changes
@@ -75,25 +78,36 @@ class Tracker:
         self._finder, self._cuts = finder, CutDetector()
         self._tracks: list[_Track] = []
         self._searched = self._zoomed = -math.inf
+        self._empty_searches = 0
 
-    def shots(self, frames: Iterable[tuple[float, Pixels]]) -> Iterator[list[FaceWindow]]:
-        """The faces of each shot among `frames`, which are (time, picture [3, H, W])."""
-        for time, picture in frames:
-            if self._cuts.is_cut(picture):
+    def shots(self, frames: Iterable[Frame]) -> Iterator[list[FaceWindow]]:
+        """The faces of each shot among `frames`."""
+        for time, render in frames:
+            if not self._tracks and not self._is_search_due(time):
+                continue
+            picture = render()
+            if self._cuts.is_cut(picture) and self._tracks:
                 yield self._hand_over()
                 self._tracks, self._searched, self._zoomed = [], -math.inf, -math.inf
             for track in self._tracks:
                 if not track.lost:
                     self._follow(track, time, picture)
-            eager = not self._tracks or any(track.lost for track in self._tracks)
-            if time - self._searched >= (_EAGER_SEARCH_SECONDS if eager else _SEARCH_SECONDS):
+            if self._is_search_due(time):
                 self._search(time, picture)
         yield self._hand_over()
+
+    def _is_search_due(self, time: float) -> bool:
+        if self._tracks and not any(track.lost for track in self._tracks):
+            return time - self._searched >= _SEARCH_SECONDS
+        wait = _EAGER_SEARCH_SECONDS[min(self._empty_searches, len(_EAGER_SEARCH_SECONDS) - 1)]
+        return time - self._searched >= wait
 
     def _follow(self, track: _Track, time: float, picture: Pixels) -> None:
         old, crop = track.region, track.region.crop(picture)
         track.crops.append((time, old, crop))
-        if not track.lost and time - track.meshed < _MESH_SECONDS:
+        crowded = sum(not other.lost for other in self._tracks) > 1
+        wait = _CROWDED_MESH_SECONDS if crowded else _MESH_SECONDS
+        if not track.lost and time - track.meshed < wait:
             return
         landmarks = self._finder.landmarks(crop)
         if landmarks is None:
@@ -118,6 +132,7 @@ class Tracker:
         found = self._finder.detect(picture)
         if not found and time - self._zoomed >= _SEARCH_SECONDS:
             self._zoomed, found = time, list(self._detect_in_halves(picture))
+        self._empty_searches = 0 if found else self._empty_searches + 1
         distinct: list[Region] = []
         for region in found:
             if all(region.distance(other) >= _SAME_FACE for other in distinct):
