@@ -34,7 +34,12 @@ from avsync.errors import (
 )
 
 if TYPE_CHECKING:
+    from avsync.auditing.audit import Audit
+    from avsync.auditing.lipsync import LipSyncScorer
+    from avsync.auditing.run import check
+    from avsync.auditing.thresholds import Thresholds
     from avsync.corpus.manifests import Manifest, mix, read_manifest
+    from avsync.corpus.packing import Pack, pack
     from avsync.reading.plan import ClipPlan
     from avsync.record import Record, Reference
     from avsync.spec import ArrayTrack, ClipSpec, ImageTrack, MaskTrack, Mel, References, VideoTrack
@@ -42,6 +47,8 @@ if TYPE_CHECKING:
     from avsync.training.buckets import TokenBudget
     from avsync.training.clip import Clip, load_clip
     from avsync.training.dataset import ClipDataset
+    from avsync.training.features import FeatureDataset, write_features
+    from avsync.training.interleaved import InterleavedDataset
     from avsync.training.loader import ClipLoader
 
 __version__ = "0.1.0"
@@ -50,6 +57,7 @@ __all__ = [
     "AVSyncError",
     "ArrayTrack",
     "AudioGapError",
+    "Audit",
     "Batch",
     "Clip",
     "ClipDataset",
@@ -59,11 +67,14 @@ __all__ = [
     "CorruptMediaError",
     "EmptyFileError",
     "FailureBudgetError",
+    "FeatureDataset",
     "FrameGapError",
     "FrameRateError",
     "ImageTrack",
+    "InterleavedDataset",
     "InvalidRecordError",
     "LimitError",
+    "LipSyncScorer",
     "Manifest",
     "ManifestError",
     "MaskTrack",
@@ -74,6 +85,7 @@ __all__ = [
     "NoVideoError",
     "NotMediaError",
     "OutputError",
+    "Pack",
     "ReadTimeoutError",
     "Record",
     "RecordError",
@@ -84,23 +96,33 @@ __all__ = [
     "SpecError",
     "StateError",
     "SyncError",
+    "Thresholds",
     "TokenBudget",
     "TrackError",
     "TruncatedMediaError",
     "UnreadableFileError",
     "UnsupportedMediaError",
     "VideoTrack",
+    "check",
     "collate",
     "load_clip",
     "mix",
+    "pack",
     "read_manifest",
+    "write_features",
 ]
 
 # Imported on first use, so that commands and audits start without torch.
 _HOMES = {
+    "Audit": "auditing.audit",
+    "LipSyncScorer": "auditing.lipsync",
+    "check": "auditing.run",
+    "Thresholds": "auditing.thresholds",
     "Manifest": "corpus.manifests",
     "mix": "corpus.manifests",
     "read_manifest": "corpus.manifests",
+    "Pack": "corpus.packing",
+    "pack": "corpus.packing",
     "ClipPlan": "reading.plan",
     "Record": "record",
     "Reference": "record",
@@ -117,6 +139,9 @@ _HOMES = {
     "Clip": "training.clip",
     "load_clip": "training.clip",
     "ClipDataset": "training.dataset",
+    "FeatureDataset": "training.features",
+    "write_features": "training.features",
+    "InterleavedDataset": "training.interleaved",
     "ClipLoader": "training.loader",
 }
 

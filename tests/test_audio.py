@@ -7,8 +7,10 @@ import torch
 
 import avsync
 from avsync import Record
+from avsync.reading.randomness import Randomness
+from avsync.reading.read import read_clips
 from fixtures.synckit.signals import render_audio
-from tests.media import CASES, SEED, heard_at, load, video, write
+from tests.media import CASES, SEED, TALK, heard_at, load, video, write
 
 MUTE = video("no_audio")
 
@@ -149,3 +151,11 @@ def test_other_sidecars(tmp_path, name, codec):
 def test_samples_that_are_not_numbers_are_an_error(tmp_path):
     with pytest.raises(avsync.SyncError, match="finite"):
         load(sidecar(tmp_path, np.full((1, 16000), np.nan), 16000), num_frames=5)
+
+
+def test_samples_do_not_depend_on_what_was_decoded_before():
+    """This file's AAC substitutes noise, which comes from a generator inside the decoder."""
+    spec, randomness = avsync.ClipSpec(num_frames=30, size=(8, 8)), Randomness((0,))
+    (alone,) = read_clips(Record(TALK.read_bytes()), spec, [(1, randomness)])
+    _, second = read_clips(Record(TALK), spec, [(4, randomness), (1, randomness)])
+    assert np.array_equal(alone.audio, second.audio)

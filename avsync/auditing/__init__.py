@@ -1,1 +1,1 @@
-"""Checks of whole files."""
+"""Checks of whole files and corpora, by the loader's own rules. No torch."""

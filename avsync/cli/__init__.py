@@ -5,13 +5,16 @@ Commands import what they need when they run, so that `--help` starts at once.
 
 from __future__ import annotations
 
+import io
+import sys
 from typing import Annotated
 
 import typer
 
 from avsync import __version__
-from avsync.cli import clip, info
+from avsync.cli import check, clip, features, info, pack
 from avsync.cli.common import reporting_errors
+from avsync.cli.corpus_flags import RayCommand
 
 app = typer.Typer(
     help="Load video clips with exactly the audio that belongs to them.",
@@ -22,6 +25,9 @@ app = typer.Typer(
 )
 for command in (info.info, clip.clip):
     app.command()(reporting_errors(command))
+for command in (check.check, pack.pack):
+    app.command(cls=RayCommand)(reporting_errors(command))
+app.add_typer(features.app, name="features")
 
 
 def _print_version(wanted: bool) -> None:
@@ -40,4 +46,6 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name must not crash a plain terminal
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="avsync")

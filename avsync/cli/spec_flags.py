@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
-
+from avsync.cli.flag_groups import Flag, flag_group
 from avsync.errors import SpecError
 
 if TYPE_CHECKING:
     from avsync.spec import ClipSpec
 
-# Name, type, placeholder and help. Apart from the first three, each sets the field it names.
-_FLAGS: list[tuple[str, type, str | None, str]] = [
+# Apart from the first three, each sets the field it names.
+_FLAGS: list[Flag] = [
     ("preset", str, "NAME", "Start from a model's spec, such as wan-s2v or infinitetalk."),
-    ("spec_file", Path, "FILE", "Start from a file written by ClipSpec.to_json."),
+    ("spec", Path, "FILE", "Start from a file written by ClipSpec.to_json."),
     ("no_audio", bool, None, "Load no sound."),
     ("num_frames", int, "N", "Frames in a clip."),
     ("fps", str, "RATE", "The exact rate, such as 25 or 30000/1001."),
@@ -41,31 +37,10 @@ _FLAGS: list[tuple[str, type, str | None, str]] = [
 ]
 
 
-def with_spec(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the spec's flags to a command, which receives their result as `spec`."""
-
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        given = {name: arguments.pop(name) for name, *_ in _FLAGS}
-        command(spec=_build({k: v for k, v in given.items() if v is not None}), **arguments)
-
-    own = inspect.signature(command, eval_str=True, locals={"ClipSpec": object}).parameters
-    parameters = [parameter for name, parameter in own.items() if name != "spec"]
-    for name, kind, placeholder, text in _FLAGS:
-        flag = "--spec" if name == "spec_file" else "--" + name.replace("_", "-")
-        option = typer.Option(flag, metavar=placeholder, help=text, rich_help_panel="Clip spec")
-        annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        parameters.append(inspect.Parameter(name, keyword, default=None, annotation=annotation))
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
-
-
 def _build(fields: dict[str, Any]) -> ClipSpec:
     from avsync.spec import ClipSpec
 
-    preset, file = fields.pop("preset", None), fields.pop("spec_file", None)
+    preset, file = fields.pop("preset", None), fields.pop("spec", None)
     if fields.pop("no_audio", False):
         fields |= {"sample_rate": None, "audio_context": 0, "mel": None, "mismatch_gap": None}
     if "size" in fields:
@@ -81,3 +56,6 @@ def _build(fields: dict[str, Any]) -> ClipSpec:
         except (OSError, UnicodeError) as error:
             raise SpecError(f"cannot be read ({error}). Check --spec.", str(file)) from None
     return ClipSpec.preset(preset, **fields) if preset else ClipSpec(**fields)
+
+
+with_spec = flag_group("spec", "Clip spec", _FLAGS, _build)

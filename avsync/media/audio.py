@@ -76,7 +76,7 @@ class AudioStream(Sound):
 
     def _pieces(self, first: int, stop: int) -> Iterator[tuple[int, Wave, Sequence[str]]]:
         packets = self._packets(first - self._pre_roll(), stop)
-        decoder = audio_index.audio_decoder(self._container, self.index.stream)
+        decoder = audio_index.fresh_decoder(self._container, self.index.stream)
         cursor: int | None = None
         damage: int | None = None
         for position, packet in packets:

@@ -6,6 +6,7 @@ import struct
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
+from typing import Any, cast
 
 import av
 import numpy as np
@@ -20,6 +21,8 @@ from avsync.timeline.anchoring import held_ranges, place_packets
 from avsync.timeline.exact import Ints, round_half_up
 
 _FIXED_PACKET_CODECS = {"aac", "aac_latm", "mp1", "mp2", "mp3", "ac3", "eac3", "alac", "dts"}
+# These keep the state of their noise generators and window shapes.
+_REMEMBER_PAST_A_FLUSH = {"aac", "ac3", "eac3", "mp2", "mp3", "opus"}
 _FIRST_SOUND_WITHIN = 50  # packets
 
 
@@ -48,6 +51,7 @@ class AudioIndex:
     packet_samples: int
     packets: PacketTable | None  # None: the stamps count samples exactly
     positions: Ints | None
+    counts: Ints | None
 
     @property
     def nbytes(self) -> int:
@@ -85,13 +89,25 @@ def audio_decoder(container: Container, number: int) -> av.AudioCodecContext:
     return decoder
 
 
+def fresh_decoder(container: Container, number: int) -> av.AudioCodecContext:
+    """A decoder whose output does not depend on what was decoded before."""
+    used = audio_decoder(container, number)
+    if codec_name(container.stream(number)) not in _REMEMBER_PAST_A_FLUSH:
+        return used
+    decoder: Any = av.CodecContext.create(used.name, "r")
+    decoder.extradata, decoder.flags2 = used.extradata, used.flags2
+    if used.sample_rate and used.channels:
+        decoder.sample_rate, decoder.layout = used.sample_rate, used.layout
+    return cast(av.AudioCodecContext, decoder)
+
+
 def build_index(container: Container, number: int) -> AudioIndex:
     opening = _read_opening(container, number)
     stream, edit = container.stream(number), container.edit(number)
     codec, unit = codec_name(stream), time_base(stream)
     per_stamp = unit * opening.rate
 
-    packets = positions = None
+    packets = positions = counts = None
     if total := _exact_length(container, number, codec, opening):
         held, begins = [(0, total)], 0
     else:
@@ -130,6 +146,7 @@ def build_index(container: Container, number: int) -> AudioIndex:
         packet_samples=opening.samples,
         packets=packets,
         positions=None if positions is None else positions - first,
+        counts=counts,
     )
 
 

@@ -105,5 +105,9 @@ class Files(ExitStack):
             return None
         return file if file.knows_length else None
 
+    def is_array(self, source: Source) -> bool:
+        encoded = not isinstance(self._content(source), np.ndarray)
+        return encoded and self._head(source).startswith(np.lib.format.MAGIC_PREFIX)
+
     def array(self, source: Source) -> ArrayFile:
         return self._once("array", source, lambda: ArrayFile(self._input(source)))

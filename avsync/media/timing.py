@@ -10,9 +10,18 @@ from time import perf_counter
 
 _account: ContextVar[defaultdict[str, float] | None] = ContextVar("account", default=None)
 
+_charges = 0
+
+
+def progress() -> int:
+    """A number that grows for as long as this process reads bytes or converts frames."""
+    return _charges
+
 
 def charge(stage: str, since: float) -> None:
     """Add the time from the `perf_counter` reading `since` to `stage`."""
+    global _charges
+    _charges += 1
     account = _account.get()
     if account is not None:
         account[stage] += perf_counter() - since

@@ -67,6 +67,18 @@ class Video(ABC):
     def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
         """The frames with the sorted, distinct indices `wanted`."""
 
+    def stream(
+        self, wanted: Ints, geometry: Geometry, channels: int = 3
+    ) -> Iterator[tuple[int, Pixels]]:
+        """(index, pixels) of each of `wanted` in turn, for more frames than fit in memory."""
+        orientation, size = self.picture.orientation, self.picture.display_size
+        converter = Converter(geometry, orientation, size, mask=channels == 1, exact=True)
+        with blaming(self.name):
+            for decoded in self.decode(wanted):
+                pixels = np.empty((channels, *geometry.size), np.uint8)
+                converter.write(decoded.frame, decoded.pixel_aspect, pixels)
+                yield decoded.index, pixels
+
     def read(self, requests: Sequence[FrameRequest]) -> list[Ints]:
         """Serve all `requests` in one pass, and return the stamps really decoded for each."""
         slots: dict[int, dict[int, list[int]]] = {}

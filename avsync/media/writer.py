@@ -12,6 +12,7 @@ from typing import Any
 import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
+from numpy.typing import NDArray
 
 from avsync.fields import Size
 from avsync.media.mixing import Wave
@@ -29,6 +30,12 @@ class Encoding:
 
 
 VIEWING = Encoding({"crf": "16", "preset": "fast"})
+
+
+def as_24_bit(wave: Wave) -> NDArray[np.int32]:
+    """[samples, channels], in the top bits, as FLAC stores it."""
+    steps = np.clip(np.rint(wave.T * 2.0**23), -(2**23), 2**23 - 1)
+    return np.ascontiguousarray(steps, np.int32) << 8
 
 
 class Mp4Writer:
@@ -57,11 +64,16 @@ class Mp4Writer:
         context = self._video.codec_context
         context.time_base, context.thread_count = self._tick, 1
         context.colorspace, context.color_range = _BT709, self._levels
+        self._audio: Any = None
+        self._encoder: Any = None
+        self._next_sample: int | None = None
         if sound:
             self._rate, self._layout = sound[0], ("mono", "stereo")[sound[1] - 1]
-            self._audio: Any = self._file.add_stream(
+            self._audio = self._file.add_stream(
                 encoding.audio_codec, self._rate, layout=self._layout
             )
+            if encoding.audio_codec == "flac":
+                self._audio.codec_context.format = "s32"
 
     def write_frame(self, tick: int, pixels: Pixels) -> None:
         """`pixels` is [3, H, W] RGB, or [1, H, W] for a mask."""
@@ -80,9 +92,31 @@ class Mp4Writer:
         self._mux_frames(self._video.encode(frame))
 
     def write_sound(self, first: int, wave: Wave) -> None:
-        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(wave), "fltp", self._layout)
+        if first != self._next_sample:
+            self._end_sound()
+            # An encoder ends on a short block only once, so each unbroken run gets its own.
+            template = self._audio.codec_context
+            self._encoder = av.CodecContext.create(template.name, "w")
+            for setting in ("sample_rate", "layout", "format"):
+                setattr(self._encoder, setting, getattr(template, setting))
+            self._encoder.time_base, self._encoder.thread_count = Fraction(1, self._rate), 1
+        if self._audio.format.name == "s32":
+            frame = av.AudioFrame.from_ndarray(as_24_bit(wave).reshape(1, -1), "s32", self._layout)
+        else:
+            frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(wave), "fltp", self._layout)
         frame.sample_rate, frame.pts, frame.time_base = self._rate, first, Fraction(1, self._rate)
-        self._file.mux(self._audio.encode(frame))
+        self._mux_sound(self._encoder.encode(frame))
+        self._next_sample = first + wave.shape[1]
+
+    def _end_sound(self) -> None:
+        if self._encoder is not None:
+            self._mux_sound(self._encoder.encode(None))
+
+    def _mux_sound(self, packets: list[Any]) -> None:
+        for packet in packets:
+            if packet.size:
+                packet.stream = self._audio
+                self._file.mux(packet)
 
     def _mux_frames(self, packets: list[Any]) -> None:
         for packet in packets:
@@ -96,5 +130,4 @@ class Mp4Writer:
         with self._file:
             if failure is None:
                 self._mux_frames(self._video.encode(None))
-                if self._file.streams.audio:
-                    self._file.mux(self._audio.encode(None))
+                self._end_sound()

@@ -10,8 +10,8 @@ from avsync.media.array import ArrayFile
 from avsync.media.audio import Sound
 from avsync.media.files import Files
 from avsync.media.video import Video
-from avsync.record import Record
-from avsync.spec import ArrayTrack, ClipSpec
+from avsync.record import Record, Source
+from avsync.spec import ArrayTrack, ClipSpec, ImageTrack, MaskTrack, Track, VideoTrack
 from avsync.timeline.audio import AudioTimes
 from avsync.timeline.exact import exact
 
@@ -46,6 +46,15 @@ def probe(files: Files, record: Record, spec: ClipSpec) -> Probe:
                 video.name,
             )
     return Probe(video, audio, tracks)
+
+
+def picture_track_kind(files: Files, name: str, source: Source) -> Track | None:
+    """The usual kind for a track that the spec does not describe. An array has none."""
+    if files.is_array(source):
+        return None
+    if name == "ref":
+        return ImageTrack(size="native")
+    return MaskTrack() if name == "mask" else VideoTrack(size="native" if name == "face" else None)
 
 
 def place_sound(files: Files, record: Record) -> PlacedSound:

@@ -110,7 +110,7 @@ def read_planned(
     orders.fulfil()
     if spec.references:
         references = tuple(
-            _read_reference(files, reference, spec.references)
+            read_reference(files, reference, spec.references)
             for reference in planner.record.references
         )
         for clip in clips:
@@ -197,7 +197,7 @@ def _add_sound(planner: Planner, clip: ArrayClip) -> None:
         clip.mismatched_mel = other.mel()
 
 
-def _read_reference(
+def read_reference(
     files: Files, reference: Reference, how: References
 ) -> LoadedReference[NDArray[Any]]:
     seconds = None if how.max_seconds is None else exact(how.max_seconds)

@@ -45,6 +45,17 @@ class AudioSpan:
             native_count=self.native_count + 2 * native,
         )
 
+    def part(self, offset: int, count: int) -> AudioSpan:
+        """`count` of its output samples, from the one at `offset`."""
+        ratio = Fraction(self.native_rate, self.sample_rate)
+        return replace(
+            self,
+            first=self.first + offset,
+            count=count,
+            native_first=self.native_first + round_half_up(offset * ratio),
+            native_count=math.ceil(count * ratio),
+        )
+
     def with_filter_margin(self) -> tuple[int, int, int]:
         """(first native sample, native count, output samples to drop) for a clean resample.
 

@@ -10,6 +10,8 @@ import numpy as np
 from avsync.errors import FrameRateError
 from avsync.timeline.exact import Ints, decimal
 
+_JITTER = 0.001  # seconds; rounding alone stays under this
+
 
 def nominal_rate(stamps: Ints, time_base: Fraction) -> Fraction | None:
     """The rate that sorted `stamps` were captured at, seen through rounding, jitter and drops.
@@ -29,12 +31,15 @@ def nominal_rate(stamps: Ints, time_base: Fraction) -> Fraction | None:
     span, count = int(steps[counted].sum()), int(periods[counted].sum())
     rate = count / (span * time_base)
     # Each unbroken stretch of steps is uncertain by the noise of its two ends.
-    noise = max(1.0, 2 * float(np.std(steps[counted] - periods[counted] * span / count)))
-    doubt = rate * noise * math.sqrt(1 + np.count_nonzero(~counted)) / span
+    jitter = float(np.std(steps[counted] - periods[counted] * span / count))
+    doubt = rate * max(1.0, 2 * jitter) * math.sqrt(1 + np.count_nonzero(~counted)) / span
     ntsc = Fraction(1000, 1001)
-    standard = min(Fraction(round(rate)), round(rate / ntsc) * ntsc, key=lambda r: abs(r - rate))
-    if standard and abs(standard - rate) <= doubt:
-        return standard
+    standards = [Fraction(round(rate)), round(rate / ntsc) * ntsc]
+    if jitter * time_base < _JITTER:  # more hides a thousandth, and comes with whole rates
+        standards.sort(key=lambda standard: abs(standard - rate))
+    for standard in standards:
+        if standard and abs(standard - rate) <= doubt:
+            return standard
     return rate.limit_denominator(1001) or rate
 
 

@@ -1,0 +1,94 @@
+"""What decord's frames by index, with audio at index / average fps, make of a file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avsync.auditing.content_checks import THUMBNAIL
+from avsync.auditing.findings import Finding, warning
+from avsync.auditing.thresholds import Thresholds
+from avsync.corpus.running.isolation import WorkerLost, isolated
+from avsync.errors import require
+from avsync.media.audio import AudioStream
+from avsync.media.geometry import plan_geometry
+from avsync.media.video import Video
+from avsync.reading.probe import PlacedSound
+
+_PROBES = 9
+_NEARBY = 300  # frames either side among which decord's is looked for
+_CLEARLY_CLOSER = 0.5
+
+
+def import_decord() -> Any:
+    return require("decord", extra="decord", purpose="Comparing with decord")
+
+
+def _ask_decord(path: str) -> tuple[float, list[tuple[int, NDArray[np.uint8]]]]:
+    """Its average rate, and a few frames by index, each reached by a seek as in training."""
+    decord = import_decord()
+    decord.logging.set_level(decord.logging.QUIET)
+    reader = decord.VideoReader(
+        path, width=4 * THUMBNAIL[1], height=4 * THUMBNAIL[0], num_threads=1
+    )
+    indices = np.unique(np.linspace(0, len(reader) - 1, _PROBES).astype(int))[::-1].tolist()
+    return reader.get_avg_fps(), [(n, reader.get_batch([n]).asnumpy()[0]) for n in indices]
+
+
+def _signature(pixels: NDArray[Any]) -> NDArray[np.float32]:
+    """Grey without its level, since loaders disagree about colour matrix and range."""
+    grey = pixels.mean(axis=0, dtype=np.float32)
+    return np.asarray((grey - grey.mean()) / (grey.std() + 1), np.float32)
+
+
+def _heard_at(placed: PlacedSound, seconds: float) -> float:
+    """The true time of the sample that lies `seconds` into the whole sound, decoded in one go."""
+    sound, sample = placed.sound, round(seconds * placed.sound.rate)
+    if isinstance(sound, AudioStream):
+        positions, counts = sound.index.positions, sound.index.counts
+        if positions is not None and counts is not None:
+            counted = positions[0] + np.cumsum(counts) - counts
+            packet = max(0, int(np.searchsorted(counted, sample, "right")) - 1)
+            sample += int(positions[packet] - counted[packet])
+    return float(placed.times.time(sample))
+
+
+def compare_with_decord(
+    video: Video, placed: PlacedSound | None, limits: Thresholds, patience: float
+) -> Iterator[Finding]:
+    try:  # in a process of its own, since decord's crashes are not the file's fault
+        fps, frames = isolated(_ask_decord, (video.name,), patience)
+    except WorkerLost as loss:
+        yield warning(
+            "decord_fails",
+            f"{video.name}: decord fails on it ({loss!s:.160}). Load it with avsync.",
+        )
+        return
+    last = len(video.times) - 1
+    nearby = [
+        np.arange(max(0, min(n, last) - _NEARBY), min(n + _NEARBY, last) + 1) for n, _ in frames
+    ]
+    geometry = plan_geometry(video.picture.display_size, THUMBNAIL, "stretch")
+    ours = {n: _signature(p) for n, p in video.stream(np.unique(np.concatenate(nearby)), geometry)}
+
+    errors = []
+    for (index, pixels), candidates in zip(frames, nearby, strict=True):
+        small = pixels.reshape(THUMBNAIL[0], 4, THUMBNAIL[1], 4, 3).mean(axis=(1, 3))
+        theirs, shown = _signature(small.transpose(2, 0, 1)), min(index, last)
+        distances = {n: float(np.square(ours[n] - theirs).mean()) for n in candidates.tolist()}
+        closest = min(distances, key=distances.__getitem__)
+        if distances[closest] < _CLEARLY_CLOSER * distances[shown]:
+            shown = closest
+        heard = _heard_at(placed, index / fps) if placed else index / fps
+        errors.append((float(video.times.time(shown)) - heard, index))
+    worst, index = max(errors, key=lambda pair: abs(pair[0]))
+    if abs(worst) > limits.decord_error:
+        yield warning(
+            "decord_out_of_sync",
+            f"{video.name}: with decord, the sound at frame {index} is {1000 * abs(worst):.0f} ms "
+            f"{'late' if worst > 0 else 'early'}. Load it with avsync.",
+            error_ms=1000 * worst,
+        )

@@ -1,0 +1,118 @@
+"""Finish the lip-sync results of a whole corpus: pool segments, then report and correct."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+
+from avsync.auditing import findings
+from avsync.auditing.findings import Finding
+from avsync.auditing.lipsync import LipSync, pool
+from avsync.corpus.manifests.manifest import with_column
+from avsync.media.files import Files
+from avsync.reading.plan import ClipPlan, Planner
+from avsync.reading.probe import probe
+from avsync.reading.randomness import Randomness
+from avsync.reading.survey import survey
+from avsync.record import Record
+from avsync.spec import ClipSpec
+from avsync.timeline.exact import exact
+
+
+def stored(text: str | None) -> LipSync | None:
+    return None if text is None else LipSync.from_dict(json.loads(text))
+
+
+def with_verdicts(results: pa.Table, records: Sequence[Record], tolerance_ms: float) -> pa.Table:
+    measured = list(map(stored, results["lipsync"].to_pylist()))
+    groups: dict[object, list[tuple[int, LipSync]]] = {}
+    for row, (record, result) in enumerate(zip(records, measured, strict=True)):
+        if result:
+            same_sound = record.video, record.audio, record.audio_offset, record.audio_stream
+            groups.setdefault(same_sound, []).append((row, result))
+
+    found = results["findings"].to_pylist()
+    texts = results["lipsync"].to_pylist()
+    for members in groups.values():
+        # A segment that is listed twice is still one piece of evidence.
+        distinct = {(records[row].start, records[row].end): result for row, result in members}
+        pooled = dict(
+            zip(distinct, pool(list(distinct.values()), tolerance_ms=tolerance_ms), strict=True)
+        )
+        for row, own in members:
+            result = pooled[records[row].start, records[row].end] if len(distinct) > 1 else own
+            texts[row] = json.dumps(result.to_dict())
+            found[row] += _findings(results["video"][row].as_py(), records[row], result)
+    return _with_findings(with_column(results, "lipsync", pa.array(texts, pa.string())), found)
+
+
+def with_corrections(
+    results: pa.Table, records: Sequence[Record], spec: ClipSpec, timeout: float
+) -> tuple[pa.Table, list[float]]:
+    """Every record's new audio_offset. One that no longer has a window then is an error."""
+    measured = map(stored, results["lipsync"].to_pylist())
+    offsets = list(map(corrected_offset, records, measured))
+    moved = {
+        row: replace(record, audio_offset=offset)
+        for row, (record, offset) in enumerate(zip(records, offsets, strict=True))
+        if offset != float(exact(record.audio_offset))
+    }
+
+    def plan(record: Record, files: Files) -> ClipPlan:
+        return Planner(record, spec, probe(files, record, spec)).plan("random", Randomness((0,)))
+
+    found, usable = results["findings"].to_pylist(), results["usable"].to_pylist()
+    jobs = ((record, partial(plan, record)) for record in moved.values())
+    for row, window in zip(moved, survey(jobs, timeout), strict=True):
+        if window is None:
+            message = (
+                f"{results['video'][row]}: once its sound is moved by {offsets[row]} s, it covers "
+                "no window. Ask for fewer frames, or raise max_audio_gap."
+            )
+            found[row].append(findings.error("no_window", message))
+            usable[row] = 0.0
+    return _with_findings(with_column(results, "usable", usable), found), offsets
+
+
+def _with_findings(results: pa.Table, found: list[list[Finding]]) -> pa.Table:
+    results = with_column(results, "findings", pa.array(found, results["findings"].type))
+    return with_column(results, "status", pa.array(map(findings.status_of, found), pa.string()))
+
+
+def corrected_offset(record: Record, result: LipSync | None) -> float:
+    offset = float(exact(record.audio_offset))
+    if (
+        result
+        and result.verdict == "offset"
+        and result.correctable
+        and result.offset_ms is not None
+    ):
+        return round(offset - result.offset_ms / 1000, 4)
+    return offset
+
+
+def _findings(name: str, record: Record, result: LipSync) -> list[Finding]:
+    if result.verdict == "in_sync":
+        return []
+    if result.verdict == "undetermined" or result.offset_ms is None:
+        message = (
+            f"{name}: lip sync cannot be told: {result.reason.rstrip('.')}. Look at it yourself."
+        )
+        return [findings.warning("lipsync_undetermined", message, confidence=result.confidence)]
+    remedy = (
+        f"Set audio_offset to {corrected_offset(record, result)}, or pass --correct-lipsync."
+        if result.correctable
+        else "No constant offset corrects it, so leave it out."
+    )
+    return [
+        findings.warning(
+            "lip_offset" if result.drift_ms_per_s is None else "lip_drift",
+            f"{name}: {result.reason.rstrip('.')}. {remedy}",
+            offset_ms=result.offset_ms,
+            confidence=result.confidence,
+        )
+    ]

@@ -1,0 +1,108 @@
+"""`check`: audit every record of a corpus, and write what was found."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Literal
+
+import pyarrow.compute as pc
+
+from avsync.auditing import lip_results
+from avsync.auditing.audit import CLEAN, REPORT, RESULTS, Audit
+from avsync.auditing.decord_comparison import import_decord
+from avsync.auditing.job import CheckJob
+from avsync.auditing.lipsync import Scorer, find_models
+from avsync.auditing.report import write_report
+from avsync.auditing.thresholds import Thresholds
+from avsync.corpus import rewriting
+from avsync.corpus.manifests import ManifestSource, as_manifest
+from avsync.corpus.running import Ledger, Progress, Runner, run_job
+from avsync.corpus.running.ledger import format_note, write_table
+from avsync.errors import SpecError
+from avsync.fields import checked, instance_of, one_of
+from avsync.media.output import refuse_overwriting
+from avsync.spec import ClipSpec
+
+DEFAULT_SPEC = ClipSpec(num_frames=16, short_clip="shorten")
+
+
+def check(
+    source: ManifestSource,
+    out: str | os.PathLike[str],
+    spec: ClipSpec = DEFAULT_SPEC,
+    *,
+    quick: bool = False,
+    thresholds: Thresholds | None = None,
+    compare: Literal["decord"] | None = None,
+    lipsync: bool | Scorer = False,
+    lipsync_models: str | os.PathLike[str] | None = None,
+    correct_lipsync: bool = False,
+    formats: Sequence[Literal["csv", "jsonl"]] = (),
+    workers: int | None = None,
+    ray: bool | str = False,
+    timeout: float = 60.0,
+    progress: Progress | None = None,
+) -> Audit:
+    """Find the records that are unusable under `spec`, and write a manifest of the rest.
+
+    Running it again with the same `out` skips finished records and rechecks changed files.
+
+    Args:
+        source: A file, folder, glob or manifest: anything that `read_manifest` takes or gives.
+        out: The folder for results.parquet, clean.parquet and report.html.
+        quick: Read packets only. This misses damage, silence, frozen pictures and sidecar shifts.
+        compare: Also report the files that this loader gets out of sync.
+        lipsync: Also measure the lips against the voice: True, or a scorer of your own.
+        lipsync_models: A folder with the face models. By default they are downloaded once.
+        correct_lipsync: Write confident corrections into the clean manifest's `audio_offset`.
+        formats: Other formats to write the clean manifest in.
+        workers: Local processes; by default one per core. With Ray, the most chunks in flight.
+        ray: True, or the address of a Ray cluster.
+        timeout: Seconds that a file may go without any progress.
+        progress: Called with the number of records done, and their total.
+    """
+    checked("spec", spec, instance_of(ClipSpec))
+    checked("compare", compare, one_of(None, "decord"))
+    kinds = {"parquet", *(checked("formats", kind, one_of(*rewriting.FORMATS)) for kind in formats)}
+    if quick and (compare or lipsync):
+        raise SpecError("`quick` decodes nothing, so it cannot be used with compare or lipsync.")
+    if correct_lipsync and not lipsync:
+        raise SpecError("correct_lipsync needs the measurement: add lipsync (--lipsync).")
+    if lipsync and not spec.sample_rate:
+        raise SpecError("Lip sync needs sound, but the spec loads none.")
+    runner, limits, folder = Runner(workers, ray, timeout), thresholds or Thresholds(), Path(out)
+    manifest = as_manifest(source)
+    columns = manifest.to_arrow()
+
+    outputs = [folder / name for name in (RESULTS, REPORT, *(f"{CLEAN}.{kind}" for kind in kinds))]
+    for output in outputs:
+        refuse_overwriting(output, manifest._contents.name)
+    if compare:
+        import_decord()
+    models = None if lipsync_models is None else os.path.abspath(lipsync_models)
+    if lipsync:
+        find_models(models)  # fails once, here, and not for every record
+    job = CheckJob(spec, limits, quick, bool(compare), runner.timeout, lipsync, models)
+
+    results, reused = run_job(job, manifest, Ledger(folder, job, outputs), runner, progress)
+    if lipsync:
+        results = lip_results.with_verdicts(results, manifest, 1000 * limits.lip_offset)
+    if correct_lipsync:
+        results, offsets = lip_results.with_corrections(results, manifest, spec, runner.timeout)
+        columns = rewriting.with_field(columns, "audio_offset", offsets)
+    how = {"spec": json.loads(spec.to_json()), "quick": quick, "lipsync": bool(lipsync)}
+    settings = json.dumps(how | {"thresholds": asdict(limits)}, default=float)
+    write_table(folder / RESULTS, results, format_note(job) | {"avsync.settings": settings})
+
+    clean = rewriting.with_measures(columns, results).filter(
+        pc.not_equal(results["status"], "error")
+    )
+    for kind in kinds:
+        rewriting.write_manifest(clean, folder / f"{CLEAN}.{kind}")
+    audit = Audit(folder, results, spec, quick, bool(lipsync), reused)
+    write_report(audit, manifest, runner.timeout)
+    return audit

@@ -1,0 +1,37 @@
+"""The limits that turn a measurement into a finding."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+from avsync.fields import normalise, number
+
+
+@dataclass(frozen=True, kw_only=True)
+class Thresholds:
+    """
+    Attributes:
+        duration_difference: Seconds between the end of the sound and of the picture.
+        track_difference: Seconds between the end of a track and of the video.
+        sidecar_shift: Seconds between a sidecar and the embedded sound.
+        stream_offset: Seconds between the start of the sound and of the picture.
+        silence_db: Sound whose peak stays under this many dBFS is silent.
+        clipped_share: The share of samples at full scale.
+        frozen_levels: A picture that nowhere changes by more than this, of 255, is frozen.
+        decord_error: Seconds by which decord's frames may miss their sound.
+        lip_offset: Seconds between the lips and the voice.
+    """
+
+    duration_difference: float = 0.4
+    track_difference: float = 0.2
+    sidecar_shift: float = 0.02
+    stream_offset: float = 0.05
+    silence_db: float = -60.0
+    clipped_share: float = 0.001
+    frozen_levels: float = 8.0
+    decord_error: float = 0.04
+    lip_offset: float = 0.08
+
+    def __post_init__(self) -> None:
+        signed = {"silence_db": number(most=0)}
+        normalise(self, **{f.name: number(0) for f in fields(self)} | signed)

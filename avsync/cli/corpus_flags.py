@@ -1,0 +1,100 @@
+"""The flags and the progress bar of commands that go through a whole corpus."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from avsync.cli.flag_groups import Flag, flag_group
+from avsync.errors import SpecError
+
+Input = Annotated[
+    str, typer.Argument(metavar="INPUT", help="A video, a folder, a quoted glob or a manifest.")
+]
+
+_MANIFEST_FLAGS: list[Flag] = [
+    ("root", list[str], "DIR", "Where relative paths start. Repeat it to try several."),
+    ("column", list[str], "FIELD=NAME", "A field's column or {template}. Repeatable."),
+    ("layout", str, "NAME", "A public dataset's layout, such as panda70m or celebvhq."),
+    ("cut", bool, None, "The files are already cut and cropped to the rows' times and boxes."),
+    ("uncut", bool, None, "The files are whole uploads."),
+]
+_RUNNER_FLAGS: list[Flag] = [
+    ("workers", int, "N", "Worker processes. Default: one per core."),
+    ("ray", str, "[ADDRESS]", "Run on Ray: on the cluster at ADDRESS, or else on this machine."),
+    ("timeout", float, "SECONDS", "How long a file may go without progress. Default: 60."),
+]
+_RAY_ADDRESS = re.compile(r"auto|local|ray://.+|[\w.\-\[\]:]+:\d+")
+
+
+class RayCommand(TyperCommand):
+    """Lets `--ray` stand without a value, which typer does not."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        following = [*args[1:], ""]
+        filled = [
+            "--ray=" if word == "--ray" and not _RAY_ADDRESS.fullmatch(after) else word
+            for word, after in zip(args, following, strict=False)
+        ]
+        return super().parse_args(ctx, filled)
+
+
+def pairs(flag: str, values: list[str] | None) -> dict[str, str]:
+    for value in values or ():
+        if "=" not in value:
+            raise SpecError(f"{flag} {value} is not NAME=VALUE.")
+    return dict(value.split("=", 1) for value in values or ())
+
+
+def _reading(given: dict[str, Any]) -> dict[str, Any]:
+    if given.get("cut") and given.get("uncut"):
+        raise SpecError("Give --cut or --uncut, not both.")
+    return {
+        "root": given.get("root"),
+        "columns": {k: name or None for k, name in pairs("--column", given.get("column")).items()},
+        "layout": given.get("layout"),
+        "cut": False if given.get("uncut") else given.get("cut") or None,
+    }
+
+
+def _running(given: dict[str, Any]) -> dict[str, Any]:
+    return given | {"ray": given["ray"] or True} if "ray" in given else given
+
+
+with_manifest_flags = flag_group("reading", "Manifest", _MANIFEST_FLAGS, _reading)
+with_runner_flags = flag_group("running", "Running", _RUNNER_FLAGS, _running)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar with the time left on standard error; in a log, a line for each tenth."""
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    columns = label, progress.BarColumn(), progress.MofNCompleteColumn(), "ETA"
+    bar = progress.Progress(
+        *columns,
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    task, logged = bar.add_task(label, total=None), 0
+
+    def update(done: int, total: int) -> None:
+        nonlocal logged
+        bar.update(task, completed=done, total=total)
+        elapsed = bar.tasks[0].elapsed or 0
+        if not console.is_terminal and elapsed > 2 and 10 * done // total > logged:
+            logged, left = 10 * done // total, elapsed * (total - done) / done
+            print(f"{label} {done:,}/{total:,}, ETA {left:,.0f} s", file=sys.stderr)
+
+    with redirect_stdout(sys.stderr), bar:  # Ray prints to standard output
+        yield update

@@ -1,0 +1,64 @@
+"""`avsync pack`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from avsync.cli import corpus_flags
+from avsync.cli.common import BAD_DATA, Json, print_json
+from avsync.cli.spec_flags import with_spec
+
+if TYPE_CHECKING:
+    from avsync.spec import ClipSpec
+
+_QUOTED = 5
+
+
+@corpus_flags.with_runner_flags
+@corpus_flags.with_manifest_flags
+@with_spec
+def pack(
+    source: corpus_flags.Input,
+    *,
+    spec: ClipSpec,
+    reading: dict[str, Any],
+    running: dict[str, Any],
+    out: Annotated[
+        Path, typer.Option("--out", "-o", metavar="DIR", help="For the files and their manifest.")
+    ],
+    shard_size: Annotated[
+        int | None, typer.Option(metavar="N", help="Write tar shards of N records each.")
+    ] = None,
+    crf: Annotated[float, typer.Option(help="H.264 quality: lower is better and larger.")] = 14,
+    as_json: Json = False,
+) -> None:
+    """Rewrite a corpus once, in sync, at the training rate and size, so that it loads faster.
+
+    The exit status is 0 if every record was packed, 1 if some were not, and 2 for wrong usage.
+    """
+    from avsync.corpus import packing
+    from avsync.corpus.manifests import read_manifest
+
+    with corpus_flags.progress_bar("Packing") as progress:
+        manifest = read_manifest(source, **reading)
+        packed = packing.pack(
+            manifest, out, spec, shard_size=shard_size, crf=crf, progress=progress, **running
+        )
+    counts = packed.counts
+    if as_json:
+        for line in packed:
+            print_json(line)
+    else:
+        earlier = f" ({packed.reused:,} by an earlier run)" * bool(packed.reused)
+        size = f"{packed.bytes / 1e6:,.1f} MB"
+        print(f"{counts['ok']:,} of {len(packed):,} records packed{earlier}, in {size}")
+        failed = [finding for line in packed for finding in line["findings"]]
+        for finding in failed[:_QUOTED]:
+            print(f"  error {finding['code']}: {finding['message']}")
+        if failed[_QUOTED:]:
+            print(f"  and {len(failed) - _QUOTED:,} more; --json lists them all")
+        print(f"Manifest: {packed.manifest}")
+    raise typer.Exit(BAD_DATA if counts["error"] else 0)

@@ -1,0 +1,130 @@
+"""Hand out chunks to local workers or to Ray, with a bounded number in flight."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from avsync.corpus.running.job import Item, Job, Row, record_key, run_chunk
+from avsync.corpus.running.ledger import Ledger
+from avsync.errors import AVSyncError, SpecError, require
+from avsync.fields import normalise, optional, positive_rate, whole
+from avsync.reading.read import usable_cores
+from avsync.record import Record
+
+Progress: TypeAlias = Callable[[int, int], None]  # records done, records in all
+Chunks: TypeAlias = Iterator[list[Item]]
+Finished: TypeAlias = Generator[tuple[int, list[Row]], None, None]
+
+_LARGEST_CHUNK = 64
+_NODE_LOSSES = 10  # that one chunk survives
+
+
+@dataclass(frozen=True)
+class Runner:
+    """
+    Attributes:
+        workers: Local processes; by default one per core. With Ray, the most chunks in flight.
+        ray: True, or the address of a cluster.
+        timeout: Seconds that a worker may go without reading or decoding anything.
+    """
+
+    workers: int | None = None
+    ray: bool | str = False
+    timeout: float = 60.0
+
+    def __post_init__(self) -> None:
+        normalise(self, workers=optional(whole(1)), timeout=lambda v: float(positive_rate(v)))
+
+    def run(self, job: Job, chunks: Chunks) -> Finished:
+        """(records in the chunk, its new rows), as chunks finish."""
+        return self._on_ray(job, chunks) if self.ray else self._locally(job, chunks)
+
+    def _locally(self, job: Job, chunks: Chunks) -> Finished:
+        count = self.workers or usable_cores()
+        pool, stopped = ThreadPoolExecutor(count), False
+        running: dict[Future[list[Row]], int] = {}
+
+        def until_stopped(items: list[Item]) -> Iterator[Item]:
+            return (item for item in items if not stopped)
+
+        try:
+            while True:
+                for chunk in islice(chunks, 2 * count - len(running)):
+                    task = pool.submit(run_chunk, job, until_stopped(chunk), self.timeout)
+                    running[task] = len(chunk)
+                if not running:
+                    return
+                for done in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(done), done.result()
+        finally:
+            stopped = True
+            pool.shutdown(wait=not running, cancel_futures=True)
+
+    def _on_ray(self, job: Job, chunks: Chunks) -> Finished:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        ray = require("ray", extra="ray", purpose="Running on Ray")
+        ours = not ray.is_initialized()
+        if ours:
+            address = None if self.ray is True else self.ray
+            quiet: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+            try:
+                ray.init(address, **quiet, **({} if address else {"include_dashboard": False}))
+            except (ConnectionError, ValueError) as error:
+                raise SpecError(f"Ray did not start ({error}). Check its address.") from error
+        task = ray.remote(num_cpus=1, max_retries=_NODE_LOSSES)(run_chunk)
+        running: dict[Any, int] = {}
+        try:
+            while True:
+                # Asked anew each time, because nodes come and go.
+                limit = self.workers or 2 * max(1, int(ray.cluster_resources().get("CPU", 0)))
+                for chunk in islice(chunks, max(0, limit - len(running))):
+                    running[task.remote(job, chunk, self.timeout)] = len(chunk)
+                if not running:
+                    return
+                for done in ray.wait(list(running), timeout=5)[0]:
+                    yield running.pop(done), ray.get(done)
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause if isinstance(error.cause, AVSyncError) else error from None
+        finally:
+            for unfinished in running:
+                ray.cancel(unfinished)
+            if ours:
+                ray.shutdown()
+
+
+def run_job(
+    job: Job,
+    records: Sequence[Record],
+    ledger: Ledger,
+    runner: Runner,
+    progress: Progress | None = None,
+    chunk_size: int | None = None,
+) -> tuple[pa.Table, int]:
+    """One row per record, in order, and how many of them an earlier run had finished."""
+    settings, keys = job.settings(), []
+    # Small chunks balance a small corpus, and lose little when a run is killed.
+    size = chunk_size or max(1, min(_LARGEST_CHUNK, len(records) // 200))
+
+    def items() -> Iterator[Item]:
+        for record in records:
+            keys.append(record_key(record, settings))
+            yield Item(keys[-1], record, ledger.known_version(keys[-1]))
+
+    waiting = items()
+    done = reused = 0
+    with closing(runner.run(job, iter(lambda: list(islice(waiting, size)), []))) as finished:
+        for count, rows in finished:
+            ledger.add(rows)
+            done, reused = done + count, reused + count - len(rows)
+            if progress:
+                progress(done, len(records))
+    return ledger.rows(keys), reused

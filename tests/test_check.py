@@ -1,0 +1,240 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import soundfile
+import soxr
+
+import avsync
+from avsync import ClipSpec, Record, Thresholds
+from fixtures.synckit.signals import render_audio
+from tests.media import CASES, CORPUS, SEED, TALK, load, video, write
+from tests.test_cli import imported_by, run
+
+CAUSES = {
+    "truncated_mp4": ("truncated", "header promises"),
+    "truncated_mkv": ("truncated", "header promises"),
+    "missing_moov": ("truncated", "no index"),
+    "zero_bytes": ("empty_file", "empty"),
+    "not_media": ("not_media", "DOCTYPE"),
+    "corrupt_bytes": ("corrupt", "near"),
+    "no_audio": ("no_audio", "no audio stream"),
+    "silent_audio": ("silent_audio", "silent throughout"),
+    "short_audio": ("duration_mismatch", "audio is shorter"),
+    "frozen_video": ("frozen_video", "frozen"),
+    "wrong_fps": ("duration_mismatch", "frame rate were (29.97 or )?30 fps"),
+    "wrong_sample_rate": ("duration_mismatch", "sample rate were (24|48)000 Hz"),
+    "sidecar_shifted": ("sidecar_shift", "audio_offset"),
+    "control_mismatch": ("track_length", "200 frames"),
+}
+
+
+def rows_of(cases):
+    return [
+        {
+            "id": c["name"],
+            "video": c["video"],
+            "audio": c["audio"],
+            "control_file_path": c["control"],
+        }
+        for c in cases
+    ]
+
+
+def assert_finds_every_defect_and_no_other(cases, audit):
+    for case, line in zip(cases, audit, strict=True):
+        errors = [finding for finding in line["findings"] if finding["severity"] == "error"]
+        assert bool(errors) == (case["group"] == "B") == (line["status"] == "error"), line
+        if errors:
+            code, words = CAUSES[case["name"]]
+            assert {e["code"] for e in errors} == {code} and re.search(words, errors[0]["message"])
+        if case["shift_ms"]:
+            assert errors[0]["measured"]["shift_ms"] == pytest.approx(-case["shift_ms"], abs=1)
+
+
+@pytest.fixture(scope="module")
+def audit(tmp_path_factory):
+    return avsync.check(rows_of(CASES.values()), tmp_path_factory.mktemp("audit"))
+
+
+def codes(tmp_path, records, **options):
+    audit = avsync.check(records, tmp_path / "out", workers=1, **options)
+    return [[finding["code"] for finding in line["findings"]] for line in audit]
+
+
+def test_every_defect_is_found_and_no_sound_file_is_refused(audit):
+    assert_finds_every_defect_and_no_other(CASES.values(), audit)
+
+
+def test_warnings(audit):
+    found = {line["id"]: {f["code"] for f in line["findings"]} for line in audit}
+    assert found["mp4_25"] == found["mkv_aac"] == found["all_agree"] == set()
+    assert found["vfr_screen"] == {"variable_rate", "stall"}
+    assert found["audio_late_mp4"] == found["video_late_mkv"] == {"stream_offset"}
+    assert (found["audio_gap_mkv"], found["rotated"]) == ({"audio_gap"}, {"rotated"})
+
+
+def test_usable_time_leaves_out_what_clips_step_around(audit):
+    usable = dict(
+        zip(audit.table["id"].to_pylist(), audit.table["usable"].to_pylist(), strict=True)
+    )
+    (_, begins), (ends, _) = CASES["audio_gap_mp4"]["audio_intervals"]
+    assert (usable["mp4_25"], usable["frozen_video"]) == (pytest.approx(8), 0)
+    assert usable["audio_gap_mp4"] == pytest.approx(8 - (ends - begins), abs=0.1)
+    assert audit.usable_hours == pytest.approx(sum(usable.values()) / 3600)
+
+
+def test_the_clean_manifest_loads_and_feeds_buckets_without_opening_files(audit, monkeypatch):
+    monkeypatch.setattr("avsync.training.buckets._measure", None)
+    dataset = avsync.ClipDataset(audit.manifest, audit.spec, max_replacements=0)
+    loader = avsync.ClipLoader(dataset, 8, sizes=[(16, 24), (24, 16)], frame_counts=[8, 16])
+    heights = {name: batch.video.shape[3] for batch in loader for name in batch.ids}
+    assert len(heights) == 48 and [name for name, h in heights.items() if h == 24] == ["rotated"]
+
+
+def test_the_clean_manifest_keeps_the_users_columns_in_every_format(tmp_path):
+    (tmp_path / "in").mkdir()
+    shutil.copyfile(TALK, tmp_path / "in/007.mp4")
+    rows = 'name;caption;Start;fps;note\n007;"a; ""b""\nc";1,5;99;x\n008;gone;0;99;y\n'
+    (tmp_path / "in/m.csv").write_text(rows)
+    manifest = avsync.read_manifest(tmp_path / "in/m.csv", columns={"video": "{name}.mp4"})
+    avsync.check(manifest, tmp_path / "out", formats=["csv", "jsonl"])
+    (row,) = pq.read_table(tmp_path / "out/clean.parquet").to_pylist()
+    assert (row["name"], row["note"], row["fps"]) == ("007", "x", 99)
+    assert (row["width"], row["height"], round(row["avsync_fps"], 2)) == (640, 360, 29.97)
+    for kind in ("parquet", "csv", "jsonl"):
+        (record,) = avsync.read_manifest(tmp_path / f"out/clean.{kind}")
+        assert (record.video, record.text, record.start) == (manifest[0].video, 'a; "b"\nc', 1.5)
+        assert record.extra["duration"] == pytest.approx(row["duration"])
+
+
+def test_the_specs_own_rules_apply(tmp_path):
+    records = [video("mp4_25"), video("mp4_23976"), Record(video("mp4_23976"), end=2)]
+    spec = ClipSpec(num_frames=81, fps=24, fps_tolerance=0.5)
+    assert codes(tmp_path, records, spec=spec) == [["frame_rate"], [], ["no_window"]]
+
+
+def test_quick_reads_packets_only(tmp_path):
+    names = ["frozen_video", "corrupt_bytes", "truncated_mkv", "short_audio"]
+    found = codes(tmp_path, list(map(video, names)), quick=True)
+    assert found == [[], [], ["truncated"], ["duration_mismatch"]]
+
+
+def test_thresholds_and_segments_can_accept_short_audio(tmp_path):
+    assert codes(tmp_path, [Record(video("short_audio"), end=2)]) == [[]]
+    lenient = Thresholds(duration_difference=6)
+    assert codes(tmp_path, [video("short_audio")], thresholds=lenient) == [[]]
+
+
+def test_sidecars_against_speech(tmp_path):
+    speech = load(TALK, size=(8, 8)).audio[0].numpy()
+    sidecars = {
+        "same": speech * 0.3,
+        "late": np.r_[np.zeros(1003), speech],
+        "drifting": soxr.resample(speech, 16000, 16100),
+        "jumping": np.r_[speech[:60000], np.zeros(2000), speech[60000:]],
+        "other": render_audio(SEED, 16000, 0, len(speech))[0],
+    }
+    for name, wave in sidecars.items():
+        soundfile.write(tmp_path / f"{name}.wav", wave, 16000)
+    records = [Record(TALK, tmp_path / f"{name}.wav") for name in sidecars]
+    records.append(Record(TALK, tmp_path / "late.wav", audio_offset=-1003 / 16000))
+    expected = [
+        [],
+        ["sidecar_shift"],
+        ["sidecar_drift"],
+        ["sidecar_drift"],
+        ["sidecar_unrelated"],
+        [],
+    ]
+    assert codes(tmp_path, records) == expected
+    late = list(avsync.Audit.load(tmp_path / "out"))[1]["findings"][0]
+    assert late["measured"]["shift_ms"] == pytest.approx(1003 / 16, abs=0.1)
+
+
+def test_clipping_interlacing_cancelling_channels_and_track_shapes(tmp_path):
+    noise = render_audio(SEED, 48000, 0, 48000)
+    pcm = {"seconds": 1, "audio": "pcm_s16le"}
+    write(tmp_path / "loud.mov", wave=(9 * noise).clip(-1, 1), **pcm)
+    write(tmp_path / "fields.mov", options={"flags": "+ildct"}, **pcm)
+    write(tmp_path / "cancels.mov", wave=np.vstack([noise, -noise]), channels=2, **pcm)
+    records = [tmp_path / f"{name}.mov" for name in ("loud", "fields", "cancels")]
+    records += [
+        Record(video("mp4_25"), tracks={name: video("rotated")}) for name in ("pose", "face")
+    ]
+    records += [Record(video("mp4_25"), tracks={"pose": video("corrupt_bytes")})]
+    expected = [["clipping"], ["interlaced"], ["silent_audio"], ["track_aspect"], [], ["corrupt"]]
+    assert codes(tmp_path, records) == expected
+
+
+def test_comparing_with_decord(tmp_path):
+    pytest.importorskip("decord")
+    names = ["mp4_25", "audio_late_mp4", "vfr_30_to_15"]
+    lines = avsync.check(list(map(video, names)), tmp_path, compare="decord")
+    fine, late, variable = (
+        [f["measured"]["error_ms"] for f in line["findings"] if "decord" in f["code"]]
+        for line in lines
+    )
+    begins = 1000 * CASES["audio_late_mp4"]["audio_intervals"][0][0]
+    assert fine == [] and late == [pytest.approx(-begins, abs=25)] and abs(variable[0]) > 500
+
+
+def test_the_report_is_self_contained_and_escapes_names(tmp_path):
+    records = [
+        Record(video("audio_gap_mp4"), id="<script>alert(1)</script>"),
+        video("corrupt_bytes"),
+    ]
+    page = avsync.check(records, tmp_path).report.read_text()
+    assert "<script>alert" not in page and "&lt;script&gt;alert" in page
+    assert page.count("Stream timelines") == 2 and "damaged</div>" in page
+    assert all(
+        link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)', page)
+    )
+
+
+def test_stored_results_open():
+    stored = avsync.Audit.load(Path(__file__).parent / "stored" / "check_v1")
+    assert [(line["id"], line["status"]) for line in stored] == [
+        ("mp4_25.mp4", "ok"),
+        ("audio_gap_mp4.mp4", "warning"),
+        ("no_audio.mp4", "error"),
+    ]
+    assert list(stored)[1]["findings"][0]["measured"]["count"] == 1
+    clean = avsync.read_manifest(stored.manifest, root=CORPUS)
+    assert [record.video for record in clean] == [video("mp4_25"), video("audio_gap_mp4")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        ([video("rotated")], 0),
+        ([video("no_audio")], 1),
+        ([video("no_audio"), "--no-audio"], 0),
+        ([video("mp4_25"), "--preset", "minimax-h3"], 1),
+        ([video("short_audio"), "--threshold", "duration_difference=6"], 0),
+        ([TALK, "--threshold", "loudness=6"], 2),
+        ([TALK, "--quick", "--lipsync"], 2),
+        ([TALK, "--compare", "opencv"], 2),
+        ([TALK, "--no-such-flag"], 2),
+        (["nowhere.csv"], 2),
+    ],
+)
+def test_exit_statuses_and_json(arguments, status):
+    result = run("check", *arguments, "--json")
+    lines = list(map(json.loads, result.stdout.splitlines()))
+    assert (result.exit_code, len(lines)) == (status, int(status < 2))
+    assert all(list(line) == ["id", "video", "status", "findings"] for line in lines)
+
+
+def test_the_summary(tmp_path):
+    result = run("check", CORPUS / "s*.mp4", "--out", tmp_path, "--quick")
+    assert re.search(r"error +no_audio +5 +40.0 s lost", result.stdout)
+    assert str(tmp_path / "report.html") in result.stdout
+
+
+def test_check_does_not_import_torch():
+    assert imported_by("check", TALK) & {"torch", "pyarrow"} == {"pyarrow"}
