@@ -1,3 +1,4 @@
+import gc
 import io
 from fractions import Fraction
 
@@ -174,3 +175,14 @@ def test_an_animated_gif_is_a_video():
     content = encoded(first, "GIF", save_all=True, append_images=rest, duration=100)
     clip = load(content, 0.2, sample_rate=None)
     assert (clip.fps, numbers(clip.video)) == (10, [2, 3, 4, 5])
+
+
+def test_a_load_leaves_no_buffers_to_the_garbage_collector(path):
+    gc.collect()
+    gc.disable()
+    try:
+        load(path, size=(64, 64), **SILENT)
+        kinds = av.filter.Graph, av.VideoFrame, av.VideoCodecContext
+        assert [one for one in gc.get_objects() if type(one) in kinds] == []
+    finally:
+        gc.enable()

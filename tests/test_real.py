@@ -51,6 +51,7 @@ def sequential(path, width, wanted):
 def test_real_files_agree_with_a_sequential_decode(path):
     with av.open(path) as file:
         rate = 16000 if file.streams.audio else None
+        anamorphic = float(file.streams.video[0].sample_aspect_ratio or 1) != 1
     starts = [("first", 0), ("center", 0), ("random", 1)]
     clips = [load(path, *start, num_frames=8, stride=3, sample_rate=rate) for start in starts]
     wanted = {index for clip in clips for index in clip.plan.frame_indices}
@@ -62,7 +63,7 @@ def test_real_files_agree_with_a_sequential_decode(path):
         ):
             assert float(time) == pytest.approx(times[index] - times[0], abs=1e-6)
             # Only a picture that is resized for its pixel aspect may differ at all.
-            assert np.abs(got - shown[index].astype(int)).mean() < (3 if got.shape[1] % 2 else 1e-9)
+            assert np.abs(got - shown[index].astype(int)).mean() <= 3 * anamorphic
         if rate and clip.audio.abs().max() > 1e-3:
             at = round((times[plan.frame_indices[0]] - wave_starts) * rate)
             heard = clip.audio[0].numpy()[clip.audio_valid][800:-800]

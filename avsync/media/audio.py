@@ -75,6 +75,20 @@ class AudioStream(Sound):
         self.held, self.origin = index.held, index.origin
 
     def _pieces(self, first: int, stop: int) -> Iterator[tuple[int, Wave, Sequence[str]]]:
+        """Unbroken runs, joined in C: converting frame by frame costs as much as decoding."""
+        run, begins, ends, kind = av.AudioFifo(), 0, None, None
+        for position, frame in self._frames(first, stop):
+            own_kind = frame.sample_rate, frame.format.name, frame.layout.name
+            if (position, own_kind) != (ends, kind):
+                if joined := run.read():
+                    yield begins, *self._samples(joined, begins)
+                run, begins, kind = av.AudioFifo(), position, own_kind
+            ends, frame.pts = position + frame.samples, None
+            run.write(frame)
+        if joined := run.read():
+            yield begins, *self._samples(joined, begins)
+
+    def _frames(self, first: int, stop: int) -> Iterator[tuple[int, av.AudioFrame]]:
         packets = self._packets(first - self._pre_roll(), stop)
         decoder = audio_index.fresh_decoder(self._container, self.index.stream)
         cursor: int | None = None
@@ -95,7 +109,7 @@ class AudioStream(Sound):
                 cursor = position
             for frame in frames:
                 if cursor + frame.samples > first:
-                    yield cursor, *self._samples(frame, cursor)
+                    yield cursor, frame
                 cursor += frame.samples
         else:
             return  # a broken last packet is a cut-off tail, which is marked as missing

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import struct
+import weakref
 from dataclasses import dataclass
 from fractions import Fraction
 from time import perf_counter
@@ -119,15 +121,16 @@ class Converter:
         top, left, height, width = self._geometry.content
         if (height, width) != self._geometry.size:
             out[:] = 0
-        for channel, plane in zip(out, (0,) if self._mask else _GBR_PLANES, strict=True):
+        content = out[:, top : top + height, left : left + width]
+        for channel, plane in enumerate((0,) if self._mask else _GBR_PLANES):
             strides = planes[plane].line_size, 1
-            rows: Pixels = np.ndarray((height, width), np.uint8, planes[plane], strides=strides)
-            channel[top : top + height, left : left + width] = rows
+            content[channel] = np.ndarray((height, width), np.uint8, planes[plane], 0, strides)
         timing.charge("convert", began)
 
     def _build(self, frame: av.VideoFrame, pixel_aspect: Fraction) -> av.filter.Graph:
         graph = av.filter.Graph()
         graph.threads = 1
+        weakref.finalize(self, _unlink, graph)
         source = (
             f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1:"
             f"pixel_aspect=1/1:colorspace={frame.colorspace}:range={frame.color_range}"
@@ -196,6 +199,13 @@ class Converter:
             ("format", "yuv422p"),
         ]
         return [crop, *in_yuv, *_to_rgb("yuv422p", height, width)]
+
+
+def _unlink(graph: av.filter.Graph) -> None:
+    """Break PyAV's cycle of graph and filters, or its frame buffers wait for the collector."""
+    for filters in gc.get_referents(graph):
+        if isinstance(filters, dict | list):
+            filters.clear()
 
 
 def _to_rgb(pixel_format: str, height: int, width: int) -> list[tuple[str, str]]:
