@@ -32,7 +32,7 @@ def pack(
     shard_size: Annotated[
         int | None, typer.Option(metavar="N", help="Write tar shards of N records each.")
     ] = None,
-    crf: Annotated[float, typer.Option(help="H.264 quality: lower is better and larger.")] = 14,
+    crf: Annotated[float, typer.Option(help="H.264 quality: lower is better and larger.")] = 12,
     as_json: Json = False,
 ) -> None:
     """Rewrite a corpus once, in sync, at the training rate and size, so that it loads faster.

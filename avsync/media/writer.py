@@ -19,7 +19,8 @@ from avsync.media.mixing import Wave
 from avsync.media.picture import Pixels
 
 _BT709 = 1
-_ACCURATE = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INP
+# Readers repeat each chroma sample over its four pixels, so their plain mean is the best one.
+_ACCURATE = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INP
 
 
 @dataclass(frozen=True)

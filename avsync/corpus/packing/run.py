@@ -75,7 +75,7 @@ def pack(
     spec: ClipSpec,
     *,
     shard_size: int | None = None,
-    crf: float = 14,
+    crf: float = 12,
     workers: int | None = None,
     ray: bool | str = False,
     timeout: float = 60.0,

@@ -23,7 +23,7 @@ from avsync.spec import ClipSpec
 from avsync.timeline.audio import sample_count
 from avsync.timeline.exact import Flags, Ints, runs_of
 
-KEYFRAME_EVERY = 8
+KEYFRAME_EVERY = 12
 _SHORTEST_RUN = 16  # samples; FLAC has no smaller block
 _COMPARED_FRAMES = 8
 _WORST_DECIBELS = 15  # a picture further off than this is another picture, whatever the quality
@@ -75,8 +75,8 @@ def transcode(
     sound: Iterator[tuple[int, Wave]] | None = None,
     spec: ClipSpec | None = None,
 ) -> None:
-    # No B-frames, entropy coding or deblocking: each costs more to decode than it saves on disk.
-    options = {"crf": str(crf), "tune": "fastdecode", "bf": "0", "g": str(KEYFRAME_EVERY)}
+    # No B-frames, arithmetic coding or deblocking: each costs more to decode than it saves on disk.
+    options = {"crf": str(crf), "tune": "fastdecode,psnr", "bf": "0", "g": str(KEYFRAME_EVERY)}
     if frames.channels == 1:
         encoding = Encoding({"qp": "0", "bf": "0", "g": "32"}, pixel_format="gray")
     else:
