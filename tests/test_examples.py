@@ -1,0 +1,40 @@
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from tests.media import ROOT, video
+
+
+@pytest.mark.slow
+def test_training_on_two_ranks_resumes_exactly(tmp_path):
+    rows = [f"{n},{video('mp4_25')},{video('mp4_50')}" for n in range(8)]
+    (tmp_path / "train.csv").write_text("\n".join(["id,video,control_file_path", *rows]))
+
+    def train(checkpoint, steps, workers):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+        flags = [f"--checkpoint={checkpoint}", f"--steps={steps}", f"--workers={workers}"]
+        script = [ROOT / "examples/train.py", "train.csv", *flags]
+        loopback = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+        done = subprocess.run(
+            [sys.executable, "-m", "torch.distributed.run", *launch, *script],
+            cwd=tmp_path,
+            env=os.environ | loopback,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == 0, done.stderr
+        return [line for line in done.stdout.splitlines() if line.startswith("rank")]
+
+    unbroken = train("whole.pt", 5, 0)
+    assert sorted(train("parts.pt", 3, 1) + train("parts.pt", 5, 0)) == sorted(unbroken)
+    first_epoch = "".join(line.partition("[")[2] for line in unbroken if int(line.split()[3]) <= 2)
+    assert sorted(filter(str.isdigit, first_epoch)) == list("01234567")
+    whole, parts = (torch.load(tmp_path / name)["model"] for name in ("whole.pt", "parts.pt"))
+    torch.testing.assert_close(whole, parts, atol=0, rtol=0)
