@@ -10,7 +10,7 @@ import stat
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
-from typing import IO
+from typing import IO, Any
 
 from avsync.errors import (
     AVSyncError,
@@ -26,7 +26,6 @@ from avsync.media.limits import check_clip_bytes
 from avsync.record import ByteRange, source_name
 
 _URL = re.compile(r"([a-z][a-z0-9+._-]*::)*[a-z][a-z0-9+._-]+://", re.IGNORECASE)
-_REMOTE_BLOCK = 512 << 10
 
 
 def is_url(text: str) -> bool:
@@ -68,7 +67,7 @@ class Input(io.RawIOBase):
         """An input on part of this one, which takes over the file."""
         identity = None if self.identity is None else (self.identity, offset, size)
         self.check_size(offset + size)
-        part, self._file = type(self)(label, self._file, size, identity, offset), io.BytesIO()
+        part, self._file = Input(label, self._file, size, identity, offset), io.BytesIO()
         return part
 
     def check_size(self, declared: int | None) -> None:
@@ -86,13 +85,10 @@ class Input(io.RawIOBase):
             return b""
         began = perf_counter()
         with reporting_io(self.label):
-            content = self._fetch(self._offset + position, count)
+            self._file.seek(self._offset + position)
+            content = self._file.read(count)
         timing.charge("read", began)
         return content
-
-    def _fetch(self, position: int, count: int) -> bytes:
-        self._file.seek(position)
-        return self._file.read(count)
 
     def read(self, size: int | None = -1, /) -> bytes:
         data = self.read_at(self._position, self.size if size is None or size < 0 else size)
@@ -120,11 +116,6 @@ class Input(io.RawIOBase):
     def close(self) -> None:
         self._file.close()
         super().close()
-
-
-class _RemoteInput(Input):
-    def _fetch(self, position: int, count: int) -> bytes:
-        return remote.retrying(self.label, lambda: Input._fetch(self, position, count))
 
 
 class CallbackInput:
@@ -203,14 +194,5 @@ def _open_url(url: str) -> Input:
     filesystem, path = remote.locate(url)
     if "local" in filesystem.protocol:
         return _open_path(path)
-    file = remote.retrying(
-        url, lambda: filesystem.open(path, "rb", block_size=_REMOTE_BLOCK, cache_type="blockcache")
-    )
-    try:
-        size = file.seek(0, os.SEEK_END)
-    except (OSError, ValueError, TypeError):  # a server without ranged reads
-        with file:
-            return _in_memory(url, file.read())
-    details = getattr(file, "_details", None) or {}
-    version = next((details[k] for k in ("ETag", "etag", "mtime") if details.get(k)), None)
-    return _RemoteInput(url, file, size, None if version is None else (url, size, str(version)))
+    file: Any = remote.RemoteFile(url, filesystem, path)
+    return Input(url, file, file.size, file.version and (url, file.size, file.version))

@@ -30,7 +30,7 @@ from avsync.spec.clip import ClipSpec, audio_gap_limit, clip_length, clip_rate
 from avsync.timeline.audio import AudioSpan
 from avsync.timeline.exact import Ints, Number, decimal, exact
 from avsync.timeline.frames import FrameTimes
-from avsync.timeline.windows import StartRange, Window, Windows, first_frame_at
+from avsync.timeline.windows import StartRange, Window, Windows, first_frame_at, spread_rate
 
 Start: TypeAlias = Number | Literal["first", "center", "random", "keyframe"]
 
@@ -102,11 +102,16 @@ class Planner:
                 self.fps, self.frames = clip_rate(spec, video.times.rate), video.times
             start, end = (None if t is None else exact(t) for t in (record.start, record.end))
             shot = self.frames.segment(start, end)
-            self.segment = shot.trimmed(exact(spec.trim_head), exact(spec.trim_tail))
+            trims = exact(spec.trim_head), exact(spec.trim_tail)
+            self.segment = shot if video.is_still else shot.trimmed(*trims)
+            if spec.short_clip == "spread":
+                self.fps = spread_rate(self.segment, self.fps, clip_length(spec))
         # A record's own edges are shot cuts: the sound beyond them belongs to other pictures.
         self.sound_from = None if start is None else shot.start
         self.sound_until = None if end is None else shot.end
-        self.max_gap = audio_gap_limit(spec, self.fps)
+        self._gap_limit = audio_gap_limit(spec, self.fps)
+        self._optional_sound = int(spec.silent_last_frame) / self.fps  # at the end of a window
+        self.max_gap = self._gap_limit + self._optional_sound  # the longest silence in any clip
         self._aligners = {
             name: TrackAligner(name, spec, source, video) for name, source in probe.tracks.items()
         }
@@ -184,8 +189,8 @@ class Planner:
 
     def _without_sound(self, windows: Windows) -> Iterator[StartRange]:
         if self.probe.audio:
-            times, duration = self.probe.audio.times, windows.real / self.fps
-            yield from times.uncovered_starts(duration, self.max_gap, self.sound_until)
+            times, duration = self.probe.audio.times, windows.real / self.fps - self._optional_sound
+            yield from times.uncovered_starts(duration, self._gap_limit, self.sound_until)
 
     def _heard(self, windows: Windows) -> Ints:
         return windows.loadable(self._without_sound(windows))
@@ -247,11 +252,10 @@ class Planner:
         placed, sample_rate = self.probe.audio, self.spec.sample_rate
         if placed is None or sample_rate is None:
             return None
-        end = (
-            window.real_end if self.sound_until is None else min(window.real_end, self.sound_until)
-        )
+        end = window.real_end - self._optional_sound
+        end = end if self.sound_until is None else min(end, self.sound_until)
         with blaming(placed.sound.name):
-            placed.times.check_covers(window.start, end, self.max_gap)
+            placed.times.check_covers(window.start, end, self._gap_limit)
         return placed.times.span(window.start, window.count, self.fps, sample_rate)
 
     def _geometry(self, randomness: Randomness) -> Geometry:
@@ -259,9 +263,13 @@ class Planner:
         if spec.crop == "random":
             down, across = randomness.for_("crop").random(2)
             position = float(down), float(across)
+        shown, size = self.probe.video.picture.display_size, spec.size
+        if spec.portrait_size:
+            height, width = plan_geometry(shown, None, box=self.record.crop).size
+            size = size if width > height else spec.portrait_size
         return plan_geometry(
-            self.probe.video.picture.display_size,
-            spec.size,
+            shown,
+            size,
             spec.crop,
             box=self.record.crop,
             position=position,

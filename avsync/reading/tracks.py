@@ -117,7 +117,8 @@ class TrackAligner:
             size = None if self._kind.size == "native" else self._kind.size
             return plan_geometry(own, size, flipped=main.flipped, upscale=self._spec.upscale)
         whole = Box(0, 0, *own)
-        if isinstance(self._kind, ImageTrack) and not same_shape(own, main.source_size):
+        separate = self._timeless and not isinstance(self._kind, MaskTrack)
+        if separate and not same_shape(own, main.source_size):
             whole = whole.covering(main.source_size)  # it is another picture, not a resized copy
         return replace(main, source_size=own, crop=main.crop.rescaled(main.source_size, whole))
 

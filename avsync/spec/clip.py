@@ -26,7 +26,7 @@ from avsync.spec.parts import Mel, References, Track
 from avsync.spec.presets import PRESETS, REQUIRED
 from avsync.timeline.exact import Number, exact
 from avsync.timeline.frame_rule import FrameRule
-from avsync.timeline.rates import grid_rate
+from avsync.timeline.rates import grid_rate, stride_under_cap
 from avsync.timeline.windows import Length, ShortClip
 
 Crop: TypeAlias = Literal["center", "random", "pad", "stretch"]
@@ -58,12 +58,15 @@ class ClipSpec:
         stride: Source frames per clip frame. With `fps`, it needs `fps_tolerance`.
         max_fps: The stride is raised until the rate is at most this.
         fps_tolerance: Refuse sources whose rate / stride is further than this from `fps`.
+            With `max_fps` and no `fps`, sources this far over the cap are retimed, not strided.
         frame_rule: The allowed frame counts, such as "4n+1".
-        short_clip: For a source that is too short: "error", "shorten", or "hold" its last frame.
-        min_frames: The fewest real frames that "shorten" and "hold" accept.
+        short_clip: For a source that is too short: "error", "shorten", "hold" its last frame, or
+            "spread" the clip over it at a higher rate.
+        min_frames: The fewest real frames that "shorten", "hold" and "spread" accept.
         trim_head, trim_tail: Shares of the segment to leave out at either end.
         max_frame_error: Seconds that a frame may lie from its tick.
         size: (height, width), a short side, or None for the display size.
+        portrait_size: The (height, width) for pictures that are no wider than high.
         crop: How to reach a (height, width): "center", "random", "pad" or "stretch".
         upscale: False keeps a picture whose short side is already under a short-side `size`.
         flip: The chance of a horizontal flip.
@@ -72,6 +75,8 @@ class ClipSpec:
         resampler: "torchaudio" equals a bare slice through `torchaudio.transforms.Resample`.
         max_audio_gap: Seconds of missing sound, in one piece, to fill with marked silence.
             None is the larger of one frame and 0.05.
+        silent_last_frame: Let sound be missing for the last frame as well, for models whose audio
+            stops where that frame begins.
         audio_context: Frames of real sound on either side, for `clip.audio_with_context`.
         mel: Mel features, for `clip.mel`.
         mismatch_gap: Least shift in seconds of `clip.mismatched_audio`. None loads none.
@@ -94,6 +99,7 @@ class ClipSpec:
     max_frame_error: Number = 0.125
 
     size: int | Size | None = None
+    portrait_size: Size | None = None
     crop: Crop = "center"
     upscale: bool = True
     flip: float = 0.0
@@ -102,6 +108,7 @@ class ClipSpec:
     channels: int = 1
     resampler: Resampler = "soxr"
     max_audio_gap: Number | None = None
+    silent_last_frame: bool = False
     audio_context: int = 0
     mel: Mel | None = None
     mismatch_gap: Number | None = None
@@ -126,6 +133,7 @@ class ClipSpec:
             trim_tail=number(0, 1),
             max_frame_error=number(0),
             size=optional(picture_size),
+            portrait_size=optional(lambda value: picture_size(tuple(value))),
             crop=one_of(*get_args(Crop)),
             upscale=instance_of(bool),
             flip=number(0, 1),
@@ -133,6 +141,7 @@ class ClipSpec:
             channels=one_of(1, 2),
             resampler=one_of(*get_args(Resampler)),
             max_audio_gap=optional(number(0)),
+            silent_last_frame=instance_of(bool),
             audio_context=whole(0),
             mel=optional(instance_of(Mel)),
             mismatch_gap=optional(positive_rate),
@@ -147,7 +156,7 @@ class ClipSpec:
 
     def _check_rates(self) -> None:
         if self.fps is None:
-            if self.fps_tolerance is not None:
+            if self.fps_tolerance is not None and self.max_fps is None:
                 raise SpecError("fps_tolerance needs the `fps` that sources are compared with.")
         elif self.stride != 1 and self.fps_tolerance is None:
             raise SpecError(
@@ -158,6 +167,8 @@ class ClipSpec:
             raise SpecError(f"fps={self.fps} is over max_fps={self.max_fps}. Drop one of them.")
 
     def _check_length(self) -> None:
+        if self.short_clip == "spread" and self.fps is not None:
+            raise SpecError("short_clip='spread' changes the clip's rate, which `fps` forbids.")
         if exact(self.trim_head) + exact(self.trim_tail) >= 1:
             raise SpecError(
                 "trim_head and trim_tail leave nothing. Each is the share to cut from its end, "
@@ -228,6 +239,8 @@ def clip_rate(spec: ClipSpec, source_rate: Fraction) -> Fraction:
         None if value is None else exact(value)
         for value in (spec.fps, spec.max_fps, spec.fps_tolerance)
     )
+    if fps is None and cap and tolerance:
+        return min(cap, source_rate / stride_under_cap(source_rate, spec.stride, cap + tolerance))
     return grid_rate(source_rate, fps=fps, stride=spec.stride, max_fps=cap, tolerance=tolerance)
 
 

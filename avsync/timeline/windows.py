@@ -17,7 +17,7 @@ from avsync.timeline.frame_rule import FrameRule
 from avsync.timeline.frames import Segment
 from avsync.timeline.selection import Ticks, choose_frames
 
-ShortClip: TypeAlias = Literal["error", "shorten", "hold"]
+ShortClip: TypeAlias = Literal["error", "shorten", "hold", "spread"]
 # An open range of start times, in seconds. None is unbounded.
 StartRange: TypeAlias = tuple[Fraction | None, Fraction | None]
 
@@ -165,6 +165,15 @@ class Windows:
         indices, close = choose_frames(segment, start, self.fps, count, self.max_error)
         outside = math.floor((segment.start - segment.frames.rounding - start) * self.fps) + 1
         return np.where(close & (np.arange(count) >= outside), indices, -1)
+
+
+def spread_rate(segment: Segment, fps: Fraction, length: Length) -> Fraction:
+    """`fps`, or for a segment that is too short the rate that takes the clip from end to end."""
+    count, frames = length.wanted, segment.stop - segment.first
+    if count is None or frames < length.minimum or segment.ticks_from(segment.start, fps) >= count:
+        return fps
+    span = segment.frames.time(segment.stop - 1) - segment.start
+    return (count - 1) / span if span else count / (segment.end - segment.start)
 
 
 def first_frame_at(segment: Segment, time: Fraction) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,6 +27,11 @@ Floats = NDArray[np.float64]
 _WORTH_A_WARNING = 5000  # files to open before the first batch
 
 
+def three_sizes(value: Sequence[int]) -> tuple[int, int, int]:
+    frames, height, width = map(whole(1), value)
+    return frames, height, width
+
+
 @dataclass(frozen=True)
 class TokenBudget:
     """A batch size that is as large as `tokens` allows.
@@ -41,11 +47,7 @@ class TokenBudget:
     causal: bool = True
 
     def __post_init__(self) -> None:
-        def three(value: Sequence[int]) -> tuple[int, int, int]:
-            frames, height, width = map(whole(1), value)
-            return frames, height, width
-
-        normalise(self, tokens=whole(1), patch=three, causal=instance_of(bool))
+        normalise(self, tokens=whole(1), patch=three_sizes, causal=instance_of(bool))
 
     def count(self, frames: int, height: int, width: int) -> int:
         """The tokens of one clip. A still is one step in time, whatever the patch."""
@@ -72,7 +74,7 @@ def fixed_shape(spec: ClipSpec) -> tuple[int, int, int]:
         raise SpecError(
             "A TokenBudget needs `num_frames` and a (height, width) `size`, or buckets."
         )
-    return spec.num_frames, *spec.size
+    return spec.num_frames, *max(spec.size, spec.portrait_size or spec.size, key=math.prod)
 
 
 def sort_into_buckets(
@@ -115,7 +117,8 @@ def _frames_available(spec: ClipSpec, rate: Floats, seconds: Floats) -> Floats:
     seconds = seconds * float(1 - exact(spec.trim_head) - exact(spec.trim_tail))
     if spec.fps is None:
         cap = np.inf if spec.max_fps is None else float(exact(spec.max_fps))
-        fps = rate / np.maximum(spec.stride, np.ceil(rate / cap - 1e-9))
+        allowed = cap + float(exact(spec.fps_tolerance or 0))
+        fps = np.minimum(cap, rate / np.maximum(spec.stride, np.ceil(rate / allowed - 1e-9)))
     else:
         fps = np.full(len(rate), float(exact(spec.fps)))
     last_frame = np.where(np.isnan(rate), 1 / fps, 1 / rate)

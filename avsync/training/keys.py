@@ -29,7 +29,7 @@ class SampleKey:
 @lru_cache(maxsize=1024)
 def bucket_spec(spec: ClipSpec, bucket: Bucket) -> ClipSpec:
     if bucket.size:
-        spec = replace(spec, size=bucket.size)
+        spec = replace(spec, size=bucket.size, portrait_size=None)
     if bucket.num_frames:
         least = min(spec.min_frames, bucket.num_frames)
         spec = replace(spec, num_frames=bucket.num_frames, min_frames=least)

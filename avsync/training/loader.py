@@ -78,7 +78,7 @@ class ClipLoader(Generic[B]):
         multiprocessing_context: Any = None,
     ) -> None:
         self.dataset = checked("dataset", dataset, instance_of(ReplacingDataset))
-        self.rank, self.world_size = _place_in_world(rank, world_size)
+        self.rank, self.world_size = place_in_world(rank, world_size)
         checked("clips_per_visit", clips_per_visit, whole(1))
         checked("shuffle_buffer", shuffle_buffer, optional(whole(1)))
         checked("num_workers", num_workers, whole(0))
@@ -238,7 +238,7 @@ class ClipLoader(Generic[B]):
         return needed <= free
 
 
-def _place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
+def place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         world_size = torch.distributed.get_world_size() if world_size is None else world_size
         rank = torch.distributed.get_rank() if rank is None and world_size > 1 else rank

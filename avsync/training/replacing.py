@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
+from time import monotonic
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 import torch
@@ -36,6 +38,8 @@ S = TypeVar("S", bound=_Sample)
 B = TypeVar("B")
 # For a record, the groups to take its replacements from, the best first.
 Pools: TypeAlias = Callable[[int], Sequence[Ints | range]]
+
+_TIMEOUTS_FOR_ONE_PLACE = 4  # after this long, a silent disk or server is to blame, not the records
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,13 @@ class ReplacingDataset(Dataset[S], ABC, Generic[S, B]):
         more = f" {others} other records were tried in its place, and failed too." * bool(others)
         raise type(error)(error.message + more, error.source) from error
 
+    def _name(self, index: int) -> str:
+        """Even making a record can fail: with several roots, it asks a server for the file."""
+        try:
+            return self.manifest[index].name
+        except RecordError:
+            return f"record {index}"
+
     def _part_of(self, index: int) -> range:
         if not isinstance(self.manifest, Mixture):
             return range(len(self))
@@ -128,8 +139,9 @@ class ReplacingDataset(Dataset[S], ABC, Generic[S, B]):
             visits.setdefault((key.index, key.bucket), []).append(place)
 
         results: dict[int, S | Unfilled] = {}
+        hopeless: tuple[int, Unfilled] | None = None  # where replacing ran out, which ends a run
         for places in visits.values():
-            if len(places) > 1:
+            if len(places) > 1 and not hopeless:
                 draws = [(keys[place], self._randomness(keys[place], 0)) for place in places]
                 try:
                     samples = self._read(
@@ -140,8 +152,13 @@ class ReplacingDataset(Dataset[S], ABC, Generic[S, B]):
                 except RecordError:
                     pass  # one bad window must not change what the others give
             for place in places:
+                if hopeless and place > hopeless[0]:
+                    results[place] = hopeless[1]
+                    continue
                 into = partial(_placed, allocate, [place])
-                results[place] = self._with_replacements(keys[place], pools, options, into)
+                result = results[place] = self._with_replacements(keys[place], pools, options, into)
+                if isinstance(result, Unfilled) and len(result.failures) > 1:
+                    hopeless = place, Unfilled((), result.first_error)
         return [results[place] for place in range(len(keys))]
 
     def _randomness(self, key: SampleKey, attempt: int) -> Randomness:
@@ -153,12 +170,15 @@ class ReplacingDataset(Dataset[S], ABC, Generic[S, B]):
         failures: list[Failure] = []
         errors: list[RecordError] = []
         others = islice(self._replacements(key, pools), self._max_replacements)
+        give_up = monotonic() + _TIMEOUTS_FOR_ONE_PLACE * (options.timeout or math.inf)
         for attempt, index in enumerate(chain([key.index], others)):
+            if attempt and monotonic() > give_up:
+                break
             try:
                 draw = key, self._randomness(key, attempt)
                 (sample,) = self._read(index, [draw], options, allocate)
             except RecordError as error:
-                failures.append(Failure(index, self.manifest[index].name, error.code, str(error)))
+                failures.append(Failure(index, self._name(index), error.code, str(error)))
                 errors.append(type(error)(error.message, error.source))  # without its frames
             else:
                 sample.failures = tuple(failures)

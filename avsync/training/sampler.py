@@ -21,7 +21,7 @@ from avsync.training.schedule import Order, RankBatches, deal
 
 Task: TypeAlias = list[list[SampleKey]]  # batches that are loaded together
 
-_SWEPT_TOGETHER = 8  # neighbouring windows that share a pass through their file
+SWEPT_TOGETHER = 8  # neighbouring windows that share a pass through their file
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Sampler:
         self._sweep = _sweep(dataset, buckets) if how.evaluate else None
         self._dealt: tuple[int, Ints, RankBatches] | None = None
         largest = max(how.batch_sizes)
-        together = _SWEPT_TOGETHER if how.evaluate else how.shuffle_buffer // how.clips_per_visit
+        together = SWEPT_TOGETHER if how.evaluate else how.shuffle_buffer // how.clips_per_visit
         self.visit_batches = max(1, together // largest)
 
     def _epoch(self, epoch: int) -> tuple[Ints, RankBatches]:

@@ -14,7 +14,7 @@ from avsync.timeline.exact import Ints
 _BLOCKS_MIXED = 2  # shard blocks whose rows are shuffled together
 # Consecutive batches come from this many far-apart stretches of a block-shuffled epoch. That
 # mixes them, and with 1, 2, 4 or 8 workers each block is fetched by only one of them.
-_LANES = 8
+LANES = 8
 
 
 class Order:
@@ -133,5 +133,5 @@ def _in_lanes(steps: Ints, draws: Ints) -> Ints:
     count, world_size, _ = steps.shape
     batches = steps.reshape(-1, 2)
     stretches = batches[np.argsort(draws[batches[:, 0]])].reshape(world_size, count, 2)
-    lane_length = max(1, -(-count // _LANES))
+    lane_length = max(1, -(-count // LANES))
     return stretches.swapaxes(0, 1)[np.argsort(np.arange(count) % lane_length, kind="stable")]

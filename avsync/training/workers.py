@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +12,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
+from avsync.corpus.shards import parquet
 from avsync.errors import AVSyncError
 from avsync.media import timing
 from avsync.reading.clip import Failure
@@ -21,6 +23,7 @@ from avsync.training.batch import BatchMemory
 from avsync.training.buckets import Buckets
 from avsync.training.replacing import ReplacingDataset, Unfilled
 from avsync.training.sampler import Task
+from avsync.training.schedule import LANES
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ class TaskLoader(Dataset[list[Loaded] | AVSyncError]):
         return [members[first:stop], part]
 
     def __getitem__(self, task: Task) -> list[Loaded] | AVSyncError:
+        if worker := get_worker_info():
+            parquet.share_cache(math.gcd(worker.num_workers, LANES))
         try:
             return self._load(task)
         except AVSyncError as error:  # returned, so that it arrives without a worker's traceback

@@ -29,6 +29,12 @@ NAMES: dict[str, tuple[str, ...]] = {
     **{TRACK + name: (f"{name}_file_path",) for name in _STANDARD_TRACKS},
 }
 STILL_NAMES = ("image", "image_path", "image_bytes")  # the video of a manifest without one
+# The media of interleaved rows. Each row's video is the first of these that it fills.
+INTERLEAVED_NAMES = tuple(
+    side + ending
+    for side in ("", "output_")
+    for ending in ("video_bytes", "image_bytes", "video_latents", "image_latents")
+) + tuple(f"output_{ending}" for ending in ("bytes", "latents", "video", "image"))
 
 
 def canonical(name: str) -> str:
@@ -67,7 +73,7 @@ def header_names(choices: Mapping[str, str | None]) -> set[str]:
     """The names that show a line to be the header."""
     chosen = (n for c in choices.values() if c for n in placeholders(c) or [c])
     known = (name for names in NAMES.values() for name in names)
-    return {*map(canonical, chosen), *known, *STILL_NAMES, OWN + "video"}
+    return {*map(canonical, chosen), *known, *STILL_NAMES, *INTERLEAVED_NAMES, OWN + "video"}
 
 
 def find(wanted: Iterable[str], present: Sequence[str]) -> list[str]:
@@ -79,7 +85,19 @@ def candidates(field: str, present: Sequence[str]) -> list[str]:
     if OWN + field in present:
         return [OWN + field]
     found = find(NAMES.get(field, ()), present)
-    return found or (find(STILL_NAMES, present) if field == "video" else [])
+    if found or field != "video":
+        return found
+    return find(STILL_NAMES, present) or _interleaved(present)[:1]
+
+
+def _interleaved(present: Sequence[str]) -> list[str]:
+    return [column for name in INTERLEAVED_NAMES for column in find([name], present)]
+
+
+def stand_ins(video: str, present: Sequence[str]) -> list[str]:
+    """The columns to try for a row whose cell in the column `video` is empty."""
+    others = _interleaved(present)
+    return [column for column in others if column != video] if video in others else []
 
 
 def resolve(present: Sequence[str], choices: Mapping[str, str | None], name: str) -> dict[str, str]:

@@ -32,7 +32,11 @@ def parse_fields(rows: Rows, chosen: Mapping[str, str]) -> dict[str, pa.ChunkedA
         if (row := pc.index(wrong, True).as_py()) >= 0:
             raise rows.error(row, problem(row))
 
+    others = columns.stand_ins(chosen["video"], rows.columns)
     if "video" in parsed:
+        in_table = [_parse(rows, "video", other) for other in others if other not in rows.objects]
+        parsed["video"] = pc.coalesce(parsed["video"], *in_table) if in_table else parsed["video"]
+    if "video" in parsed and not set(others) & set(rows.objects):
         empty = f"its video ({chosen['video']}) is empty. Fill it in, or remove the row."
         refuse(parsed["video"].is_null(), lambda _: empty)
     if "start" in parsed:

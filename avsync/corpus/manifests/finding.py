@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,10 @@ def find_rows(source: Any, names: set[str], header: Sequence[str]) -> tuple[Rows
         paths = [places.relative_to(folder, file) for file in files]
         return Rows(name, pa.table({"video": paths}), range(1, len(files) + 1)), folder
     with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+        if len(files) > 1 and all(_kind(file) == ".tar" for file in files):
+            # As one table, since a JSON key may be null in one shard and a number in the next.
+            shards = pool.map(lambda file: tar.read_samples(file, _cited(file, folder)), files)
+            return Rows.from_mappings(name, chain.from_iterable(shards)), folder
         parts = list(pool.map(lambda file: _read_file(file, folder, names, header), files))
     return (parts[0] if len(parts) == 1 else _joined(name, parts)), folder
 
@@ -106,9 +111,12 @@ def _files(name: str) -> tuple[list[str], str]:
     raise ManifestError("no videos or shards are there. Check the path.", name)
 
 
+def _cited(file: str, folder: str) -> str:
+    return places.relative_to(folder, file) if file.startswith(folder + "/") else file
+
+
 def _read_file(file: str, folder: str, names: set[str], header: Sequence[str]) -> Rows:
-    kind = _kind(file)
-    cited = places.relative_to(folder, file) if file.startswith(folder + "/") else file
+    kind, cited = _kind(file), _cited(file, folder)
     if kind in _SPREADSHEETS:
         raise ManifestError("spreadsheets are not read. Save the sheet as CSV.", file)
     if kind == ".parquet":

@@ -11,18 +11,18 @@ from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from avsync.corpus import places
+from avsync.corpus.manifests import cells as parsing
 from avsync.corpus.manifests import columns
 from avsync.corpus.manifests.columns import OWN, ROOT_COLUMN, TRACK
 from avsync.corpus.manifests.rows import is_json
-from avsync.corpus.shards import embedded, parquet
-from avsync.errors import ManifestError
+from avsync.corpus.shards import embedded
+from avsync.errors import InvalidRecordError, ManifestError
 from avsync.fields import checked, whole
 from avsync.record import Record, Reference, Source
-from avsync.timeline.exact import Ints
+from avsync.timeline.exact import Flags, Ints
 
 _HASHED_AT_ONCE = 100_000
 
@@ -50,7 +50,8 @@ class Manifest(Sequence[Record]):
 
     def __init__(self, contents: Contents, rows: Ints) -> None:
         self._contents, self._rows = contents, rows
-        used = set(contents.chosen.values()) | {ROOT_COLUMN}
+        self._stand_ins = columns.stand_ins(contents.chosen["video"], self.columns)
+        used = {*contents.chosen.values(), *self._stand_ins, ROOT_COLUMN}
         self._extra = [name for name in self.columns if name not in used]
 
     def __len__(self) -> int:
@@ -169,20 +170,34 @@ class Manifest(Sequence[Record]):
     def _blocks(self) -> Ints | None:
         """For videos embedded in Parquet, a number shared by those that are fetched together."""
         videos = self._contents.fields.get("video")
-        if videos is None or not isinstance(self._located(videos[0].as_py()), parquet.ParquetCell):
-            return None
-        found = pc.extract_regex(videos.take(self._rows), r"(?s)^(?P<column>.*)@(?P<row>\d+)$")
-        if found.null_count:
-            return None
-        shards = pc.struct_field(found, "column").combine_chunks().dictionary_encode()
-        rows = pc.struct_field(found, "row").cast(pa.int64()).to_numpy()
-        blocks: Ints = shards.indices.to_numpy().astype(np.int64) << 32
-        order = np.argsort(blocks, kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(blocks[order])) + 1)
-        for name, members in zip(shards.dictionary.to_pylist(), groups, strict=True):
-            cell: Any = self._located(f"{name}@0")
-            blocks[members] += parquet.block_numbers(cell.container, cell.column, rows[members])
-        return blocks
+        return None if videos is None else embedded.blocks(videos.take(self._rows), self._located)
+
+    def _filled(self, column: str) -> Flags:
+        """Which rows have a value in `column`. No media is read."""
+        contents = self._contents
+        if column in contents.objects:
+            return embedded.filled(contents.objects[column])[self._rows]
+        if column not in self.columns:
+            return np.zeros(len(self), bool)
+        return np.asarray(contents.cells[column].is_valid())[self._rows]
+
+    def _text(self, index: int, column: str) -> str:
+        try:
+            return parsing.text(self._cell(column, int(self._rows[index])))
+        except ValueError as problem:
+            raise InvalidRecordError(f"in {column!r}, {problem}.", self[index].name) from None
+
+    def _media(self, index: int, column: str) -> Source:
+        row = int(self._rows[index])
+        if (source := self._source(self._cell(column, row), column, row)) is None:
+            raise InvalidRecordError(f"its {column!r} is empty. Fill it in.", self[index].name)
+        return source
+
+    def _main_column(self, index: int) -> str:
+        """The column that a record's video is from."""
+        chosen, row = self._contents.chosen["video"], int(self._rows[index])
+        tried = [chosen, *self._stand_ins] if self._stand_ins else []
+        return next((name for name in tried if self._cell(name, row) is not None), chosen)
 
     def _cell(self, column: str, row: int) -> Any:
         cells = self._contents.cells
@@ -199,7 +214,9 @@ class Manifest(Sequence[Record]):
         for field, column in contents.chosen.items():
             if columns.is_source(field):
                 cell = values[field] if field in values else self._cell(column, row)
-                values[field] = self._source(cell, f"{contents.name}, row {row + 1}, {column}")
+                values[field] = self._source(cell, column, row)
+        for column in self._stand_ins:
+            values["video"] = values["video"] or self._source(self._cell(column, row), column, row)
         if stream := values.get("audio_stream"):
             values["audio_stream"] = int(stream) if stream.isdecimal() else stream
         listed = json.loads(values.pop("references", None) or "[]")
@@ -211,8 +228,8 @@ class Manifest(Sequence[Record]):
             **values,
         )
 
-    def _source(self, cell: Any, name: str) -> Source | None:
-        cell = embedded.from_cell(cell, name)
+    def _source(self, cell: Any, column: str, row: int) -> Source | None:
+        cell = embedded.from_cell(cell, f"{self._contents.name}, row {row + 1}, {column}")
         return self._located(cell) if isinstance(cell, str) else cell
 
     def _located(self, text: str) -> Source:

@@ -15,10 +15,14 @@ from avsync.corpus.manifests import finding, layouts
 from avsync.corpus.manifests.fields import parse_fields, with_numbers
 from avsync.corpus.manifests.manifest import Contents, Manifest
 from avsync.corpus.manifests.rows import Rows
+from avsync.corpus.shards import embedded
 from avsync.errors import ManifestError, RecordError
+from avsync.fields import FrozenMap
 
 Place: TypeAlias = str | os.PathLike[str]
 ManifestSource: TypeAlias = Place | Iterable[Any]
+
+_NONE: FrozenMap[str | None] = FrozenMap()
 
 
 def read_manifest(
@@ -42,10 +46,38 @@ def read_manifest(
         cut: Whether the files are already cut and cropped, so that the rows' times and boxes
             must not be applied again.
     """
+    return _read(source, root, naming.flatten_choices(columns), layout, cut)
+
+
+def read_preferring(
+    source: ManifestSource,
+    roots: Sequence[Place],
+    usual: Mapping[str, str | None],
+    required: Mapping[str, str | None] | None = None,
+    *,
+    beside: bool = False,
+) -> Manifest:
+    """Read rows of whole files for a caller that has column names of its own.
+
+    Args:
+        usual, required: Field to column. A usual one counts only if the rows have it.
+        beside: Whether the manifest's folder is tried after `roots`.
+    """
+    return _read(source, roots, dict(required or {}), None, True, usual, beside)
+
+
+def _read(
+    source: ManifestSource,
+    root: Place | Sequence[Place] | None,
+    from_user: Mapping[str, str | None],
+    layout: str | None,
+    cut: bool | None,
+    usual: Mapping[str, str | None] = _NONE,
+    beside: bool = False,
+) -> Manifest:
     known, from_layout = layouts.layout_choices(layout, cut)
-    from_user = naming.flatten_choices(columns)
     try:
-        names = naming.header_names(from_layout | from_user)
+        names = naming.header_names({**from_layout, **usual, **from_user})
         rows, folder = finding.find_rows(source, names, known.header)
     except RecordError as error:
         raise ManifestError(error.message, error.source) from error
@@ -56,9 +88,16 @@ def read_manifest(
     rows = layouts.expand(known, rows)
 
     roots = _roots(root, rows, folder)
-    choices = {**from_layout, **layouts.files_on_disk(layout, rows, roots), **from_user}
+    if naming.ROOT_COLUMN in rows.columns:  # avsync wrote it, so its paths and times are meant
+        roots = _roots(None, rows, folder) if beside else roots
+        from_layout, usual = ({}, {}) if usual else (from_layout, usual)
+    found = {field: column for field, column in usual.items() if column in rows.columns}
+    choices = {**found, **from_layout, **layouts.files_on_disk(layout, rows, roots), **from_user}
     chosen = naming.resolve(rows.columns, choices, rows.name)
     fields = parse_fields(rows, chosen)
+    # A cell of a shard is cited from the shard's own folder, whatever root the other paths have.
+    if folder and folder not in roots and (beside or (root and _cites_shards(fields))):
+        roots += (folder,)
     in_templates = {name for choice in chosen.values() for name in naming.placeholders(choice)}
     cells = with_numbers(rows, {*chosen.values(), *naming.find(in_templates, rows.columns)})
     contents = Contents(rows.name, cells, rows.objects, chosen, fields, roots)
@@ -67,6 +106,11 @@ def read_manifest(
 
 def as_manifest(source: ManifestSource) -> Manifest:
     return source if isinstance(source, Manifest) else read_manifest(source)
+
+
+def _cites_shards(fields: Mapping[str, Any]) -> bool:
+    sources = (values for field, values in fields.items() if naming.is_source(field))
+    return any(map(embedded.has_locators, sources))
 
 
 def _roots(root: Place | Sequence[Place] | None, rows: Rows, folder: str | None) -> tuple[str, ...]:

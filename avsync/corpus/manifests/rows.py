@@ -88,6 +88,8 @@ def is_json(column: pa.Field) -> bool:
 def _simplified(value: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, dict) and value.keys() == {"bytes", "path"} and value["bytes"] is None:
+        value = value["path"]  # Hugging Face's media struct
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Embedded) and getattr(value, "container", None):

@@ -9,21 +9,21 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
-from PIL import Image
+import pyarrow.compute as pc
 
-from avsync.corpus.shards.parquet import ParquetCell, holds_media
-from avsync.errors import InvalidRecordError
-from avsync.media.image import upright_rgb
+from avsync.corpus.shards.decoded import Decoded
+from avsync.corpus.shards.parquet import ParquetCell, block_numbers, holds_media
+from avsync.errors import ManifestError
 from avsync.record import ByteRange, Embedded, Source
+from avsync.timeline.exact import Flags, Ints
 
-_IN_TAR = re.compile(r"(.+?\.tar)#(.+)@(\d+)\+(\d+)", re.DOTALL)
-_IN_PARQUET = re.compile(r"(.+?\.parquet)#(.+)@(\d+)", re.DOTALL)
+_IN_TAR = re.compile(r"(.+?\.tar)#(.+)@(\d+)\+(\d+)", re.DOTALL | re.IGNORECASE)
+_IN_PARQUET = re.compile(r"(.+?\.parquet)#(.+)@(\d+)", re.DOTALL | re.IGNORECASE)
+_ROWS_AT_ONCE = 64
 
 
 def split_locator(text: str) -> tuple[str, Callable[[str], Source]]:
@@ -33,6 +33,34 @@ def split_locator(text: str) -> tuple[str, Callable[[str], Source]]:
     if cell := _IN_PARQUET.fullmatch(text):
         return cell[1], lambda file: ParquetCell(file, cell[2], int(cell[3]))
     return text, str
+
+
+def has_locators(cells: pa.ChunkedArray) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells, r"(?i)\.(tar|parquet)#")).as_py())
+
+
+def blocks(videos: pa.ChunkedArray, locate: Callable[[str], Source]) -> Ints | None:
+    """A number for each video, shared by Parquet cells that are fetched together.
+
+    None if there is no such cell. Any other video is fetched alone.
+    """
+    pattern = r"(?is)^(?P<file>.+?\.parquet)#(?P<column>.+)@(?P<row>\d+)$"
+    found = pc.extract_regex(videos, pattern)
+    if found.null_count == len(found):
+        return None
+    table = pa.Table.from_struct_array(found.drop_null())
+    places = np.flatnonzero(found.is_valid())
+    table = table.append_column("place", [places])
+    numbers = np.arange(len(videos))
+    by_column = table.group_by(["file", "column"], use_threads=False)
+    groups = by_column.aggregate([("row", "list"), ("place", "list")])
+    for n in range(len(groups)):
+        (group,) = groups.slice(n, 1).to_pylist()
+        cell: Any = locate(f"{group['file']}#{group['column']}@0")
+        members = np.array(group["place_list"])
+        within = block_numbers(cell.container, cell.column, np.array(group["row_list"], np.int64))
+        numbers[members] = ((members[0] + 1) << 32) + within
+    return numbers
 
 
 def from_cell(cell: Any, name: str) -> Source | None:
@@ -46,54 +74,34 @@ def from_cell(cell: Any, name: str) -> Source | None:
     return bytes(cell) if isinstance(cell, bytes | bytearray | memoryview) else Decoded(name, cell)
 
 
-@dataclass(frozen=True, eq=False)
-class Decoded(Embedded):
-    """A PIL image, a list of them, or an array or tensor of frames."""
-
-    name: str
-    value: Any
-
-    def __str__(self) -> str:
-        return self.name
-
-    def fetch(self) -> NDArray[np.uint8]:
-        value = [self.value] if isinstance(self.value, Image.Image) else self.value
-        try:
-            if isinstance(value, list | tuple):
-                value = [upright_rgb(v) if isinstance(v, Image.Image) else v for v in value]
-            return _as_frames(np.asarray(value))
-        except (ValueError, TypeError) as problem:
-            raise InvalidRecordError(
-                f"the cell is not frames ({problem}). Give a path, bytes, PIL images of one size, "
-                "or an array such as [T, H, W, 3].",
-                self.name,
-            ) from None
-
-
-def _as_frames(array: NDArray[Any]) -> NDArray[np.uint8]:
-    array = array[None] if array.ndim == 3 else array
-    # Channels last is tried first, then [T, 3, H, W], then [3, T, H, W].
-    axis = next((a for a in (3, 1, 0) if array.ndim == 4 and array.shape[a] == 3), None)
-    if axis is None or not array.size or array.dtype.kind not in "iuf":
-        raise ValueError(f"it is {array.dtype} {list(array.shape)}")
-    if array.dtype != np.uint8:
-        if not 0 <= array.min() <= array.max() <= 255:
-            raise ValueError("its values are neither 0-1 nor 0-255")
-        array = np.rint(array * 255 if array.dtype.kind == "f" and array.max() <= 1 else array)
-    return np.moveaxis(array.astype(np.uint8, copy=False), axis, 3)
-
-
 def is_hugging_face(source: object) -> bool:
-    return all(hasattr(source, name) for name in ("with_format", "features", "__len__"))
+    return all(hasattr(source, name) for name in ("with_format", "features"))
 
 
 def split_dataset(dataset: Any) -> tuple[pa.Table, dict[str, Sequence[Any]]]:
     """A Hugging Face dataset's small columns, and lazy views of its media. Nothing is decoded."""
+    if not hasattr(dataset, "__len__"):
+        raise ManifestError(
+            "A streaming dataset has no random access. Load it without streaming=True, or give "
+            "the URLs of its Parquet or tar files, which are read in ranges."
+        )
+    if dataset.format["type"] == "custom":
+        raise ManifestError(
+            "The dataset has a transform, but avsync reads the stored cells. Store its result "
+            "with `map`, or drop it with `with_format(None)`."
+        )
     heavy = [field.name for field in dataset.data.schema if holds_media(field.type)]
     light = [name for name in dataset.column_names if name not in heavy]
     table = dataset.select_columns(light).with_format("arrow")[:] if light else pa.table({})
     views = {name: _DatasetColumn(dataset.select_columns(name)) for name in heavy}
     return table.replace_schema_metadata(), dict(views)
+
+
+def filled(cells: Sequence[Any]) -> Flags:
+    """Which cells of a column that is not in the manifest's table have a value."""
+    if isinstance(cells, _DatasetColumn):
+        return cells.filled()
+    return np.fromiter((cell is not None for cell in cells), bool, len(cells))
 
 
 class _DatasetColumn(Sequence[Any]):
@@ -106,11 +114,8 @@ class _DatasetColumn(Sequence[Any]):
         return len(self._dataset)
 
     def __getitem__(self, row: Any) -> Any:
-        cell = self._dataset[row].column(0)[0].as_py()
-        if isinstance(cell, list) and cell and isinstance(cell[0], Mapping):
-            return [_opened(frame) for frame in cell]
-        return cell
+        return self._dataset[row].column(0)[0].as_py()
 
-
-def _opened(frame: Mapping[str, Any]) -> Image.Image:
-    return Image.open(pa.BufferReader(frame["bytes"]) if frame.get("bytes") else frame["path"])
+    def filled(self) -> Flags:
+        parts = self._dataset.iter(_ROWS_AT_ONCE)
+        return np.concatenate([np.asarray(part.column(0).is_valid()) for part in parts])

@@ -19,26 +19,34 @@ IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".a
 AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".m4a", ".aac", ".ogg", ".opus"}
 _MEDIA = VIDEO_SUFFIXES | IMAGE_SUFFIXES | {".npy"}
 _OWN = "avsync_"
+_STILL = _OWN + "still"
 
 
 def read_samples(place: str, cited: str) -> list[dict[str, Any]]:
     """One row per sample. Only headers, captions and JSON are read."""
     samples: dict[str, dict[str, Any]] = {}
     with open_input(place) as data:
-        for member in _members(data):
+        members = _members(data)
+        files = {member.name: member for member in members if member.isfile()}
+        for member in members:
             folder, file = posixpath.split(member.name.removeprefix("./"))
             stem, _, ending = file.partition(".")
-            if member.isfile() and stem and ending:
-                key = posixpath.join(folder, stem)
-                row = samples.setdefault(key, {_OWN + "id": key})
-                _add(
-                    row,
-                    ending,
-                    ByteRange(cited, member.name, member.offset_data, member.size),
-                    data,
+            if member.isdir() or not (stem and ending):
+                continue
+            content = files.get(member.linkname) if member.islnk() else files.get(member.name)
+            if content is None or content.issparse() or (member.isfile() and content is not member):
+                raise ManifestError(
+                    f"{member.name} is a symbolic link, is sparse or occurs twice. "
+                    "Make the tar again from plain files with different names.",
+                    place,
                 )
+            key = posixpath.join(folder, stem)
+            row = samples.setdefault(key, {_OWN + "id": key})
+            _add(
+                row, ending, ByteRange(cited, member.name, content.offset_data, content.size), data
+            )
     for key, row in samples.items():
-        if still := row.pop("still", None):
+        if still := row.pop(_STILL, None):
             row[_OWN + ("tracks.ref" if _OWN + "video" in row else "video")] = still
         if _OWN + "video" not in row:
             raise ManifestError(f"the sample {key!r} has no video or image. Remove it.", place)
@@ -67,6 +75,16 @@ def _members(data: Input) -> list[tarfile.TarInfo]:
     return members
 
 
+def _set_once(row: dict[str, Any], field: str, member: ByteRange, data: Input) -> None:
+    if isinstance(other := row.get(field), ByteRange):
+        raise ManifestError(
+            f"{other.member} and {member.member} are both the sample's "
+            f"{field.removeprefix(_OWN)}. Remove one, or name it like KEY.control.mp4.",
+            data.label,
+        )
+    row[field] = member
+
+
 def _add(row: dict[str, Any], ending: str, member: ByteRange, data: Input) -> None:
     role, _, kind = ending.rpartition(".")
     kind = "." + kind.lower()
@@ -79,10 +97,10 @@ def _add(row: dict[str, Any], ending: str, member: ByteRange, data: Input) -> No
         name = _OWN + "text" if ending == "txt" else role or ending
         row |= value if ending == "json" and isinstance(value, dict) else {name: value}
     elif kind in AUDIO_SUFFIXES and role in ("", "audio"):
-        row[_OWN + "audio"] = member
+        _set_once(row, _OWN + "audio", member, data)
     elif kind in VIDEO_SUFFIXES and role in ("", "video"):
-        row[_OWN + "video"] = member
+        _set_once(row, _OWN + "video", member, data)
     elif kind in IMAGE_SUFFIXES and role in ("", "image"):
-        row["still"] = member
+        _set_once(row, _STILL, member, data)
     else:
         row[f"{_OWN}tracks.{role or ending}" if kind in _MEDIA else ending] = member

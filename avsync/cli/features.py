@@ -1,0 +1,82 @@
+"""`avsync features`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from avsync.cli.common import BAD_DATA, Json, print_json, reporting_errors
+
+if TYPE_CHECKING:
+    from avsync.corpus.features.codes import CodeReport
+
+_LISTED = 10  # samples of each kind of fault; --json has them all
+
+app = typer.Typer(help="Work with feature stores.", no_args_is_help=True)
+
+
+@app.callback()
+def _group() -> None:
+    """Without a callback, typer would make the only command the whole application."""
+
+
+def check(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="The store's folder or URL.")],
+    codebook_size: Annotated[int, typer.Option(min=1, help="Codes run from 0 to one below this.")],
+    feature: Annotated[str, typer.Option(help="The feature that holds the codes.")] = "video_codes",
+    max_samples: Annotated[int | None, typer.Option(min=1, help="Check only the first.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Report the range and usage of a store's codes, and samples that cannot be read."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from avsync.corpus.features.codes import check_store
+    from avsync.corpus.features.store import FeatureStore
+
+    store, console = FeatureStore(folder), Console(stderr=True)
+    total, done = len(store.indices[:max_samples]), 0
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("Checking", total=total)
+
+        def advance() -> None:
+            nonlocal done
+            done += 1
+            progress.advance(bar)
+            if not console.is_terminal and done * 10 // total > (done - 1) * 10 // total:
+                console.print(f"checked {done:,} of {total:,}")  # a log gets ten lines
+
+        report = check_store(store, codebook_size, feature, max_samples, advance)
+    if as_json:
+        print_json(report.as_json())
+    else:
+        print("\n".join(_lines(report)))
+    raise typer.Exit(0 if report.passed else BAD_DATA)
+
+
+app.command()(reporting_errors(check))
+
+
+def _lines(report: CodeReport) -> Iterator[str]:
+    def more(count: int) -> str:
+        return f" and {count - _LISTED:,} more" * (count > _LISTED)
+
+    yield f"samples     {report.samples:,}, with {report.codes:,} codes"
+    if report.samples:
+        yield f"range       {report.least} to {report.greatest}"
+        yield (
+            f"used        {report.used:,} of {report.codebook_size:,} "
+            f"({report.used / report.codebook_size:.1%}), perplexity {report.perplexity:,.1f}"
+        )
+    where = ", ".join(map(str, list(report.outside)[:_LISTED])) + more(len(report.outside))
+    yield f"outside     {sum(report.outside.values()):,}" + f", in samples {where}" * bool(where)
+    if report.unwritten:
+        yield f"unwritten   {report.unwritten:,}. Write the store again to add them."
+    yield f"unreadable  {len(report.failures):,}"
+    for failure in report.failures[:_LISTED]:
+        yield f"  {failure.message}"
+    if rest := more(len(report.failures)):
+        yield f" {rest}"

@@ -1,0 +1,1 @@
+"""Other projects' datasets, with their arguments and their samples, loaded by avsync."""

@@ -1,0 +1,85 @@
+"""What every adapter is: a spec on the way in, and a dict on the way out."""
+
+from __future__ import annotations
+
+import logging
+import os
+import random
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch.utils.data import Dataset, get_worker_info
+
+from avsync import errors
+from avsync.corpus.manifests import Manifest, ManifestSource
+from avsync.corpus.manifests.read import Place, read_preferring
+from avsync.spec import ClipSpec
+from avsync.training.clip import Clip
+from avsync.training.dataset import ClipDataset
+
+Sample: TypeAlias = dict[str, Any]
+
+# The originals retry for ever, and corpora that a frame-rate gate mostly refuses rely on that.
+_MAX_REPLACEMENTS = 100
+_MOST_WORKERS = 256
+_CODES = [
+    kind.code
+    for kind in vars(errors).values()
+    if isinstance(kind, type) and issubclass(kind, errors.RecordError)
+]
+_log = logging.getLogger("avsync.compat")
+
+
+class Adapter(Dataset[Sample], ABC):
+    """Samples are drawn with Python's `random`, which training scripts seed in each worker."""
+
+    def __init__(self, manifest: Manifest, spec: ClipSpec, **options: Any) -> None:
+        """`options` are `ClipDataset`'s."""
+        self.manifest, self.spec = manifest, spec
+        self._clips = ClipDataset(manifest, spec, max_replacements=_MAX_REPLACEMENTS, **options)
+        # Shared with the workers, and a row for each, so that counting needs no lock.
+        self._failed = torch.zeros(1 + _MOST_WORKERS, len(_CODES), dtype=torch.int64)
+        self._failed.share_memory_()  # type: ignore[no-untyped-call]
+
+    @abstractmethod
+    def _sample(self, clip: Clip, index: int) -> Sample:
+        """The original's dict for `clip`, which is from row `index`."""
+
+    def __len__(self) -> int:
+        return len(self.manifest)
+
+    def __getitem__(self, index: int) -> Sample:
+        clip = self._clips._drawn(index, random.getrandbits(62))
+        worker = get_worker_info()
+        row = 0 if worker is None else 1 + worker.id % _MOST_WORKERS
+        for failure in clip.failures:
+            self._failed[row, _CODES.index(failure.code)] += 1
+            _log.warning("Row %d was replaced: %s", failure.index, failure.message)
+        assert clip.index is not None
+        return self._sample(clip, clip.index)
+
+    @property
+    def failures(self) -> Counter[str]:
+        """Replaced rows so far, in this process and its workers, by error code."""
+        return +Counter(dict(zip(_CODES, self._failed.sum(0).tolist(), strict=True)))
+
+
+def read_rows(
+    source: ManifestSource,
+    roots: Sequence[Place | None],
+    usual: Mapping[str, str | None],
+    required: Mapping[str, str | None] | None = None,
+) -> Manifest:
+    """Rows as the originals read them: whole files, with paths from the working folder.
+
+    Args:
+        usual: The original's column for each field, used where the rows have it.
+        required: Columns that the caller named, and None for fields to leave empty.
+    """
+    if isinstance(source, Manifest):
+        return source
+    given = [root for root in roots if root]
+    return read_preferring(source, given or [os.getcwd()], usual, required, beside=not given)

@@ -1,0 +1,117 @@
+"""The dataset and loader of PyraTok."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch.nn.functional import pad
+from torch.utils.data import DataLoader
+
+from avsync.compat.adapter import Adapter, Sample, read_rows
+from avsync.corpus import places
+from avsync.corpus.manifests import Manifest, ManifestSource
+from avsync.corpus.manifests.read import Place
+from avsync.errors import ManifestError, SpecError
+from avsync.record import source_name
+from avsync.spec import ClipSpec
+from avsync.training.clip import Clip
+
+__all__ = ["DataConfig", "PyraTokLanguageDataset", "build_train_dataloader"]
+
+_LANDSCAPE, _PORTRAIT = (256, 512), (512, 256)
+_VIDEOS = ("source_video", "target_video")
+_LISTS = ("instruction", "source_path", "target_path", "spatial_size")
+
+
+@dataclass
+class DataConfig:
+    """Any object with these attributes serves as well."""
+
+    video_base_path: Place | None = None
+    fallback_video_base_paths: Sequence[Place] | None = ()
+    manifest_path: ManifestSource | None = None
+    num_frames: int = 17
+    height: int | None = None
+    width: int | None = None
+    batch_size: int = 1
+    num_workers: int = 0
+    shuffle: bool = True
+    pin_memory: bool = False
+    drop_last: bool = False
+    verify_video_exists: bool = False
+
+
+class PyraTokLanguageDataset(Adapter):
+    """Rows of `path` and `caption`. Frames are consecutive, and a short video's last is held."""
+
+    def __init__(self, cfg: DataConfig) -> None:
+        if cfg.manifest_path is None:
+            raise SpecError("DataConfig needs a manifest_path.")
+        if (cfg.height is None) != (cfg.width is None):
+            raise SpecError("Give both height and width, or neither to size by orientation.")
+        size = None if cfg.height is None or cfg.width is None else (cfg.height, cfg.width)
+        spec = ClipSpec(
+            num_frames=cfg.num_frames,
+            short_clip="hold",
+            size=size or _LANDSCAPE,
+            portrait_size=None if size else _PORTRAIT,
+            crop="stretch",
+            sample_rate=None,
+        )
+        fallbacks = cfg.fallback_video_base_paths or ()
+        roots = [cfg.video_base_path, *([fallbacks] if isinstance(fallbacks, str) else fallbacks)]
+        rows = read_rows(cfg.manifest_path, roots, {"video": "path", "text": "caption"})
+        super().__init__(_existing(rows) if cfg.verify_video_exists else rows, spec)
+        self.cfg = cfg
+
+    def _sample(self, clip: Clip, index: int) -> Sample:
+        video, path = clip.as_float(layout="CTHW"), source_name(self.manifest[index].video)
+        return {
+            "source_video": video,
+            "target_video": video.clone(),
+            "instruction": clip.text or "",
+            "source_path": path,
+            "target_path": path,
+            "spatial_size": clip.plan.geometry.size,
+        }
+
+
+def _existing(rows: Manifest) -> Manifest:
+    found = rows.filter(lambda row: not isinstance(row.video, str) or places.exists(row.video))
+    if not found:
+        raise ManifestError(
+            f"None of the {len(rows):,} videos exists, such as {source_name(rows[0].video)}. "
+            "Check video_base_path."
+        )
+    if len(found) < len(rows):
+        warnings.warn(
+            f"{len(rows) - len(found):,} of {len(rows):,} videos do not exist, and are left out.",
+            stacklevel=3,
+        )
+    return found
+
+
+def _collate(samples: Sequence[Sample]) -> Sample:
+    height, width = map(max, zip(*(sample["spatial_size"] for sample in samples), strict=True))
+
+    def padded(video: torch.Tensor) -> torch.Tensor:
+        return pad(video, (0, width - video.shape[-1], 0, height - video.shape[-2]), value=-1)
+
+    batch: Sample = {key: torch.stack([padded(one[key]) for one in samples]) for key in _VIDEOS}
+    return batch | {f"{key}s": [sample[key] for sample in samples] for key in _LISTS}
+
+
+def build_train_dataloader(cfg: DataConfig) -> DataLoader[Sample]:
+    """Batches whose videos are padded on the right and at the bottom with -1."""
+    return DataLoader(
+        PyraTokLanguageDataset(cfg),
+        batch_size=cfg.batch_size,
+        shuffle=cfg.shuffle,
+        num_workers=cfg.num_workers,
+        collate_fn=_collate,
+        pin_memory=cfg.pin_memory,
+        drop_last=cfg.drop_last,
+    )

@@ -1,0 +1,97 @@
+"""The dataset of Wan-Animate."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from avsync.compat.adapter import Sample
+from avsync.compat.videox_fun.base import (
+    Rows,
+    SampleSize,
+    VideoXAdapter,
+    read_annotations,
+    shrunk_or_cropped,
+    trims,
+)
+from avsync.corpus.manifests import Manifest, ManifestSource
+from avsync.corpus.manifests.read import Place
+from avsync.fields import checked, whole
+from avsync.spec import ClipSpec, ImageTrack, MaskTrack, VideoTrack
+from avsync.training.clip import Clip
+
+
+class VideoAnimateDataset(VideoXAdapter):
+    """Rows of `file_path`, `text` and `ref_file_path`, and of any of the side videos.
+
+    Those are `control_file_path`, `face_file_path`, `background_file_path` and `mask_file_path`.
+    """
+
+    def __init__(
+        self,
+        ann_path: ManifestSource,
+        data_root: Place | None = None,
+        video_sample_size: SampleSize = 512,
+        video_sample_stride: int = 4,
+        video_sample_n_frames: int = 16,
+        video_repeat: int = 0,
+        text_drop_ratio: float = 0.1,
+        enable_bucket: bool = False,
+        video_length_drop_start: float = 0.1,
+        video_length_drop_end: float = 0.9,
+        return_file_name: bool = False,
+    ) -> None:
+        sizing = shrunk_or_cropped(video_sample_size, enable_bucket)
+        spec = ClipSpec(
+            num_frames=video_sample_n_frames,
+            stride=video_sample_stride,
+            short_clip="shorten",
+            sample_rate=None,
+            tracks={
+                "control": VideoTrack(fill=0),
+                "face": VideoTrack(size=sizing["size"], fill=0),
+                "background": VideoTrack(fill=0),
+                "mask": MaskTrack(fill=255),
+                "ref": ImageTrack(size="native" if enable_bucket else sizing["size"]),
+            },
+            **sizing,
+            **trims(video_length_drop_start, video_length_drop_end),
+        )
+        times = checked("video_repeat", video_repeat, whole(0))
+        super().__init__(
+            _with_videos_repeated(read_annotations(ann_path, data_root), times),
+            spec,
+            enable_bucket=enable_bucket,
+            text_drop_ratio=text_drop_ratio,
+            return_file_name=return_file_name,
+        )
+
+    def _sample(self, clip: Clip, index: int) -> Sample:
+        sample, valid = super()._sample(clip, index), clip.tracks_valid
+        zeros_like = np.zeros_like if self.enable_bucket else torch.zeros_like
+        for name in ("control", "face"):
+            sample[f"{name}_pixel_values"] = (
+                self._pictures(clip, name)
+                if valid[name].any()
+                else zeros_like(sample["pixel_values"])
+            )
+        sample["background_pixel_values"] = (
+            self._pictures(clip, "background")
+            if valid["background"].any()
+            else self._grey_where_filled(clip, "background", valid["background"])
+        )
+        sample["mask"] = (
+            self._pictures(clip, "mask")
+            if self.enable_bucket
+            else clip.as_float("mask", range=(0, 1))
+        )
+        sample["ref_pixel_values"] = sample["clip_pixel_values"] = self._pictures(clip, "ref")
+        return sample | {"data_type": "video"}
+
+
+def _with_videos_repeated(manifest: Manifest, times: int) -> Manifest:
+    if not times:
+        return manifest
+    is_video = np.array([row["type"] == "video" for row in Rows(manifest)])
+    videos, others = np.flatnonzero(is_video), np.flatnonzero(~is_video)
+    return manifest[np.concatenate([others, np.tile(videos, times)])]

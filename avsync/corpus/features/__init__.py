@@ -1,0 +1,1 @@
+"""Feature stores: one `.npy` file for each sample and feature. Nothing is unpickled."""
