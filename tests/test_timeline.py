@@ -183,3 +183,8 @@ def test_samples_are_counted_through_wobble_and_reanchored_at_a_step(seed, wobbl
     assert {b - a for a, b in pairwise(positions[200:])} == {1024}
     assert abs(positions[200] - true[200]) <= wobble * 48000
     assert len(held_ranges(positions, counts)) == (2 if step > 0 else 1)
+
+
+def test_a_few_uneven_joins_do_not_change_the_rate():
+    steps = np.tile([512] * 249 + [580], 40)
+    assert nominal_rate(np.cumsum(steps), Fraction(1, 12800)) == 25

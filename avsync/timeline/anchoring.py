@@ -25,32 +25,34 @@ def place_packets(stamped: NDArray[np.float64], counts: Ints, rate: int) -> Ints
     if np.ptp(disagreement) <= floor:
         return counted + round(float(disagreement[0]))
 
-    neighbours = sliding_window_view(np.pad(disagreement, _LASTING, "edge"), 2 * _LASTING + 1)
-    lasting = np.partition(neighbours, _LASTING, axis=1)[:, _LASTING]  # a median keeps steps sharp
-    tolerance = max(floor, 2 * float(np.quantile(np.abs(disagreement - lasting), 0.9)))
+    lasting = _running_median(disagreement)  # which keeps steps sharp
+    wobble = np.abs(disagreement - lasting)
+    clean = np.count_nonzero(wobble) < len(wobble) / 10
+    tolerance = floor if clean else max(floor, 2 * float(np.quantile(wobble, 0.9)))
 
-    anchors = np.empty(len(counts), np.int64)
-    first, level = 0, float(disagreement[0])
-    while first < len(counts):
-        if first:
-            ahead = lasting[first : first + _SETTLING]
-            same_step = _first_departure(ahead, 1, float(ahead[0]), tolerance)
-            level = float(np.median(disagreement[first : first + same_step]))
-        stop = _first_departure(lasting, first + 1, level, tolerance)
-        anchors[first:stop] = round(level)
-        first = stop
-    return counted + anchors
+    firsts, levels = [0], [float(disagreement[0])]
+    changes = np.flatnonzero(np.diff(lasting)) + 1
+    for at, level in zip(changes.tolist(), lasting[changes].tolist(), strict=True):
+        if abs(level - levels[-1]) > tolerance:
+            if not clean:
+                ahead = slice(at, at + _SETTLING)
+                same_step = np.abs(lasting[ahead] - level) <= tolerance
+                level = float(np.median(disagreement[ahead][same_step]))
+            firsts.append(at)
+            levels.append(level)
+    return counted + np.repeat(np.rint(levels).astype(np.int64), np.diff([*firsts, len(counts)]))
 
 
-def _first_departure(values: NDArray[np.float64], at: int, level: float, tolerance: float) -> int:
-    """The first index from `at` that is off `level`. Doubling keeps many short runs linear."""
-    reach = _SETTLING
-    while at < len(values):
-        away = np.abs(values[at : at + reach] - level) > tolerance
-        if away.any():
-            return at + int(away.argmax())
-        at, reach = at + reach, 2 * reach
-    return len(values)
+def _running_median(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Worked out only near a change, since most long files have few."""
+    changes = np.flatnonzero(np.diff(values))
+    near = np.zeros(len(values), bool)
+    for shift in range(1 - _LASTING, _LASTING + 1):
+        near[np.clip(changes + shift, 0, len(values) - 1)] = True
+    neighbours = sliding_window_view(np.pad(values, _LASTING, "edge"), 2 * _LASTING + 1)
+    median = values.copy()
+    median[near] = np.partition(neighbours[near], _LASTING, axis=1)[:, _LASTING]
+    return median
 
 
 def held_ranges(positions: Ints, counts: Ints) -> list[tuple[int, int]]:

@@ -10,10 +10,8 @@ import numpy as np
 
 from avsync.errors import ShortClipError
 from avsync.timeline.exact import Ints, decimal
-from avsync.timeline.rates import nominal_rate
+from avsync.timeline.rates import nominal_rate, stamp_rounding
 
-# Stamps on a coarser grid than this count whole frames, and are exact rather than rounded.
-_COARSEST_ROUNDING = Fraction(1, 500)
 # Lets a time that went through a float still name its frame.
 _FLOAT_ROUNDING = Fraction(1, 1_000_000)
 
@@ -41,14 +39,12 @@ class FrameTimes:
         rate = nominal_rate(stamps, time_base)
         if rate is None:
             rate = 1 / (last_duration * time_base) if last_duration > 0 else Fraction(25)
-        # Stamps keep the rounding of any coarser container that they were copied from.
-        resolution = int(np.gcd.reduce(np.diff(stamps), initial=0)) * time_base
-        rounding = max(resolution if resolution <= _COARSEST_ROUNDING else 0, _FLOAT_ROUNDING)
+        rounding = max(stamp_rounding(np.diff(stamps), time_base), _FLOAT_ROUNDING)
         last = int(stamps[-1]) * time_base
         end = last + max(last_duration * time_base, 1 / rate)
         if cut is not None:
             end = max(min(end, cut), last + 2 * rounding)
-        return cls(stamps, time_base, end, rate, Fraction(rounding))
+        return cls(stamps, time_base, end, rate, rounding)
 
     @classmethod
     def constant(cls, count: int, rate: Fraction) -> FrameTimes:

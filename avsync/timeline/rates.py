@@ -11,6 +11,15 @@ from avsync.errors import FrameRateError
 from avsync.timeline.exact import Ints, decimal
 
 _JITTER = 0.001  # seconds; rounding alone stays under this
+_NEARLY_ALL = 0.95
+# Stamps on a coarser grid than this count whole frames, and are exact rather than rounded.
+_COARSEST_ROUNDING = Fraction(1, 500)
+
+
+def stamp_rounding(steps: Ints, time_base: Fraction) -> Fraction:
+    """Stamps keep the rounding of any coarser container that they were copied from."""
+    resolution = int(np.gcd.reduce(steps, initial=0)) * time_base
+    return resolution if resolution <= _COARSEST_ROUNDING else Fraction(0)
 
 
 def nominal_rate(stamps: Ints, time_base: Fraction) -> Fraction | None:
@@ -27,7 +36,10 @@ def nominal_rate(stamps: Ints, time_base: Fraction) -> Fraction | None:
 
     typical = np.partition(steps, (steps.size - 1) // 2)[(steps.size - 1) // 2]
     periods = np.rint(steps / typical)
-    counted = periods <= 3  # a longer stall holds an uncertain number of periods
+    # Where nearly all steps are alike, the rest are joins and do not speak of the rate.
+    counted = np.abs(steps - typical) <= int(stamp_rounding(steps, time_base) / time_base)
+    if counted.mean() < _NEARLY_ALL:
+        counted = periods <= 3  # a longer stall holds an uncertain number of periods
     span, count = int(steps[counted].sum()), int(periods[counted].sum())
     rate = count / (span * time_base)
     # Each unbroken stretch of steps is uncertain by the noise of its two ends.
