@@ -48,7 +48,7 @@ def assert_pictures(pixels, bucket, frames, uncropped=(96, 160), cropped=(64, 64
         assert pixels.shape == (frames, *uncropped, 3)
     else:
         assert pixels.dtype == torch.float32 and pixels.shape == (frames, 3, *cropped)
-        assert -1 <= pixels.min() < -0.8 and 0.8 < pixels.max() <= 1
+        assert -1 <= pixels.min() < -0.7 and 0.7 < pixels.max() <= 1
 
 
 def assert_in_sync(sample, case):

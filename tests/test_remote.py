@@ -143,6 +143,12 @@ class TestS3:
         local = ClipLoader(ClipDataset(s3[2], SPEC), 3, shuffle=False)
         assert digests(ClipLoader(dataset, 3, shuffle=False, **options)) == digests(local)
 
+    def test_a_forked_worker_leaves_its_parents_connection_working(self, s3):
+        dataset = ClipDataset(["s3://corpus/mp4_25.mp4"], SPEC, timeout=12)  # s3fs retries at 15
+        dataset[0]
+        assert len(list(ClipLoader(dataset, num_workers=1, multiprocessing_context="fork"))) == 1
+        assert not dataset[0].failures
+
     def test_missing_and_replaced_objects(self, s3):
         with pytest.raises(avsync.MissingFileError, match="s3://corpus/new/a.mp4"):
             load("s3://corpus/new/a.mp4", num_frames=1)

@@ -5,6 +5,7 @@ import pytest
 
 import avsync
 from avsync import ArrayTrack, ClipSpec, MaskTrack, Mel, Record, References, VideoTrack
+from avsync.spec.clip import clip_rate
 
 RICH = ClipSpec(
     num_frames=81,
@@ -99,3 +100,16 @@ def test_presets():
         ClipSpec.preset("ltx-2")
     with pytest.raises(avsync.SpecError, match="Choose from wan-s2v"):
         ClipSpec.preset("wan")
+
+
+def test_a_tolerance_on_the_cap_retimes_rather_than_strides():
+    spec = ClipSpec(max_fps=30, fps_tolerance=0.5)
+    rates = [clip_rate(spec, Fraction(rate)) for rate in ("25", "30.5", "31", "60.2")]
+    assert rates == [25, 30, Fraction(31, 2), 30]
+
+
+def test_spreading_portraits_and_a_silent_last_frame_survive_json():
+    spec = ClipSpec(short_clip="spread", portrait_size=(8, 4), silent_last_frame=True)
+    assert ClipSpec.from_json(spec.to_json()) == spec
+    with pytest.raises(avsync.SpecError, match="spread"):
+        ClipSpec(short_clip="spread", fps=25)

@@ -30,6 +30,10 @@ _VERSION_KEYS = ("ETag", "etag", "mtime", "Last-Modified", "LastModified", "upda
 _FIRST_REQUEST, _LARGEST_READ_AHEAD = 64 << 10, 2 << 20
 _KEPT_BYTES = 32 << 20  # a clip's sound and its pictures are two passes over the same bytes
 
+# A forked worker drops fsspec's cached clients. Collecting one there would close its sockets in
+# the event loop that the parent still uses, and the parent's next request would stall.
+_never_collected: dict[int, Any] = {}
+
 
 def locate(url: str) -> tuple[Any, str]:
     """The file system and the path in it.
@@ -38,14 +42,17 @@ def locate(url: str) -> tuple[Any, str]:
     """
     import fsspec  # slow to import, and local files do not need it
 
-    if not url.startswith(("s3://", "s3a://")):
+    if url.startswith(("s3://", "s3a://")):
+        # botocore and s3fs each make five attempts, which multiply with ours into minutes.
+        configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        settings = {"retries": {"mode": "standard", "total_max_attempts": 2}} | configured
+        options = {"config_kwargs": settings, "use_listings_cache": False}
+        filesystem, path = fsspec.core.url_to_fs(url, **options)
+        filesystem.retries = 1
+    else:
         filesystem, path = fsspec.core.url_to_fs(url)
-        return filesystem, path
-    # botocore and s3fs each make five attempts, which multiply with ours into minutes.
-    configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-    settings = {"retries": {"mode": "standard", "total_max_attempts": 2}} | configured
-    filesystem, path = fsspec.core.url_to_fs(url, config_kwargs=settings, use_listings_cache=False)
-    filesystem.retries = 1
+    if filesystem.async_impl and filesystem.cachable:
+        _never_collected[id(filesystem)] = filesystem
     return filesystem, path
 
 

@@ -26,6 +26,7 @@ from avsync.timeline.exact import Flags, Ints
 _BLOCK_BYTES = 64 << 20
 # Room for the 16 blocks that a shuffled epoch has open at a time, and some that are uneven.
 _CACHE_BYTES, _LEAST_CACHE_BYTES = 20 * _BLOCK_BYTES, 4 * _BLOCK_BYTES
+_LEFT_TO_ARROW = 8 << 20  # bytes; while it reads a row group, Arrow holds it about five times
 _BULKY_ROW = 16 << 10  # bytes; lists of numbers this long are tensors rather than labels
 _footers = SizedCache(32 << 20)
 _cache_of_size = cache(SizedCache)
@@ -143,13 +144,14 @@ class _Shard:
 
     def cells(self, column: str, rows: range) -> list[Any]:
         """The bytes, or else the Arrow lists, of `rows`, which are all in one row group."""
-        counts = self.groups(column)[:, 0]
+        counts, sizes = self.groups(column).T
         group = int(np.searchsorted(counts.cumsum(), rows.start, "right"))
         first = rows.start - int(counts[:group].sum())
         rows = range(first, first + len(rows))
         leaf = self._leaves(column)[0]
         stored = self.file.schema.column(leaf)
-        if len(rows) < counts[group] and not stored.max_repetition_level:
+        large = len(rows) < counts[group] or sizes[group] > _LEFT_TO_ARROW
+        if large and not stored.max_repetition_level:
             chunk = self._footer.row_group(group).column(leaf)
             # Arrow then either reads it, or says what is wrong with it.
             with suppress(*pages.NOT_UNDERSTOOD):
