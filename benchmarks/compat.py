@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator
+from fractions import Fraction
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from benchmarks import footage, harness
-from benchmarks.peers import SAMPLE_RATE
+from benchmarks.peers import SAMPLE_RATE, Job
 
 ROUNDS = 3
 SHAPES = [(16, 4, 512), (81, 1, 512)]  # frames, stride, short side
@@ -48,6 +49,16 @@ def with_decord(path: str, indices: tuple[int, ...], height: int, width: int) ->
     return harness.cpu_seconds() - began
 
 
+def decoding_alone(path: str, indices: tuple[int, ...], height: int, width: int) -> float:
+    """Every frame up to the clip's last, with no conversion and no sound."""
+    import av
+
+    with av.open(path) as file:
+        rate = Fraction(str(file.streams.video[0].guessed_rate))
+    job = Job(path, indices[0], indices[-1] - indices[0] + 1, 1, None, rate, height, width)
+    return harness.timed("plain decoding", job)
+
+
 def main() -> None:
     parser = footage.parser(__doc__)
     parser.add_argument("--samples", type=int, default=3, help="per row")
@@ -61,15 +72,19 @@ def main() -> None:
         for name, paths in (("the videos", files.originals), ("5-minute 720p", long)):
             for shape in SHAPES:
                 jobs = list(enumerate(paths * options.samples))
-                times = np.empty((options.rounds, len(jobs), 2))
+                times = np.empty((options.rounds, len(jobs), 3))
                 for lap, (seed, path) in product(range(options.rounds), jobs):
                     spent, drawn = own.submit(with_avsync, str(path), seed, *shape).result()
-                    times[lap, seed] = spent, peer.submit(with_decord, str(path), *drawn).result()
-                ours, theirs = 1000 * times.min(axis=0).mean(axis=0)
+                    decord = peer.submit(with_decord, str(path), *drawn).result()
+                    alone = own.submit(decoding_alone, str(path), *drawn).result()
+                    times[lap, seed] = spent, decord, alone
+                ours, theirs, floor = 1000 * times.min(axis=0).mean(axis=0)
                 cells = f"{ours:.0f} ms", f"{theirs:.0f} ms", f"{theirs / ours:.1f}x"
-                yield [name, f"{shape[0]} frames, stride {shape[1]}", *cells]
+                yield [name, f"{shape[0]} frames, stride {shape[1]}", *cells, f"{floor:.0f} ms"]
 
-    harness.print_table(["rows", "sample", "avsync", "decord + librosa", "ratio"], rows())
+    harness.print_table(
+        ["rows", "sample", "avsync", "decord + librosa", "ratio", "decoding alone"], rows()
+    )
 
 
 if __name__ == "__main__":

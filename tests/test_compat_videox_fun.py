@@ -344,7 +344,8 @@ def test_rows_are_read_as_the_originals_read_them(tmp_path, monkeypatch):
     assert dataset[0]["text"] == "a"
 
 
-def test_pythons_random_decides_and_workers_count_failures():
+@pytest.mark.parametrize(("context", "workers"), [("fork", 2), ("spawn", 1)])
+def test_pythons_random_decides_and_workers_count_failures(context, workers):
     dataset = VideoDataset(rows("mp4_25", "not_media"), None, 64, 1, 2)
 
     def starts(seed):
@@ -352,6 +353,7 @@ def test_pythons_random_decides_and_workers_count_failures():
         return [shown(dataset[0]["pixel_values"])[0] for _ in range(3)]
 
     assert starts(1) == starts(1) != starts(2) and len(set(starts(1))) > 1
-    batches = list(DataLoader(dataset, sampler=[1, 1, 0, 1], num_workers=2))
+    options = {"num_workers": workers, "multiprocessing_context": context}
+    batches = list(DataLoader(dataset, sampler=[1, 1, 0, 1], **options))
     assert [int(batch["idx"]) for batch in batches] == [0] * 4
     assert dataset.failures == {"not_media": 3}
