@@ -26,7 +26,7 @@ from avsync.media.picture import refuse_hdr
 from avsync.media.sources import is_url
 from avsync.media.video import StaleIndexError, Video
 from avsync.reading.plan import Planner
-from avsync.reading.probe import PlacedSound, picture_track_kind, place_sound, probe
+from avsync.reading.probe import PlacedSound, picture_track_kind, place_sound, probe, record_segment
 from avsync.reading.randomness import Randomness
 from avsync.reading.read import ReadOptions, read_reference, with_files
 from avsync.record import Record, source_name
@@ -125,8 +125,7 @@ class _Inspection:
         height, width = video.picture.display_size
         self.measured |= {"width": width, "height": height, "fps": float(video.times.rate)}
         with blaming(video.name):
-            edges = (None if edge is None else exact(edge) for edge in (record.start, record.end))
-            segment = video.times.segment(*edges)
+            segment = record_segment(record, video.times)
             self.measured["duration"] = float(segment.end - segment.start)
             refuse_hdr(video.picture.hdr)
 

@@ -24,7 +24,7 @@ _FLAGS: list[Flag] = [
     ("max_fps", str, "RATE", "Raise the stride until the rate is at most this."),
     ("fps_tolerance", float, "FPS", "Refuse sources further than this from --fps."),
     ("frame_rule", str, "RULE", "Allowed frame counts, such as 4n+1."),
-    ("short_clip", str, "POLICY", "error, shorten or hold."),
+    ("short_clip", str, "POLICY", "error, shorten, hold or spread."),
     ("min_frames", int, "N", "The fewest real frames in a short clip."),
     ("trim_head", float, "SHARE", "Share of each video to leave out at its start."),
     ("trim_tail", float, "SHARE", "Share of each video to leave out at its end."),

@@ -20,9 +20,10 @@ from avsync.errors import (
     TrackError,
     blaming,
 )
+from avsync.fields import Size
 from avsync.media.geometry import Geometry, plan_geometry
 from avsync.media.limits import check_clip_bytes, check_frame_size
-from avsync.reading.probe import Probe
+from avsync.reading.probe import Probe, record_segment
 from avsync.reading.randomness import Randomness
 from avsync.reading.tracks import TrackAligner, TrackPlan
 from avsync.record import Record
@@ -100,15 +101,14 @@ class Planner:
                 self.frames = FrameTimes.constant(1, self.fps)
             else:
                 self.fps, self.frames = clip_rate(spec, video.times.rate), video.times
-            start, end = (None if t is None else exact(t) for t in (record.start, record.end))
-            shot = self.frames.segment(start, end)
+            shot = record_segment(record, self.frames)
             trims = exact(spec.trim_head), exact(spec.trim_tail)
             self.segment = shot if video.is_still else shot.trimmed(*trims)
             if spec.short_clip == "spread":
                 self.fps = spread_rate(self.segment, self.fps, clip_length(spec))
         # A record's own edges are shot cuts: the sound beyond them belongs to other pictures.
-        self.sound_from = None if start is None else shot.start
-        self.sound_until = None if end is None else shot.end
+        self.sound_from = None if record.start is None else shot.start
+        self.sound_until = None if record.end is None else shot.end
         self._gap_limit = audio_gap_limit(spec, self.fps)
         self._optional_sound = int(spec.silent_last_frame) / self.fps  # at the end of a window
         self.max_gap = self._gap_limit + self._optional_sound  # the longest silence in any clip
@@ -263,16 +263,30 @@ class Planner:
         if spec.crop == "random":
             down, across = randomness.for_("crop").random(2)
             position = float(down), float(across)
-        shown, size = self.probe.video.picture.display_size, spec.size
-        if spec.portrait_size:
-            height, width = plan_geometry(shown, None, box=self.record.crop).size
-            size = size if width > height else spec.portrait_size
-        return plan_geometry(
-            shown,
-            size,
-            spec.crop,
-            box=self.record.crop,
-            position=position,
-            flipped=bool(spec.flip and randomness.for_("flip").random() < spec.flip),
-            upscale=spec.upscale,
-        )
+        flipped = bool(spec.flip and randomness.for_("flip").random() < spec.flip)
+        shown = self.probe.video.picture.display_size
+        return clip_geometry(self.record, spec, shown, position, flipped=flipped)
+
+
+def clip_geometry(
+    record: Record,
+    spec: ClipSpec,
+    shown: Size,
+    position: tuple[float, float] | None = None,
+    *,
+    flipped: bool = False,
+) -> Geometry:
+    """How a picture of size `shown` becomes the spec's, with the crop at `position`."""
+    size = spec.size
+    if spec.portrait_size:
+        height, width = plan_geometry(shown, None, box=record.crop).size
+        size = size if width > height else spec.portrait_size
+    return plan_geometry(
+        shown,
+        size,
+        spec.crop,
+        box=record.crop,
+        position=position,
+        flipped=flipped,
+        upscale=spec.upscale,
+    )

@@ -14,6 +14,7 @@ from avsync.record import Record, Source
 from avsync.spec import ArrayTrack, ClipSpec, ImageTrack, MaskTrack, Track, VideoTrack
 from avsync.timeline.audio import AudioTimes
 from avsync.timeline.exact import exact
+from avsync.timeline.frames import FrameTimes, Segment
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,11 @@ def probe(files: Files, record: Record, spec: ClipSpec) -> Probe:
                 video.name,
             )
     return Probe(video, audio, tracks)
+
+
+def record_segment(record: Record, times: FrameTimes) -> Segment:
+    start, end = (None if edge is None else exact(edge) for edge in (record.start, record.end))
+    return times.segment(start, end)
 
 
 def picture_track_kind(files: Files, name: str, source: Source) -> Track | None:

@@ -40,7 +40,8 @@ def place_packets(stamped: NDArray[np.float64], counts: Ints, rate: int) -> Ints
                 level = float(np.median(disagreement[ahead][same_step]))
             firsts.append(at)
             levels.append(level)
-    return counted + np.repeat(np.rint(levels).astype(np.int64), np.diff([*firsts, len(counts)]))
+    anchors = np.repeat(np.rint(levels), np.diff([*firsts, len(counts)]))
+    return np.asarray(counted + anchors, np.int64)
 
 
 def _running_median(values: NDArray[np.float64]) -> NDArray[np.float64]:

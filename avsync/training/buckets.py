@@ -6,7 +6,6 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -16,6 +15,7 @@ from avsync.corpus.manifests import Manifest, Mixture
 from avsync.errors import SpecError
 from avsync.fields import Size, checked, instance_of, normalise, picture_size, whole
 from avsync.media.files import Files
+from avsync.reading.probe import record_segment
 from avsync.reading.survey import survey
 from avsync.record import Record
 from avsync.spec import ClipSpec
@@ -151,8 +151,5 @@ def _measures(
 
 def _measure(record: Record, files: Files) -> tuple[int, int, float, float]:
     video = files.video(record.video)
-    edges: list[Fraction | None] = [
-        None if t is None else exact(t) for t in (record.start, record.end)
-    ]
-    segment = video.times.segment(*edges)
+    segment = record_segment(record, video.times)
     return *video.picture.display_size, float(video.times.rate), float(segment.end - segment.start)

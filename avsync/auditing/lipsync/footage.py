@@ -21,9 +21,9 @@ from avsync.media.files import Files
 from avsync.media.geometry import plan_geometry
 from avsync.media.picture import Converter, Pixels
 from avsync.media.video import DecodedFrame
-from avsync.reading.probe import place_sound
+from avsync.reading.probe import place_sound, record_segment
 from avsync.record import Record
-from avsync.timeline.exact import Ints, exact
+from avsync.timeline.exact import Ints
 
 # A time, and a call that gives the picture [3, H, W]. Each call overwrites the last picture.
 Frame: TypeAlias = tuple[float, Callable[[], Pixels]]
@@ -51,8 +51,7 @@ class Footage:
         self._record, self._video = record, files.video(record.video)
         times, picture = self._video.times, self._video.picture
         with blaming(self._video.name):
-            edges = (None if edge is None else exact(edge) for edge in (record.start, record.end))
-            segment = times.segment(*edges)
+            segment = record_segment(record, times)
         self._seconds = times.stamps * float(times.time_base)
         self.windows = _windows(self._seconds, segment.first, segment.stop)
 

@@ -16,10 +16,9 @@ from avsync.errors import RecordError
 from avsync.media.files import Files
 from avsync.media.geometry import plan_geometry
 from avsync.media.video import Video
-from avsync.reading.probe import place_sound
+from avsync.reading.probe import place_sound, record_segment
 from avsync.reading.read import ReadOptions, with_files
 from avsync.record import Record
-from avsync.timeline.exact import exact
 
 Span = tuple[float, float]
 
@@ -58,9 +57,8 @@ def _gather(record: Record, evidence: Evidence, files: Files) -> None:
             if not (track := files.video(source)).is_still:
                 evidence.lanes[name] = [(0, float(track.times.end))]
 
-    edges = [None if edge is None else exact(edge) for edge in (record.start, record.end)]
-    segment = video.times.segment(*edges)
-    if edges != [None, None]:
+    segment = record_segment(record, video.times)
+    if record.start is not None or record.end is not None:
         evidence.segment = float(segment.start), float(segment.end)
     indices = np.unique(np.linspace(segment.first, segment.stop - 1, _FRAMES).astype(np.int64))
     evidence.frames = [(float(video.times.time(n)), _jpeg(video, n)) for n in indices.tolist()]

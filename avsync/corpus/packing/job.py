@@ -22,13 +22,14 @@ from avsync.corpus.running.job import PASSING_CODES
 from avsync.errors import RecordError, TrackError, blaming
 from avsync.media.array import ArrayFile
 from avsync.media.files import Files
-from avsync.media.geometry import Geometry, plan_geometry
+from avsync.media.geometry import Geometry
 from avsync.media.limits import check_frame_size
 from avsync.media.output import atomically
 from avsync.media.picture import refuse_hdr
 from avsync.media.video import Video
 from avsync.reading import tracks
-from avsync.reading.probe import picture_track_kind, place_sound
+from avsync.reading.plan import clip_geometry
+from avsync.reading.probe import picture_track_kind, place_sound, record_segment
 from avsync.reading.read import ReadOptions, with_files
 from avsync.record import ByteRange, Record, source_name
 from avsync.spec import ArrayTrack, ClipSpec, ImageTrack
@@ -38,8 +39,17 @@ from avsync.timeline.frames import FrameTimes, Segment
 from avsync.timeline.selection import choose_frames
 from avsync.timeline.windows import Window
 
-_PICTURE_FIELDS = ("fps", "stride", "max_fps", "fps_tolerance", "max_frame_error", "size", "crop")
-_OTHER_FIELDS = ("upscale", "sample_rate", "channels", "resampler", "tracks")
+# The fields of a spec that a pack depends on. Changing any other does not repack it.
+_GRID_FIELDS = ("fps", "stride", "max_fps", "fps_tolerance", "max_frame_error", "tracks")
+_FORMAT_FIELDS = (
+    "size",
+    "portrait_size",
+    "crop",
+    "upscale",
+    "sample_rate",
+    "channels",
+    "resampler",
+)
 
 
 @dataclass(frozen=True)
@@ -62,7 +72,7 @@ class PackJob(Job):
 
     def settings(self) -> str:
         spec = json.loads(self.spec.to_json())
-        used = {name: spec.get(name) for name in (*_PICTURE_FIELDS, *_OTHER_FIELDS)}
+        used = {name: spec[name] for name in (*_GRID_FIELDS, *_FORMAT_FIELDS) if name in spec}
         return json.dumps([used, float(self.crf), self.sharded])
 
     def run(self, record: Record, key: str) -> Row:
@@ -135,12 +145,8 @@ class _Packer:
             # Without an fps the source's rate is kept, so that the spec's stride still applies.
             retimed = spec.fps is not None and not self.video.is_still
             self.fps = clip_rate(spec, times.rate) if retimed else times.rate
-            edges = (None if edge is None else exact(edge) for edge in (record.start, record.end))
-            self.segment = times.segment(*edges)
-            size, mode = self.video.picture.display_size, spec.crop
-            self.geometry = plan_geometry(
-                size, spec.size, mode, box=record.crop, upscale=spec.upscale
-            )
+            self.segment = record_segment(record, times)
+            self.geometry = clip_geometry(record, spec, self.video.picture.display_size)
             check_frame_size(*self.geometry.size)
         self.count = self.segment.ticks_from(self.segment.start, self.fps)
         self.ticks, self.indices = self._choose(self.segment)
