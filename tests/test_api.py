@@ -16,6 +16,7 @@ import avsync.compat
 from avsync.cli import app
 
 PINNED = Path(__file__).parent / "stored" / "api.txt"
+ONLY_RETURNED = {"Audit", "Batch", "Clip", "ClipPlan", "Manifest", "Pack"}
 
 
 def parameters(name, function):
@@ -31,7 +32,7 @@ def members(name, value):
     if inspect.isclass(value) and issubclass(value, avsync.AVSyncError):
         yield f"{name} code {value.code}, a {value.__bases__[0].__name__}"
         return
-    if not getattr(value, "_is_protocol", False):
+    if not getattr(value, "_is_protocol", False) and value.__name__ not in ONLY_RETURNED:
         yield from parameters(name, value)
     if not inspect.isclass(value):
         return

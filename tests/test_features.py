@@ -148,7 +148,7 @@ def test_the_check_command(foreign):
 
     result = check("--json")
     report = json.loads(result.stdout)
-    assert result.exit_code == 1 and "checked 3 of 3" in result.stderr
+    assert result.exit_code == 1 and "Checking 3/3" in result.stderr
     assert [report[key] for key in ("least", "greatest", "used", "codes_outside")] == [-1, 8, 3, 2]
     assert [failure["index"] for failure in report["failures"]] == [5]
     assert "in samples 1234567" in check().stdout and "00000005.npy" in check().stdout

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from avsync.cli import corpus_flags
-from avsync.cli.common import BAD_DATA, Json, print_json
+from avsync.cli.common import BAD_DATA, Json, print_json, progress_bar
 from avsync.cli.spec_flags import with_spec
 from avsync.errors import SpecError
 
@@ -78,7 +78,7 @@ def check(
 
     with (
         tempfile.TemporaryDirectory() as scratch,
-        corpus_flags.progress_bar("Checking") as progress,
+        progress_bar("Checking") as progress,
     ):
         audit = run.check(
             read_manifest(source, **reading),

@@ -1,11 +1,8 @@
-"""The flags and the progress bar of commands that go through a whole corpus."""
+"""The flags of commands that go through a whole corpus."""
 
 from __future__ import annotations
 
 import re
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
 from typing import Annotated, Any
 
 import typer
@@ -69,32 +66,3 @@ def _running(given: dict[str, Any]) -> dict[str, Any]:
 
 with_manifest_flags = flag_group("reading", "Manifest", _MANIFEST_FLAGS, _reading)
 with_runner_flags = flag_group("running", "Running", _RUNNER_FLAGS, _running)
-
-
-@contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar with the time left on standard error; in a log, a line for each tenth."""
-    from rich import progress
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    columns = label, progress.BarColumn(), progress.MofNCompleteColumn(), "ETA"
-    bar = progress.Progress(
-        *columns,
-        progress.TimeRemainingColumn(),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
-    task, logged = bar.add_task(label, total=None), 0
-
-    def update(done: int, total: int) -> None:
-        nonlocal logged
-        bar.update(task, completed=done, total=total)
-        elapsed = bar.tasks[0].elapsed or 0
-        if not console.is_terminal and elapsed > 2 and 10 * done // total > logged:
-            logged, left = 10 * done // total, elapsed * (total - done) / done
-            print(f"{label} {done:,}/{total:,}, ETA {left:,.0f} s", file=sys.stderr)
-
-    with redirect_stdout(sys.stderr), bar:  # Ray prints to standard output
-        yield update

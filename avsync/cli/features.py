@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from avsync.cli.common import BAD_DATA, Json, print_json, reporting_errors
+from avsync.cli.common import BAD_DATA, Json, print_json, progress_bar, reporting_errors
 
 if TYPE_CHECKING:
     from avsync.corpus.features.codes import CodeReport
@@ -30,26 +30,11 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Report the range and usage of a store's codes, and samples that cannot be read."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
     from avsync.corpus.features.codes import check_store
     from avsync.corpus.features.store import FeatureStore
 
-    store, console = FeatureStore(folder), Console(stderr=True)
-    total, done = len(store.indices[:max_samples]), 0
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("Checking", total=total)
-
-        def advance() -> None:
-            nonlocal done
-            done += 1
-            progress.advance(bar)
-            if not console.is_terminal and done * 10 // total > (done - 1) * 10 // total:
-                console.print(f"checked {done:,} of {total:,}")  # a log gets ten lines
-
-        report = check_store(store, codebook_size, feature, max_samples, advance)
+    with progress_bar("Checking") as progress:
+        report = check_store(FeatureStore(folder), codebook_size, feature, max_samples, progress)
     if as_json:
         print_json(report.as_json())
     else:

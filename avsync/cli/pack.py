@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from avsync.cli import corpus_flags
-from avsync.cli.common import BAD_DATA, Json, print_json
+from avsync.cli.common import BAD_DATA, Json, print_json, progress_bar
 from avsync.cli.spec_flags import with_spec
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def pack(
     from avsync.corpus import packing
     from avsync.corpus.manifests import read_manifest
 
-    with corpus_flags.progress_bar("Packing") as progress:
+    with progress_bar("Packing") as progress:
         manifest = read_manifest(source, **reading)
         packed = packing.pack(
             manifest, out, spec, shard_size=shard_size, crf=crf, progress=progress, **running

@@ -99,9 +99,9 @@ def check_store(
     codebook_size: int,
     feature: str = "video_codes",
     max_samples: int | None = None,
-    advance: Callable[[], object] = lambda: None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> CodeReport:
-    """Count the codes in `feature`, and read every other feature too. `advance` marks a sample."""
+    """Count the codes in `feature`, and read every other feature too."""
     if feature not in store.features:
         raise ManifestError(
             f"it has no feature {feature!r}. Name the one that holds the codes (--feature): "
@@ -110,7 +110,8 @@ def check_store(
         )
     report = CodeReport(codebook_size)
     report.unwritten = store.unwritten
-    for index in store.indices[:max_samples].tolist():
+    indices = store.indices[:max_samples].tolist()
+    for done, index in enumerate(indices, 1):
         try:
             arrays, _ = store.read(index)
             for name, array in arrays.items():
@@ -122,5 +123,5 @@ def check_store(
             report.add(index, arrays[feature], store.path(feature, index))
         except RecordError as error:
             report.failures.append(Failure(index, error.source or "", error.code, str(error)))
-        advance()
+        progress(done, len(indices))
     return report
