@@ -67,6 +67,9 @@ def main() -> None:
     harness.add_peer_flags(parser)
     parser.add_argument("--clips", type=int, default=6, help="per workload")
     parser.add_argument("--all", action="store_true", help="add 4K, face crops, HEVC and VP9")
+    parser.add_argument(
+        "--only", metavar="WORDS", help="run the workloads with these in their name"
+    )
     parser.add_argument("--save", type=Path, help="write the milliseconds as JSON, for the chart")
     options = parser.parse_args()
     peers = harness.available_peers(options.decord2)
@@ -78,9 +81,11 @@ def main() -> None:
 
     def rows() -> Iterator[list[str]]:
         for name, paths, shape in workloads(files, options.all):
-            each = [
-                harness.jobs_in(path, -(-options.clips // len(paths)), *shape) for path in paths
-            ]
+            if options.only and options.only not in name:
+                continue
+            # What a short clip costs depends most on where it lies, so it gets more positions.
+            count = options.clips * (4 if "stride" in name else 1)
+            each = [harness.jobs_in(path, -(-count // len(paths)), *shape) for path in paths]
             spent = results[name] = measure(processes, [job for jobs in each for job in jobs])
             worst = min(decibels(with_avsync(j[0])[0][0], exact_picture(j[0])) for j in each)
             others = [f"{spent[p]:.0f} ms, {spent[p] / spent['avsync']:.2f}x" for p in peers[1:]]
