@@ -71,9 +71,9 @@ def write(
         if codec:
             settings = _VIDEO_OPTIONS.get(codec, {"b": "2M", "g": "12"}) | (options or {})
             stream = file.add_stream(codec, fps, settings)
-            stream.height, stream.width = draw(0).shape[:2]
-            stream.pix_fmt, stream.thread_count = pixel_format, 1
-            stream.codec_context.time_base = unit
+            context = stream.codec_context
+            context.height, context.width = draw(0).shape[:2]
+            context.pix_fmt, context.thread_count, context.time_base = pixel_format, 1, unit
             if prepare:
                 prepare(stream)
         if audio:

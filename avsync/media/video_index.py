@@ -71,7 +71,8 @@ def choose_stream(container: Container) -> int:
         raise NoVideoError("it has no video stream. A sound file belongs in the record's `audio`.")
 
     def merit(stream: Any) -> tuple[bool, int]:
-        pixels = stream.width * stream.height if stream.codec_context else -1
+        decoder = stream.codec_context
+        pixels = decoder.width * decoder.height if decoder else -1
         return bool(stream.disposition & Disposition.default), pixels
 
     return int(max(streams, key=merit).index)

@@ -58,11 +58,11 @@ class Mp4Writer:
         self._file = av.open(str(path.absolute()), "w", "mp4", options)
         self._tick, self._reformatter = 1 / fps, VideoReformatter()
         self._video: Any = self._file.add_stream("libx264", fps, dict(encoding.video_options))
-        self._video.height, self._video.width = size
-        odd = size[0] % 2 or size[1] % 2
-        self._video.pix_fmt = encoding.pixel_format or ("yuv444p" if odd else "yuv420p")
-        self._levels = ColorRange.JPEG if self._video.pix_fmt == "gray" else ColorRange.MPEG
         context = self._video.codec_context
+        context.height, context.width = size
+        odd = size[0] % 2 or size[1] % 2
+        self._format = context.pix_fmt = encoding.pixel_format or ("yuv444p" if odd else "yuv420p")
+        self._levels = ColorRange.JPEG if self._format == "gray" else ColorRange.MPEG
         context.time_base, context.thread_count = self._tick, 1
         context.colorspace, context.color_range = _BT709, self._levels
         self._audio: Any = None
@@ -83,7 +83,7 @@ class Mp4Writer:
         else:
             frame = self._reformatter.reformat(
                 av.VideoFrame.from_ndarray(pixels.transpose(1, 2, 0), "gbrp"),
-                format=self._video.pix_fmt,
+                format=self._format,
                 dst_colorspace=Colorspace.ITU709,
                 dst_color_range=self._levels,
                 interpolation=_ACCURATE,
@@ -101,7 +101,7 @@ class Mp4Writer:
             for setting in ("sample_rate", "layout", "format"):
                 setattr(self._encoder, setting, getattr(template, setting))
             self._encoder.time_base, self._encoder.thread_count = Fraction(1, self._rate), 1
-        if self._audio.format.name == "s32":
+        if self._encoder.format.name == "s32":
             frame = av.AudioFrame.from_ndarray(as_24_bit(wave).reshape(1, -1), "s32", self._layout)
         else:
             frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(wave), "fltp", self._layout)
