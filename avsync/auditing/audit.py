@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avsync.auditing.job import CheckJob
-from avsync.corpus.running.ledger import read_table
+from avsync.corpus.running.ledger import read_table, rows_of
 from avsync.spec import ClipSpec
 
 RESULTS, REPORT, CLEAN = "results.parquet", "report.html", "clean"
@@ -89,7 +89,7 @@ class Audit:
         """Errors first, and the costliest first among them."""
         totals: dict[tuple[str, str], list[float]] = {}
         flagged = self.table.filter(pc.field("status") != "ok")
-        for row in _rows(flagged.select(["status", "findings", "duration", "usable"])):
+        for row in rows_of(flagged.select(["status", "findings", "duration", "usable"])):
             for code, severity in {(f["code"], f["severity"]) for f in row["findings"]}:
                 seconds, total = (
                     row["duration"] or 0,
@@ -112,7 +112,7 @@ class Audit:
         return int(self.table.num_rows)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for row in _rows(self.table):
+        for row in rows_of(self.table):
             line = {name: row[name] for name in ("id", "video", "status")}
             line["findings"] = [
                 f | {"measured": json.loads(f["measured"])} for f in row["findings"]
@@ -128,11 +128,6 @@ class Audit:
 
 _STEPPED_AROUND = {"stall", "audio_gap", "stream_offset"}
 _NOT_MEASURED = {"confidence": 0.0, "verdict": "undetermined", "reason": "the record has an error"}
-
-
-def _rows(table: pa.Table) -> Iterator[dict[str, Any]]:
-    for batch in table.to_batches(10_000):
-        yield from batch.to_pylist()
 
 
 def duration_text(hours: float) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -112,7 +111,7 @@ def _summary(audit: Audit, *, saved: bool) -> Iterator[str]:
     )
     yield f"Usable: {duration_text(audit.usable_hours)} of {duration_text(audit.hours)}"
     if len(audit) <= _FEW_RECORDS:
-        for line in islice(audit, _FEW_RECORDS):
+        for line in audit:
             yield from (f"  {f['severity']} {f['code']}: {f['message']}" for f in line["findings"])
             if line.get("lipsync", {}).get("verdict") == "in_sync":
                 yield f"  {line['id']}: {line['lipsync']['reason']}"

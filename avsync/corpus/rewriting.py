@@ -12,7 +12,7 @@ import pyarrow as pa
 from avsync.corpus.manifests import columns
 from avsync.corpus.manifests.manifest import with_column
 from avsync.corpus.manifests.rows import is_json
-from avsync.corpus.running.ledger import write_table
+from avsync.corpus.running.ledger import rows_of, write_table
 from avsync.media.output import atomically
 
 MEASURES = ("width", "height", "fps", "duration")
@@ -45,9 +45,7 @@ def write_manifest(table: pa.Table, path: Path) -> None:
         return
     nested = [field.name for field in table.schema if is_json(field)]
     rows = (
-        row | {name: json.loads(row[name] or "null") for name in nested}
-        for batch in table.to_batches(10_000)
-        for row in batch.to_pylist()
+        row | {name: json.loads(row[name] or "null") for name in nested} for row in rows_of(table)
     )
     with atomically(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         if path.suffix == ".jsonl":

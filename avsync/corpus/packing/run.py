@@ -18,6 +18,7 @@ from avsync.corpus.manifests import Manifest, ManifestSource, as_manifest, colum
 from avsync.corpus.manifests.manifest import with_column
 from avsync.corpus.packing.job import PackJob
 from avsync.corpus.running import Ledger, Progress, Runner, run_job
+from avsync.corpus.running.ledger import rows_of
 from avsync.errors import OutputError, SpecError
 from avsync.fields import checked, instance_of, number, optional, whole
 from avsync.media.output import refuse_overwriting
@@ -55,7 +56,7 @@ class Pack:
         return int(self._results.num_rows)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for row in (row for batch in self._results.to_batches(10_000) for row in batch.to_pylist()):
+        for row in rows_of(self._results):
             failure = {"code": row["code"], "severity": "error", "message": row["message"]}
             yield {
                 "id": row["id"],
