@@ -9,11 +9,12 @@ import resource
 import sys
 import time
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from fractions import Fraction
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from benchmarks.peers import PEERS, Job
 
@@ -40,6 +41,12 @@ def one_thread_process(first_on_path: str | None = None) -> ProcessPoolExecutor:
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     spawn = multiprocessing.get_context("spawn")
     return ProcessPoolExecutor(1, spawn, _prepare, (first_on_path,))
+
+
+def fresh(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call it in a new process, whose allocator has no pages from an earlier round."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def _prepare(first_on_path: str | None) -> None:

@@ -27,6 +27,8 @@ _FORMATS = (
 _GUARDS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 # After a seek in these, the parser gives the first packets wrong sizes and stamps.
 _SETTLING_SECONDS = {"mpeg": 1, "mpegts": 1}
+# Bytes charged on top, so that a large corpus of short files fills the cache with few of them.
+_PER_FACT = 64 << 10
 _DECLARES_DURATION = {"flv", "asf"}
 _TEXT_OPTIONS: dict[str, Any] = (
     {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -125,7 +127,7 @@ class Container:
             self._facts[key] = (
                 build()
                 if identity is None
-                else cache.indexes.get((identity, key), build, lambda fact: fact.nbytes + 4096)
+                else cache.indexes.get((identity, key), build, lambda fact: fact.nbytes + _PER_FACT)
             )
         fact: Fact = self._facts[key]
         return fact
