@@ -27,9 +27,13 @@ ENCODERS = {
 def parser(description: str | None) -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(description=description)
     result.add_argument("videos", nargs="*", type=Path, help="with sound; default: synthetic 720p")
-    default = Path(tempfile.gettempdir()) / "avsync-benchmarks"
-    result.add_argument("--work", type=Path, default=default, help="keeps the files that are made")
+    add_work_flag(result)
     return result
+
+
+def add_work_flag(parser: argparse.ArgumentParser) -> None:
+    default = Path(tempfile.gettempdir()) / "avsync-benchmarks"
+    parser.add_argument("--work", type=Path, default=default, help="keeps the files that are made")
 
 
 class Footage:

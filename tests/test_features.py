@@ -16,7 +16,7 @@ from avsync.cli.features import app
 from avsync.compat.meissonic import PrecomputedFeatureDataset, check_codebook
 from avsync.media.video import VideoStream
 from tests.hub import pretrained
-from tests.media import CASES, ROOT, heard_at, numbers, video
+from tests.media import CASES, CORPUS, ROOT, heard_at, numbers, video
 
 SPEC = ClipSpec(num_frames=10, fps=25, size=(48, 48))
 RECORDS = [Record(video("mp4_25"), id=n, text="ab"[n], start=n, end=n + 1) for n in (0, 1)]
@@ -97,6 +97,13 @@ def test_other_runs_and_wrong_encoders_are_refused(tmp_path):
     for name, encoder in [("../up", len), ("x", len), ("x", lambda batch: batch.ids)]:
         with pytest.raises(avsync.SpecError, match=name):
             write(tmp_path / "b", encoders={name: encoder})
+
+
+def test_a_stored_store_can_be_continued(tmp_path):
+    manifest = avsync.read_manifest([{"video": "mp4_25.mp4", "text": "a", "end": 1}], root=CORPUS)
+    encoders = {"video_codes": ENCODERS["video_codes"]}
+    result = write(shutil.copytree(STORED, tmp_path / "a"), manifest, encoders=encoders)
+    assert (result.kept, result.written) == (3, 0)
 
 
 def test_a_stored_store_and_damage_to_it(tmp_path):

@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avsync.auditing.job import CheckJob
-from avsync.corpus.running.ledger import read_table, rows_of
+from avsync.corpus.running.ledger import read_table
+from avsync.corpus.tables import rows_of
 from avsync.spec import ClipSpec
 
 RESULTS, REPORT, CLEAN = "results.parquet", "report.html", "clean"

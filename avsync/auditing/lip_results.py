@@ -12,7 +12,7 @@ import pyarrow as pa
 from avsync.auditing import findings
 from avsync.auditing.findings import Finding
 from avsync.auditing.lipsync import LipSync, pool
-from avsync.corpus.manifests.manifest import with_column
+from avsync.corpus.tables import with_column
 from avsync.media.files import Files
 from avsync.reading.plan import ClipPlan, Planner
 from avsync.reading.probe import probe

@@ -80,7 +80,7 @@ def check(
 
     outputs = [folder / name for name in (RESULTS, REPORT, *(f"{CLEAN}.{kind}" for kind in kinds))]
     for output in outputs:
-        refuse_overwriting(output, manifest._contents.name)
+        refuse_overwriting(output, manifest.name)
     if compare:
         import_decord()
     models = None if lipsync_models is None else os.path.abspath(lipsync_models)

@@ -10,9 +10,9 @@ from typing import Any
 import pyarrow as pa
 
 from avsync.corpus.manifests import columns
-from avsync.corpus.manifests.manifest import with_column
 from avsync.corpus.manifests.rows import is_json
-from avsync.corpus.running.ledger import rows_of, write_table
+from avsync.corpus.running.ledger import write_table
+from avsync.corpus.tables import rows_of, with_column
 from avsync.media.output import atomically
 
 MEASURES = ("width", "height", "fps", "duration")

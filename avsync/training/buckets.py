@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from avsync.corpus.manifests import Manifest, Mixture
+from avsync.corpus.manifests import Manifest, Mixture, as_mixture
 from avsync.errors import SpecError
 from avsync.fields import Size, checked, instance_of, normalise, picture_size, whole
 from avsync.media.files import Files
@@ -25,6 +26,7 @@ from avsync.training.keys import Bucket, bucket_spec
 Floats = NDArray[np.float64]
 
 _WORTH_A_WARNING = 5000  # files to open before the first batch
+_SORTED_AT_ONCE = 1 << 16  # records
 
 
 def three_sizes(value: Sequence[int]) -> tuple[int, int, int]:
@@ -90,21 +92,25 @@ def sort_into_buckets(
     kinds = [Bucket(shape, count) for shape in shapes or [None] for count in counts or [None]]
     for bucket in kinds:
         bucket_spec(spec, bucket)  # refuses a count that breaks the frame rule
-    by_shape = by_length = np.zeros(len(manifest), np.int64)
+    # One or two bytes a record: each worker gets them, and numpy sorts such numbers in one pass.
+    of_record: Any = np.zeros(len(manifest), np.min_scalar_type(len(kinds) - 1))
     if len(kinds) == 1:
-        return Buckets(kinds, by_shape)
+        return Buckets(kinds, of_record)
 
-    height, width, rate, seconds = _measures(
-        manifest, spec, len(shapes) > 1, len(counts) > 1, timeout
-    )
-    if len(shapes) > 1:
-        left, top, right, bottom = manifest._crops().T
-        aspect = np.log(width * (right - left) / (height * (bottom - top)))
-        by_shape = _nearest(np.nan_to_num(aspect), np.log([w / h for h, w in shapes]))
-    if len(counts) > 1:
-        frames = np.nan_to_num(_frames_available(spec, rate, seconds))
-        by_length = np.maximum(np.searchsorted(counts, frames, "right") - 1, 0)
-    return Buckets(kinds, by_shape * max(len(counts), 1) + by_length)
+    by_shape, by_length = len(shapes) > 1, len(counts) > 1
+    needed = [by_shape, by_shape, by_length and spec.fps is None, by_length]
+    done = 0
+    for piece, (height, width, rate, seconds) in _measured(manifest, needed, timeout):
+        numbers = np.zeros(len(piece), np.int64)
+        if by_shape:
+            aspect = np.nan_to_num(np.log(width / height * piece._crop_aspects()))
+            numbers += _nearest(aspect, np.log([w / h for h, w in shapes])) * max(len(counts), 1)
+        if by_length:
+            frames = np.nan_to_num(_frames_available(spec, rate, seconds))
+            numbers += np.maximum(np.searchsorted(counts, frames, "right") - 1, 0)
+        of_record[done : done + len(piece)] = numbers
+        done += len(piece)
+    return Buckets(kinds, of_record)
 
 
 def _nearest(values: Floats, choices: Floats) -> Ints:
@@ -125,28 +131,28 @@ def _frames_available(spec: ClipSpec, rate: Floats, seconds: Floats) -> Floats:
     return np.asarray(np.floor((seconds - last_frame + 0.002) * fps) + 1)
 
 
-def _measures(
-    manifest: Manifest | Mixture, spec: ClipSpec, shape: bool, length: bool, timeout: float | None
-) -> Floats:
-    """Rows of heights, widths, rates and seconds: from columns, and else from the files."""
-    segment = manifest._numbers("end") - np.nan_to_num(manifest._numbers("start"))
-    seconds = np.fmin(manifest._numbers("duration", "seconds"), segment)
-    measures = np.array([*map(manifest._numbers, ("height", "width", "fps")), seconds])
-    measures[~(measures > 0)] = np.nan
-    needed = [shape, shape, length and spec.fps is None, length]
-    unknown = np.flatnonzero(np.isnan(measures[needed]).any(axis=0))
-    if len(unknown) > _WORTH_A_WARNING:
-        warnings.warn(
-            f"Opening {len(unknown):,} files to sort them into buckets. The manifest that "
-            "`avsync check` writes has their sizes and durations, and starts at once.",
-            stacklevel=4,
-        )
-    records = (manifest[int(index)] for index in unknown)
-    jobs = ((record, partial(_measure, record)) for record in records)
-    for index, found in zip(unknown, survey(jobs, timeout), strict=True):
-        if found:
-            measures[:, index] = found
-    return measures
+def _measured(
+    manifest: Manifest | Mixture, needed: list[bool], timeout: float | None
+) -> Iterator[tuple[Manifest, Floats]]:
+    """Pieces with their heights, widths, rates and seconds: from columns, or else the files."""
+    opened = 0
+    for piece in (p for part in as_mixture(manifest).parts for p in part._pieces(_SORTED_AT_ONCE)):
+        segment = piece._numbers("end") - np.fmax(piece._numbers("start"), 0)
+        seconds = np.fmin(piece._numbers("duration", "seconds"), segment)
+        measures = np.array([*map(piece._numbers, ("height", "width", "fps")), seconds])
+        measures[measures <= 0] = np.nan
+        unknown = np.flatnonzero(np.isnan(measures)[needed].any(axis=0))
+        if opened <= _WORTH_A_WARNING < (opened := opened + len(unknown)):
+            warnings.warn(
+                f"Opening at least {opened:,} files to sort them into buckets. The manifest that "
+                "`avsync check` writes has their sizes and durations, and starts at once.",
+                stacklevel=5,
+            )
+        jobs = ((record, partial(_measure, record)) for record in piece[unknown])
+        for index, found in zip(unknown, survey(jobs, timeout), strict=True):
+            if found:
+                measures[:, index] = found
+        yield piece, measures
 
 
 def _measure(record: Record, files: Files) -> tuple[int, int, float, float]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from avsync.corpus.manifests import Manifest, Mixture
+from avsync.corpus.manifests import Manifest, Mixture, as_mixture
 from avsync.reading.randomness import Randomness
 from avsync.timeline.exact import Ints
 
@@ -21,21 +21,17 @@ class Order:
     """The records that each epoch draws, in order."""
 
     def __init__(self, manifest: Manifest | Mixture, seed: int, *, shuffle: bool) -> None:
-        mixed = (
-            manifest if isinstance(manifest, Mixture) else Mixture((manifest,), (len(manifest),))
-        )
+        mixed = as_mixture(manifest)
         self._mixture, self._randomness, self._shuffle = mixed, Randomness((seed,)), shuffle
         self._blocks = [part._blocks() if shuffle else None for part in mixed.parts]
         self.by_blocks = any(blocks is not None for blocks in self._blocks)
 
     def of_epoch(self, epoch: int) -> Ints:
         mixture = self._mixture
-        streams = [
-            mixture.edges[part] + self._stream(part, epoch * draws, draws)
-            for part, draws in enumerate(mixture.draws)
-        ]
+        streams = [self._stream(part, epoch * n, n) for part, n in enumerate(mixture.draws)]
         if len(streams) == 1:
-            return np.asarray(streams[0])
+            return streams[0]
+        streams = [first + stream for first, stream in zip(mixture.edges, streams, strict=False)]
         # Each part is spread evenly over the epoch, and keeps its own order.
         rng = self._randomness.at(epoch).for_("mixing")
         places = [
@@ -54,7 +50,7 @@ class Order:
         passes = [
             self._pass(part, n) for n in range(first // size, (first + count - 1) // size + 1)
         ]
-        return np.concatenate(passes)[first % size :][:count]
+        return (np.concatenate(passes) if passes[1:] else passes[0])[first % size :][:count]
 
     def _pass(self, part: int, number: int) -> Ints:
         size, blocks = len(self._mixture.parts[part]), self._blocks[part]
@@ -100,7 +96,7 @@ def deal(
     go round. Only when batches of one are left does `may_repeat` hand some out twice.
     """
     draws = np.argsort(buckets, kind="stable")
-    edges = np.searchsorted(buckets[draws], np.arange(len(batch_sizes) + 1))
+    edges = np.cumsum([0, *np.bincount(buckets, minlength=len(batch_sizes))])
     steps, rest = [np.zeros((0, world_size, 2), np.int64)], []
     for first, stop, size in zip(edges[:-1], edges[1:], batch_sizes, strict=True):
         starts = np.arange(first, stop, size)

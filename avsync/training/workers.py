@@ -50,19 +50,19 @@ class TaskLoader(Dataset[list[Loaded] | AVSyncError]):
         threads: int | None,
     ) -> None:
         self._dataset, self._replacing, self._threads = dataset, replacing, threads
-        self._bucket_of = buckets.of_record
-        self._members = np.argsort(buckets.of_record, kind="stable")
-        kinds = np.arange(len(buckets.kinds) + 1)
-        self._edges = np.searchsorted(buckets.of_record[self._members], kinds)
+        self._buckets = buckets
 
     def _pools(self, index: int) -> Sequence[Ints | range]:
         """The record's bucket; if that is too small to help, the rest of its manifest."""
         if not self._replacing:
             return []
-        part, bucket = self._dataset._part_of(index), self._bucket_of[index]
-        members = self._members[self._edges[bucket] : self._edges[bucket + 1]]
-        first, stop = np.searchsorted(members, [part.start, part.stop])
-        return [members[first:stop], part]
+        part, of_record = self._dataset._part_of(index), self._buckets.of_record
+        if len(self._buckets.kinds) == 1:
+            return [part]
+        # Found anew for each failure, so that no worker keeps a list of all records.
+        members = np.flatnonzero(of_record[part.start : part.stop] == of_record[index])
+        members += part.start
+        return [members, part]
 
     def __getitem__(self, task: Task) -> list[Loaded] | AVSyncError:
         if worker := get_worker_info():

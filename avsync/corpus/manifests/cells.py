@@ -13,9 +13,10 @@ from typing import Any
 from avsync.record import as_references, crop_box, source_name
 
 _CLOCK = re.compile(r"([+-]?)(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d(?:\.\d*)?)", re.ASCII)
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_LONGEST = 1e9  # seconds
+LONGEST_TIME = 1e9  # seconds
+WINDOWS_ROOT = r"[A-Za-z]:\\|\\\\"
 
 
 def is_blank(cell: Any) -> bool:
@@ -33,7 +34,7 @@ def seconds(cell: Any, *, decimal_comma: bool = False) -> float:
     if (clock := _CLOCK.fullmatch(text)) and (not clock[2] or int(clock[3]) < 60):
         total = (int(clock[2] or 0) * 60 + int(clock[3])) * 60 + Decimal(clock[4])
         return float(-total if clock[1] == "-" else total)
-    if _NUMBER.fullmatch(text) and abs(float(text)) < _LONGEST:
+    if _NUMBER.fullmatch(text) and abs(float(text)) < LONGEST_TIME:
         return float(text)
     raise ValueError(f"{cell!r:.60} is not a time. Write seconds, MM:SS or H:MM:SS.fff")
 
@@ -56,7 +57,7 @@ def literal(cell: Any) -> Any:
 def path(text: str) -> str:
     """With forward slashes, unless it is an absolute Windows path."""
     text = text.strip()
-    return text if re.match(r"[A-Za-z]:\\|\\\\", text) else text.replace("\\", "/")
+    return text if re.match(WINDOWS_ROOT, text) else text.replace("\\", "/")
 
 
 def crop(cell: Any) -> list[float]:

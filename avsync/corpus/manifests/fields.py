@@ -4,32 +4,32 @@ from __future__ import annotations
 
 import string
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avsync.corpus.manifests import cells, columns
-from avsync.corpus.manifests.rows import Rows, is_json
+from avsync.corpus.manifests import bulk, cells, columns
+from avsync.corpus.manifests.rows import Rows
+from avsync.corpus.tables import TEXT, may_hold, thread_count, trimmed
 from avsync.errors import AVSyncError
 
 _TIMES = ("start", "end", "audio_offset")
-_TEXT = pa.large_string()
 
 
 def parse_fields(rows: Rows, chosen: Mapping[str, str]) -> dict[str, pa.ChunkedArray]:
     """One array per field. A source that is embedded in `rows.objects` has none."""
-    parsed = {}
-    for field, column in chosen.items():
-        if not (columns.is_source(field) and column in rows.objects):
-            array = _parse(rows, field, column)
-            parsed[field] = (
-                array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
-            )
+    wanted = {f: c for f, c in chosen.items() if not (columns.is_source(f) and c in rows.objects)}
+    with ThreadPoolExecutor(thread_count()) as pool:
+        arrays = pool.map(partial(_parse, rows), wanted, wanted.values())
+        parsed = dict(zip(wanted, arrays, strict=True))
 
     def refuse(wrong: pa.ChunkedArray, problem: Callable[[int], str]) -> None:
-        if (row := pc.index(wrong, True).as_py()) >= 0:
+        if pc.any(wrong).as_py():
+            row = pc.index(wrong, True).as_py()
             raise rows.error(row, problem(row))
 
     others = columns.stand_ins(chosen["video"], rows.columns)
@@ -53,65 +53,92 @@ def parse_fields(rows: Rows, chosen: Mapping[str, str]) -> dict[str, pa.ChunkedA
     return parsed
 
 
-def _parse(rows: Rows, field: str, column: str) -> Any:
+def _parse(rows: Rows, field: str, column: str) -> pa.ChunkedArray:
+    if column not in rows.columns:
+        rows = replace(rows, table=pa.table({column: _filled_template(rows, column)}))
     if field in _TIMES:
-        seconds = partial(cells.seconds, decimal_comma=rows.delimiter == ";")
-        return _each(rows, column, seconds, pa.float64())
+        comma = {"decimal_comma": rows.delimiter == ";"}
+        readers = partial(bulk.seconds, **comma), partial(cells.seconds, **comma)
+        return _read(rows, column, *readers, pa.float64())
     if field == "crop":
-        return _each(rows, column, cells.crop, pa.list_(pa.float64()))
+        return _read(rows, column, bulk.crop, cells.crop, pa.list_(pa.float64()))
     if field == "references":
-        return _each(rows, column, cells.references, _TEXT)
-    text = _text(rows, column)
-    if field == "text":
-        return pc.replace_substring_regex(text, "\r\n?", "\n")
-    text = pc.utf8_trim_whitespace(text)
-    if columns.is_source(field) and pc.any(pc.match_substring(text, "\\")).as_py():
-        return pa.array([cell and cells.path(cell) for cell in text.to_pylist()], _TEXT)
-    return text
+        return _read(rows, column, lambda _: None, cells.references, TEXT)
+    tidy = _caption if field == "text" else _path if columns.is_source(field) else trimmed
+    return _text(rows, column, tidy)
 
 
-def _text(rows: Rows, column: str) -> Any:
-    """The column as text, with blank cells absent."""
-    if column in rows.table.column_names:
-        kind = rows.table.schema.field(column)
-        if kind.type in (pa.string(), _TEXT) and not is_json(kind):
-            text = rows.table[column].cast(_TEXT)
-            return pc.if_else(pc.equal(pc.utf8_trim_whitespace(text), ""), None, text)
-    return _each(rows, column, cells.text, _TEXT)
+def _caption(text: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(text, "\r\n?", "\n") if may_hold(text, "\r") else text
 
 
-def _each(rows: Rows, column: str, read: Callable[[Any], Any], kind: pa.DataType) -> pa.Array:
-    values = rows.values(column) if column in rows.columns else _filled_template(rows, column)
-    for row, cell in enumerate(values):
-        try:
-            values[row] = None if cells.is_blank(cell) else read(cell)
-        except (ValueError, TypeError, OverflowError, AVSyncError) as problem:
-            raise rows.error(row, f"in {column!r}, {str(problem).rstrip('.')}.") from None
-    return pa.array(values, kind)
+def _path(text: pa.Array) -> pa.Array:
+    text = trimmed(text)
+    if not may_hold(text, "\\"):
+        return text
+    on_windows = pc.match_substring_regex(text, f"^({cells.WINDOWS_ROOT})")
+    return pc.if_else(on_windows, text, pc.replace_substring(text, "\\", "/"))
 
 
-def _filled_template(rows: Rows, template: str) -> list[Any]:
+def _text(rows: Rows, column: str, tidy: Callable[[pa.Array], pa.Array]) -> pa.ChunkedArray:
+    """The column as text, with blank cells absent. Chunks that need no change are not copied."""
+    text = _read(rows, column, bulk.text, cells.text, TEXT)
+    return pa.chunked_array(map(tidy, text.chunks), TEXT)
+
+
+def _read(
+    rows: Rows,
+    column: str,
+    at_once: Callable[[pa.Array], pa.Array | None],
+    singly: Callable[[Any], Any],
+    kind: pa.DataType,
+) -> pa.ChunkedArray:
+    def each(values: list[Any], first: int) -> pa.Array:
+        for at, cell in enumerate(values):
+            try:
+                values[at] = None if cells.is_blank(cell) else singly(cell)
+            except (ValueError, TypeError, OverflowError, AVSyncError) as problem:
+                cause = f"in {column!r}, {str(problem).rstrip('.')}."
+                raise rows.error(first + at, cause) from None
+        return pa.array(values, kind)
+
+    if not rows.is_plain(column):
+        return pa.chunked_array([each(rows.values(column), 0)])
+    chunks, first = [], 0
+    for chunk in rows.table[column].chunks:
+        parsed = at_once(chunk)
+        chunks.append(each(chunk.to_pylist(), first) if parsed is None else parsed)
+        first += len(chunk)
+    return pa.chunked_array(chunks, kind)
+
+
+def _filled_template(rows: Rows, template: str) -> pa.ChunkedArray:
     """Absent wherever a cell that it names is. Names are looked up, never evaluated."""
     pieces: list[Any] = []
     for literal, name, _, _ in string.Formatter().parse(template):
-        pieces.append(pa.scalar(literal, _TEXT))
+        pieces.append(pa.scalar(literal, TEXT))
         if name is not None:
-            column = columns.one_column(name, rows.columns, rows.name)
-            pieces.append(pc.utf8_trim_whitespace(_text(rows, column)))
-    return list(pc.binary_join_element_wise(*pieces, pa.scalar("", _TEXT)).to_pylist())
+            pieces.append(_text(rows, columns.one_column(name, rows.columns, rows.name), trimmed))
+    return pc.binary_join_element_wise(*pieces, pa.scalar("", TEXT))
 
 
 def with_numbers(rows: Rows, keep: set[str]) -> pa.Table:
     """The table, with numeric columns of a delimited file as numbers. Ids stay text."""
-    table = rows.table
-    for number, column in enumerate(table.column_names if rows.delimiter else ()):
+
+    def typed(column: str) -> pa.ChunkedArray:
+        written = rows.table[column]
         if column in keep or columns.canonical(column).endswith("id"):
-            continue
-        text = pc.utf8_trim_whitespace(table[column])
-        if rows.delimiter != ",":
-            text = pc.replace_substring(text, ",", ".")
-        for pattern, kind in (("", pa.int64()), (r"(\.\d+)?([eE][+-]?\d{1,2})?", pa.float64())):
-            if pc.all(pc.match_substring_regex(text, rf"^-?(0|[1-9]\d{{0,14}}){pattern}$")).as_py():
-                table = table.set_column(number, column, text.cast(kind))
-                break
-    return table
+            return written
+        chunks = []
+        for chunk in written.chunks:
+            if (parsed := bulk.numbers(chunk, decimal_comma=rows.delimiter != ",")) is None:
+                return written
+            chunks.append(parsed)
+        kind = pa.float64() if any(chunk.type == pa.float64() for chunk in chunks) else pa.int64()
+        numbers = pa.chunked_array([chunk.cast(kind) for chunk in chunks], kind)
+        return numbers if numbers.null_count < len(numbers) else written
+
+    if not rows.delimiter:
+        return rows.table
+    with ThreadPoolExecutor(thread_count()) as pool:
+        return pa.table(list(pool.map(typed, rows.table.column_names)), rows.table.column_names)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import io
 import os
 import zlib
 from collections.abc import Iterable, Sequence
@@ -11,15 +12,15 @@ from dataclasses import fields, replace
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from avsync.corpus import places
-from avsync.corpus.manifests import text_files
+from avsync.corpus.manifests import delimited, text_files
 from avsync.corpus.manifests.columns import OWN, TRACK
 from avsync.corpus.manifests.rows import Rows
 from avsync.corpus.shards import embedded, parquet, tar
 from avsync.errors import ManifestError
+from avsync.media.sources import open_input
 from avsync.record import Embedded, Record
 
 _SHARDS = {".parquet", ".tar"}
@@ -31,7 +32,7 @@ _FILES_AT_ONCE = 8
 def find_rows(source: Any, names: set[str], header: Sequence[str]) -> tuple[Rows, str | None]:
     """The rows, and the folder that their relative paths start from by default.
 
-    `names` and `header` are for `text_files.read_delimited`.
+    `names` and `header` are for `delimited.read_delimited`.
     """
     if not isinstance(source, str | os.PathLike):
         if embedded.is_hugging_face(source):
@@ -124,22 +125,27 @@ def _read_file(file: str, folder: str, names: set[str], header: Sequence[str]) -
         return Rows(file, table, range(1, table.num_rows + 1))
     if kind in _SHARDS or kind == ".tgz":
         return Rows.from_mappings(file, tar.read_samples(file, cited))
-    content = places.read_bytes(file)
-    if file.endswith(".gz"):
-        try:
-            content = gzip.decompress(content)
-        except (OSError, EOFError, zlib.error) as error:
-            raise ManifestError(f"it does not unzip ({error}). Fetch it again.", file) from None
-    text = text_files.decode(content, file)
-    if "json" in kind:
-        return text_files.read_json(text, file, lines=kind != ".json")
-    if kind in (".csv", ".tsv") or header or text_files.find_header(text, names):
-        return text_files.read_delimited(text, file, names, header)
-    return text_files.read_paths(text, file)
+    with open_input(file) as data:
+        content: Any = _unzipped(data.read(), file) if file.endswith(".gz") else data
+        if "json" in kind:
+            text = text_files.decode(content.read(), file)
+            return text_files.read_json(text, file, lines=kind != ".json")
+        if kind not in (".csv", ".tsv") and not header:
+            text = text_files.decode(content.read(), file)
+            if not delimited.find_header(text, names):
+                return text_files.read_paths(text, file)
+        return delimited.read_delimited(content, file, names, header)
+
+
+def _unzipped(content: bytes, file: str) -> io.BytesIO:
+    try:
+        return io.BytesIO(gzip.decompress(content))
+    except (OSError, EOFError, zlib.error) as error:
+        raise ManifestError(f"it does not unzip ({error}). Fetch it again.", file) from None
 
 
 def _joined(name: str, parts: list[Rows]) -> Rows:
-    numbers: Any = np.arange(sum(map(len, parts))) + 1
+    numbers = range(1, sum(map(len, parts)) + 1)
     try:
         table = pa.concat_tables([part.table for part in parts], promote_options="permissive")
     except pa.ArrowException as error:

@@ -124,7 +124,7 @@ def files_on_disk(name: str | None, rows: Rows, roots: Sequence[str]) -> Mapping
     if name == "talkvid" and (found := columns.candidates("video", rows.columns)):
         return {"video": found[0]}
     if name == "webvid" and (found := columns.find(["page_dir"], rows.columns)):
-        pages = list(dict.fromkeys(map(str, rows.values(found[0]))))[:100]
+        pages = rows.distinct(found[0])[:100]
         if any(places.exists(places.join(root, page)) for root in roots for page in pages):
             return {"video": "{page_dir}/{videoid}.mp4"}
     return {}

@@ -1,4 +1,4 @@
-"""`Manifest`: records held in Arrow, so that forked workers share one copy."""
+"""`Manifest`: records held in Arrow, so that workers share one copy."""
 
 from __future__ import annotations
 
@@ -11,20 +11,22 @@ from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from avsync.corpus import places
+from avsync.corpus import places, sharing, tables
 from avsync.corpus.manifests import cells as parsing
 from avsync.corpus.manifests import columns
 from avsync.corpus.manifests.columns import OWN, ROOT_COLUMN, TRACK
 from avsync.corpus.manifests.rows import is_json
 from avsync.corpus.shards import embedded
+from avsync.corpus.tables import with_column
 from avsync.errors import InvalidRecordError, ManifestError
 from avsync.fields import checked, whole
 from avsync.record import Record, Reference, Source
 from avsync.timeline.exact import Flags, Ints
 
-_HASHED_AT_ONCE = 100_000
+_HASHED_AT_ONCE = 100_000  # rows; saved states hold fingerprints, so this cannot change
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,22 @@ class Manifest(Sequence[Record]):
     def __iter__(self) -> Iterator[Record]:
         return map(self._record, map(int, self._rows))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        contents = self._contents
+        if not sharing.starting_a_worker():
+            return Manifest, (contents, self._rows)
+        small = contents.name, contents.objects, contents.chosen, contents.roots
+        return _with_shared, (*small, self._shared)
+
+    @cached_property
+    def _shared(self) -> sharing.Shared:
+        return sharing.Shared((self._contents.cells, self._contents.fields, self._rows))
+
+    @property
+    def name(self) -> str:
+        """The file, folder or glob that it was read from, as messages give it."""
+        return self._contents.name
+
     @property
     def columns(self) -> list[str]:
         """The names of the user's columns."""
@@ -86,9 +104,8 @@ class Manifest(Sequence[Record]):
         if callable(keep):
             return self[np.fromiter(map(keep, self), bool, len(self))]
         position = OWN + "position"
-        table = self._contents.cells.take(self._rows).append_column(
-            position, [np.arange(len(self))]
-        )
+        cells = tables.take(self._contents.cells, self._rows)
+        table = cells.append_column(position, [np.arange(len(self))])
         try:
             return self[np.sort(table.filter(keep)[position].to_numpy())]
         except pa.ArrowException as error:
@@ -109,40 +126,52 @@ class Manifest(Sequence[Record]):
                 "Write the rows to Parquet, and read that.",
                 contents.name,
             )
-        table, present = contents.cells, contents.cells.column_names
+        table, present = tables.take(contents.cells, self._rows), contents.cells.column_names
         for field in dict.fromkeys([*columns.NAMES, *contents.chosen]):
             chosen = [contents.chosen[field]] if field in contents.chosen else []
             # Decimal commas and clock times would not mean the same in every format.
             retyped = chosen and field in ("start", "end", "audio_offset")
             if retyped and chosen[0] in present and chosen == columns.candidates(field, present):
-                table = with_column(table, chosen[0], contents.fields[field])
+                table = with_column(table, chosen[0], self._field(field))
             elif chosen != columns.candidates(field, present):
                 table = with_column(table, OWN + field, self._written(field))
-        table = table.take(self._rows)
         roots = contents.roots or (places.absolute("."),)
         root = roots[0] if len(roots) == 1 else json.dumps(roots)
         return with_column(table, ROOT_COLUMN, pa.repeat(root, len(self)))
 
     def _written(self, field: str) -> Any:
-        values = self._contents.fields.get(field)
-        if values is None:
-            return pa.nulls(self._contents.cells.num_rows, pa.string())
+        if not self._has(field):
+            return pa.nulls(len(self), pa.string())
         if field != "references":
-            return values
-        lists = (json.loads(text or "[]") for text in values.to_pylist())
-        return pa.array([json.dumps([{"type": t, "path": p} for t, p in one]) for one in lists])
+            return self._field(field)
+        lists = (json.loads(text or "[]") for text in self._field(field).to_pylist())
+        texts = [json.dumps([{"type": t, "path": p} for t, p in one]) for one in lists]
+        return pa.array(texts, pa.string())
+
+    def _has(self, field: str) -> bool:
+        return field in self._contents.fields
+
+    def _field(self, field: str) -> pa.ChunkedArray:
+        return self._own(self._contents.fields[field])
+
+    def _own(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        return tables.take(pa.table({"": column}), self._rows)[0]
+
+    def _pieces(self, size: int) -> Iterator[Manifest]:
+        """The manifest in slices, for work whose memory must not grow with it."""
+        return (self[at : at + size] for at in range(0, len(self), size))
 
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the records in order. Moving the files to another root keeps it."""
         digest = hashlib.sha256(str(len(self)).encode())
         for field, values in sorted(self._contents.fields.items()):
-            for at in range(
-                0, len(self) if values.null_count < len(values) else 0, _HASHED_AT_ONCE
-            ):
-                chunk = values.take(self._rows[at : at + _HASHED_AT_ONCE]).to_pylist()
-                digest.update(json.dumps([field, chunk]).encode())
-        if "video" not in self._contents.fields:
+            if values.null_count < len(values):
+                digest.update(field.encode())
+                for piece in self._pieces(_HASHED_AT_ONCE):
+                    for content in _as_bytes(piece._field(field)):
+                        digest.update(content)
+        if not self._has("video"):
             digest.update(self._rows.astype("<i8").tobytes())
         return digest.hexdigest()[:16]
 
@@ -155,22 +184,23 @@ class Manifest(Sequence[Record]):
             if name not in columns.NAMES and found and found[0] not in contents.objects:
                 values = contents.cells[found[0]]
             if values is not None and pa.types.is_primitive(values.type):
-                return np.asarray(values.to_numpy(), np.float64)[self._rows]
+                return np.asarray(self._own(values).to_numpy(), np.float64)
         return np.full(len(self), np.nan)
 
-    def _crops(self) -> NDArray[np.float64]:
-        """[records, 4]"""
-        crops = self._contents.fields.get("crop")
-        if crops is None:
-            return np.broadcast_to([0.0, 0.0, 1.0, 1.0], (len(self), 4))
-        return np.array(
-            [crop or [0, 0, 1, 1] for crop in crops.take(self._rows).to_pylist()], float
-        )
+    def _crop_aspects(self) -> NDArray[np.float64]:
+        """The factor by which each record's crop changes its width over its height."""
+        factors = np.ones(len(self))
+        if self._has("crop"):
+            crops = self._field("crop")
+            left, top, right, bottom = np.asarray(pc.list_flatten(crops)).reshape(-1, 4).T
+            factors[np.asarray(crops.is_valid())] = (right - left) / (bottom - top)
+        return factors
 
     def _blocks(self) -> Ints | None:
         """For videos embedded in Parquet, a number shared by those that are fetched together."""
-        videos = self._contents.fields.get("video")
-        return None if videos is None else embedded.blocks(videos.take(self._rows), self._located)
+        if not self._has("video") or not embedded.has_locators(self._contents.fields["video"]):
+            return None
+        return embedded.blocks(self._field("video"), self._located)
 
     def _filled(self, column: str) -> Flags:
         """Which rows have a value in `column`. No media is read."""
@@ -240,9 +270,17 @@ class Manifest(Sequence[Record]):
         return source_in(file)
 
 
-def with_column(table: pa.Table, name: str, values: Any) -> pa.Table:
-    """`table` with a column added or replaced."""
-    values = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
-    if name in table.column_names:
-        return table.set_column(table.column_names.index(name), name, values)
-    return table.append_column(name, values)
+def _as_bytes(values: pa.ChunkedArray) -> Iterator[Any]:
+    """The same bytes for the same values, however Arrow has laid them out."""
+    yield np.packbits(values.is_valid())
+    present = values.drop_null()
+    if values.type == tables.TEXT:
+        yield np.asarray(pc.binary_length(present), "<i8")
+        yield from (tables.text_bytes(chunk)[0] for chunk in present.chunks)
+    else:
+        yield np.asarray(pc.list_flatten(present) if values.type.num_fields else present, "<f8")
+
+
+def _with_shared(name: str, objects: Any, chosen: Any, roots: Any, arrays: Any) -> Manifest:
+    cells, fields, rows = arrays
+    return Manifest(Contents(name, cells, objects, chosen, fields, roots), rows)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 import numpy as np
-from numpy.typing import NDArray
 
 from avsync.corpus.manifests.manifest import Manifest
 from avsync.corpus.manifests.read import ManifestSource, as_manifest
@@ -49,11 +48,9 @@ class Mixture(Sequence[Record]):
         described = repr([(p.fingerprint, n) for p, n in zip(self.parts, self.draws, strict=True)])
         return hashlib.sha256(described.encode()).hexdigest()[:16]
 
-    def _numbers(self, *names: str) -> NDArray[np.float64]:
-        return np.concatenate([part._numbers(*names) for part in self.parts])
 
-    def _crops(self) -> NDArray[np.float64]:
-        return np.concatenate([part._crops() for part in self.parts])
+def as_mixture(manifest: Manifest | Mixture) -> Mixture:
+    return manifest if isinstance(manifest, Mixture) else Mixture((manifest,), (len(manifest),))
 
 
 def mix(

@@ -115,7 +115,7 @@ def _cites_shards(fields: Mapping[str, Any]) -> bool:
 
 def _roots(root: Place | Sequence[Place] | None, rows: Rows, folder: str | None) -> tuple[str, ...]:
     if root is None and naming.ROOT_COLUMN in rows.columns:
-        written = {cell for cell in rows.values(naming.ROOT_COLUMN) if isinstance(cell, str)}
+        written = rows.distinct(naming.ROOT_COLUMN)
         # Joined manifests may each have had a root of their own.
         root = [
             r for one in sorted(written) for r in (json.loads(one) if one[:2] == '["' else [one])

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from avsync.corpus.tables import TEXT
 from avsync.errors import ManifestError
 from avsync.record import Embedded
+from avsync.timeline.exact import Ints
 
 _JSON = {b"avsync": b"json"}  # marks a column whose cells are stored as JSON text
-_PLAIN = {str: pa.large_string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
+_PLAIN = {str: TEXT, bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Rows:
 
     name: str
     table: pa.Table
-    numbers: Sequence[int]
+    numbers: Sequence[int] | Ints
     objects: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     delimiter: str | None = None
 
@@ -41,13 +43,25 @@ class Rows:
     def columns(self) -> list[str]:
         return [*self.table.column_names, *self.objects]
 
+    def is_plain(self, column: str) -> bool:
+        """Whether Arrow holds the column's values as they are."""
+        return column not in self.objects and not is_json(self.table.field(column))
+
     def values(self, column: str) -> list[Any]:
         if column in self.objects:
             return list(self.objects[column])
         cells: list[Any] = self.table[column].to_pylist()
-        if is_json(self.table.schema.field(column)):
-            return [None if cell is None else json.loads(cell) for cell in cells]
-        return cells
+        if self.is_plain(column):
+            return cells
+        return [None if cell is None else json.loads(cell) for cell in cells]
+
+    def distinct(self, column: str) -> list[str]:
+        """The column's different values as text, in order of appearance."""
+        if self.is_plain(column) and not pa.types.is_nested(self.table[column].type):
+            cells = self.table[column].unique().to_pylist()
+        else:
+            cells = [cell for cell in self.values(column) if isinstance(cell, str | int)]
+        return list(dict.fromkeys(str(cell) for cell in cells if cell is not None))
 
     def error(self, row: int, problem: str) -> ManifestError:
         return ManifestError(f"row {self.numbers[row]}: {problem}", self.name)
@@ -109,4 +123,4 @@ def _encode(cells: list[Any]) -> tuple[pa.Array, dict[bytes, bytes] | None] | No
         texts = [None if cell is None else json.dumps(cell) for cell in cells]
     except (TypeError, ValueError, RecursionError):
         return None
-    return pa.array(texts, pa.large_string()), _JSON
+    return pa.array(texts, TEXT), _JSON

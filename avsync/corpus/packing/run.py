@@ -15,10 +15,9 @@ import pyarrow.compute as pc
 
 from avsync.corpus import rewriting
 from avsync.corpus.manifests import Manifest, ManifestSource, as_manifest, columns
-from avsync.corpus.manifests.manifest import with_column
 from avsync.corpus.packing.job import PackJob
 from avsync.corpus.running import Ledger, Progress, Runner, run_job
-from avsync.corpus.running.ledger import rows_of
+from avsync.corpus.tables import rows_of, with_column
 from avsync.errors import OutputError, SpecError
 from avsync.fields import checked, instance_of, number, optional, whole
 from avsync.media.output import refuse_overwriting
@@ -102,7 +101,7 @@ def pack(
         )
     runner, folder = Runner(workers, ray, timeout), Path(out).absolute()
     manifest = as_manifest(source)
-    table, name = manifest.to_arrow(), manifest._contents.name
+    table, name = manifest.to_arrow(), manifest.name
     refuse_overwriting(folder / MANIFEST, name)
     if os.path.isdir(name) and folder.resolve().is_relative_to(Path(name).resolve()):
         raise OutputError("is inside the input, so a rerun would pack the pack. Move it.", str(out))
@@ -126,7 +125,7 @@ def _packed_manifest(manifest: Manifest, table: pa.Table, results: pa.Table) -> 
     for field in _APPLIED:
         table = rewriting.with_field(table, field, nothing)
     table = rewriting.with_field(table, "id", results["id"])
-    if "references" in manifest._contents.chosen:  # they stay where they are
+    if manifest._has("references"):  # they stay where they are
         listed = (
             [{"type": r.type, "path": source_name(r.path)} for r in record.references]
             for record in manifest

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,12 +19,6 @@ _BOOKKEEPING = [("key", pa.string()), ("files_version", pa.string()), ("retry", 
 def write_table(path: Path, table: pa.Table, notes: Mapping[str, str]) -> None:
     with atomically(path) as partial:
         pq.write_table(table.replace_schema_metadata(notes), partial, compression="zstd")
-
-
-def rows_of(table: pa.Table) -> Iterator[Row]:
-    """Each row as a dict, without holding them all as Python objects."""
-    for batch in table.to_batches(10_000):
-        yield from batch.to_pylist()
 
 
 def format_note(job: type[Job] | Job) -> dict[str, str]:

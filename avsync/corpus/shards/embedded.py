@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from avsync.corpus.shards.decoded import Decoded
 from avsync.corpus.shards.parquet import ParquetCell, block_numbers, holds_media
+from avsync.corpus.tables import may_hold
 from avsync.errors import ManifestError
 from avsync.record import ByteRange, Embedded, Source
 from avsync.timeline.exact import Flags, Ints
@@ -36,7 +37,10 @@ def split_locator(text: str) -> tuple[str, Callable[[str], Source]]:
 
 
 def has_locators(cells: pa.ChunkedArray) -> bool:
-    return bool(pc.any(pc.match_substring_regex(cells, r"(?i)\.(tar|parquet)#")).as_py())
+    return any(
+        may_hold(chunk, "#") and pc.match_substring_regex(chunk, r"(?i)\.(tar|parquet)#").true_count
+        for chunk in cells.chunks
+    )
 
 
 def blocks(videos: pa.ChunkedArray, locate: Callable[[str], Source]) -> Ints | None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -16,6 +18,7 @@ from numpy.typing import NDArray
 
 from avsync.corpus.shards import pages
 from avsync.corpus.shards.decoded import Decoded
+from avsync.corpus.tables import thread_count
 from avsync.errors import CorruptMediaError, EmptyFileError, TruncatedMediaError
 from avsync.media.cache import SizedCache
 from avsync.media.sources import Input, open_input
@@ -28,6 +31,7 @@ _BLOCK_BYTES = 64 << 20
 _CACHE_BYTES, _LEAST_CACHE_BYTES = 20 * _BLOCK_BYTES, 4 * _BLOCK_BYTES
 _LEFT_TO_ARROW = 8 << 20  # bytes; while it reads a row group, Arrow holds it about five times
 _BULKY_ROW = 16 << 10  # bytes; lists of numbers this long are tensors rather than labels
+_ROWS_READ_TOGETHER = 100_000
 _footers = SizedCache(32 << 20)
 _cache_of_size = cache(SizedCache)
 _blocks = _cache_of_size(_CACHE_BYTES)
@@ -108,6 +112,21 @@ class _Shard:
                 "the Parquet file has lost its end. Fetch it again.", data.label
             )
         return pq.read_metadata(data)
+
+    def read(self, columns: list[str]) -> pa.Table:
+        """Stretches of a local file are read side by side, without passing through Python."""
+        footer, path = self._footer, self._data.label
+        if not (columns and footer.num_row_groups and os.path.isfile(path)):
+            return self.file.read(columns, use_threads=False)
+
+        def read(groups: Ints) -> pa.Table:
+            with pq.ParquetFile(path, metadata=footer) as local:
+                return local.read_row_groups(groups.tolist(), columns)
+
+        count = min(footer.num_row_groups, 1 + footer.num_rows // _ROWS_READ_TOGETHER)
+        with ThreadPoolExecutor(thread_count()) as pool:
+            stretches = np.array_split(np.arange(footer.num_row_groups), count)
+            return pa.concat_tables(pool.map(read, stretches))
 
     def _leaves(self, column: str) -> list[int]:
         """The stored columns that hold the content of `column`."""
@@ -217,9 +236,9 @@ def read_table(place: str, cited: str) -> pa.Table:
         file = shard.file
         heavy = [field for field in file.schema_arrow if shard.is_heavy(field)]
         light = [name for name in file.schema_arrow.names if name not in {f.name for f in heavy}]
-        table = file.read(light, use_threads=False).replace_schema_metadata()
-        numbers = pa.array(np.arange(file.metadata.num_rows)).cast(pa.string())
+        table = shard.read(light).replace_schema_metadata()
         for field in heavy:
+            numbers = pa.array(np.arange(file.metadata.num_rows)).cast(pa.string())
             paths = None
             if pa.types.is_struct(field.type) and field.type.get_field_index("path") >= 0:
                 paths = pc.struct_field(file.read([f"{field.name}.path"]).column(0), "path")

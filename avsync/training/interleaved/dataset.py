@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from avsync.corpus.manifests import Manifest, ManifestSource, Mixture
+from avsync.corpus.manifests import Manifest, ManifestSource, Mixture, as_mixture
 from avsync.errors import LimitError, SpecError
 from avsync.fields import Size, checked, number, optional, whole
 from avsync.media.deadline import DEFAULT_TIMEOUT
@@ -68,18 +68,13 @@ class InterleavedDataset(ReplacingDataset[InterleavedSample, InterleavedBatch]):
         timeout: float | None = DEFAULT_TIMEOUT,
         threads: int | None = None,
     ) -> None:
-        self._tasks, self._tokenizer, self._start = (
-            parse_tasks(tasks),
-            tokenizer,
-            checked_start(start),
-        )
+        self._tasks, self._start = parse_tasks(tasks), checked_start(start)
+        self._tokenizer = tokenizer
         self._max_text_tokens: int = checked("max_text_tokens", max_text_tokens, whole(1))
         self._latent_stride = checked("latent_stride", latent_stride, optional(three_sizes))
         self._text_dropout = float(checked("text_dropout", text_dropout, number(0, 1)))
         super().__init__(manifest, spec, seed, max_replacements, timeout, threads)
-        self._parts = (
-            self.manifest.parts if isinstance(self.manifest, Mixture) else (self.manifest,)
-        )
+        self._parts = as_mixture(self.manifest).parts
         self._find_options()
 
     def _find_options(self) -> None:
@@ -128,7 +123,8 @@ class InterleavedDataset(ReplacingDataset[InterleavedSample, InterleavedBatch]):
         rooms = list(dict.fromkeys(needs))
         room_of = np.array([rooms.index(need) for need in needs])[self._pattern_of]
         # Only those that occur, so that a budget is never refused for a bucket without rows.
-        used, of_record = np.unique(shapes.of_record * len(rooms) + room_of, return_inverse=True)
+        combined = shapes.of_record.astype(np.int64) * len(rooms) + room_of
+        used, of_record = np.unique(combined, return_inverse=True)
         pairs = [(shapes.kinds[n // len(rooms)], rooms[n % len(rooms)]) for n in used.tolist()]
         return Buckets([_RowBucket(s.size, s.num_frames, room) for s, room in pairs], of_record)
 
@@ -191,7 +187,7 @@ class InterleavedDataset(ReplacingDataset[InterleavedSample, InterleavedBatch]):
             element = partial(Element, column=cell.column, is_target=n in targets)
             if cell.kind == "text":
                 text = "" if dropped and n not in targets else part._text(row, cell.column)
-                elements[n] = element(**self._text(text))
+                elements[n] = element(**self._text_fields(text))
                 continue
             source = record.video if cell.column == main else part._media(row, cell.column)
             if cell.is_latent:
@@ -204,7 +200,7 @@ class InterleavedDataset(ReplacingDataset[InterleavedSample, InterleavedBatch]):
         ordered = tuple(elements[n] for n in range(len(cells)))
         return InterleavedSample(id=record.name, task=name, elements=ordered, index=index)
 
-    def _text(self, text: str) -> dict[str, Any]:
+    def _text_fields(self, text: str) -> dict[str, Any]:
         if self._tokenizer is None:
             return {"kind": "text", "text": text}
         ids = self._tokenizer(text, verbose=False)["input_ids"]

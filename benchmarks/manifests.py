@@ -1,0 +1,138 @@
+"""From a large manifest to its first batch, against pyarrow reading the same file. Linux only."""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import time
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from avsync import ClipDataset, ClipLoader, ClipSpec
+from avsync.media.output import atomically
+from benchmarks import footage, harness, memory
+from benchmarks.harness import fresh
+
+ROUNDS = 3
+SPEC = ClipSpec(num_frames=16, fps=25, size=(64, 64))
+BUCKETS = {"sizes": [(48, 80), (64, 64), (80, 48)], "frame_counts": [8, 16]}
+_CLIP = Path(__file__).parents[1] / "fixtures" / "corpus" / "mp4_25.mp4"
+_FAN = 200  # links in a folder
+_WORDS = 'a,the,woman,man,talks,to,camera,while,smiling,"hello",café,indoors,slowly,with,news'
+
+
+def make_rows(count: int) -> pa.Table:
+    """Every path is distinct, and leads through `make_links` to one small clip."""
+    rng, numbers = np.random.default_rng(0), np.arange(count)
+
+    def text(values: np.ndarray, width: int) -> pa.Array:
+        return pc.utf8_lpad(pa.array(values).cast(pa.string()), width, "0")
+
+    def phrases() -> pa.Array:
+        made = [" ".join(rng.choice(_WORDS.split(","), 6)) for _ in range(5000)]
+        return pa.array(made).take(rng.integers(len(made), size=count))
+
+    steps = [text(numbers // _FAN**power % _FAN, 3) for power in (2, 1, 0)]
+    start, shape = rng.integers(4000, size=count), rng.integers(3, size=count)
+    return pa.table(
+        {
+            "id": text(numbers, 8),
+            "video": pc.binary_join_element_wise("videos", *steps, "clip.mp4", "/"),
+            "caption": pc.binary_join_element_wise(phrases(), phrases(), phrases(), ", "),
+            "start": start / 1000,
+            "end": (start + rng.integers(1000, 4000, count)) / 1000,
+            "width": np.array([1280, 512, 720])[shape],
+            "height": np.array([720, 512, 1280])[shape],
+            "fps": rng.choice([23.976, 25, 29.97], count),
+        }
+    )
+
+
+def make_links(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, target in {"clip.mp4": _CLIP, **{f"{n:03}": "." for n in range(_FAN)}}.items():
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to(target)
+
+
+def manifest_file(work: Path, count: int, kind: str) -> Path:
+    path = work / f"manifest-{count}.{kind}"
+    if not path.exists():
+        with atomically(path) as partial:
+            (pq.write_table if kind == "parquet" else pa.csv.write_csv)(make_rows(count), partial)
+    return path
+
+
+def with_pyarrow(path: Path) -> float:
+    began = time.perf_counter()
+    (pq.read_table if path.suffix == ".parquet" else pa.csv.read_csv)(path)
+    return time.perf_counter() - began
+
+
+def to_first_batch(path: Path, options: dict[str, Any]) -> tuple[float, float]:
+    """Seconds, and the megabytes that this process grew by at its peak."""
+    before, began = memory.resident(), time.perf_counter()
+    next(batches := iter(_loader(path, **options)))
+    seconds = time.perf_counter() - began
+    del batches
+    return seconds, memory.peak() - before
+
+
+def worker_memory(path: Path, context: str) -> float:
+    """Megabytes that only the larger worker holds, after 100 batches."""
+    for _ in islice(batches := iter(_loader(path, context, **BUCKETS)), 100):
+        pass
+    largest = max(memory.private(child.pid) for child in multiprocessing.active_children())
+    del batches
+    return largest
+
+
+def _loader(path: Path, context: str = "fork", **options: Any) -> ClipLoader[Any]:
+    dataset = ClipDataset(path, SPEC)
+    return ClipLoader(dataset, 4, num_workers=2, multiprocessing_context=context, **options)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    footage.add_work_flag(parser)
+    parser.add_argument("--rows", type=int, nargs="+", default=[500_000, 5_000_000])
+    options = parser.parse_args()
+    make_links(options.work / "videos")
+
+    def rows() -> Iterator[list[str]]:
+        for kind in ("csv", "parquet"):
+            tiny = manifest_file(options.work, 1000, kind)
+            least = {context: fresh(worker_memory, tiny, context) for context in ("fork", "spawn")}
+            for count in options.rows:
+                path = manifest_file(options.work, count, kind)
+                rounds = [
+                    [
+                        fresh(with_pyarrow, path),
+                        *fresh(to_first_batch, path, {}),
+                        fresh(to_first_batch, path, BUCKETS)[0],
+                    ]
+                    for _ in range(ROUNDS)
+                ]
+                arrow, plain, peak, bucketed = np.median(rounds, axis=0)
+                yield [
+                    f"{count:,} rows, {kind}, {path.stat().st_size / 1e6:,.0f} MB",
+                    f"{arrow:.2f} s",
+                    *(f"{seconds:.2f} s, {seconds / arrow:.2f}x" for seconds in (plain, bucketed)),
+                    f"{peak:,.0f} MB",
+                    *(f"{fresh(worker_memory, path, c) - mb:+.0f} MB" for c, mb in least.items()),
+                ]
+
+    header = ["manifest", "pyarrow", "first batch", "with buckets", "parent's peak"]
+    harness.print_table([*header, "per forked worker", "per spawned worker"], rows())
+
+
+if __name__ == "__main__":
+    main()
