@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import shutil
-import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -170,24 +169,9 @@ def loaders(files: footage.Footage) -> None:
     harness.print_table(["81 frames to 512", "clips per second", "speed", "peak memory"], rows)
 
 
-def checking(files: footage.Footage, work: Path) -> None:
-    def rows() -> Iterator[list[str]]:
-        for name, quick, copies in (("--quick", True, 200), ("full", False, 4)):
-            with tempfile.TemporaryDirectory(dir=work) as folder:
-                # Copies, so that no file's index is already in the worker's cache.
-                for n, path in enumerate(files.originals * copies):
-                    shutil.copyfile(path, Path(folder, f"{n}{path.suffix}"))
-                began = harness.cpu_seconds()
-                audit = avsync.check(folder, Path(folder, "out"), quick=quick, workers=1)
-                spent = harness.cpu_seconds() - began
-            yield [name, f"{len(audit) / spent:.1f}", f"{3600 * audit.hours / spent:.0f}"]
-
-    harness.print_table(["avsync check", "files per CPU second", "seconds of video"], rows())
-
-
 def main() -> None:
     parser = footage.parser(__doc__)
-    parts = ("visits", "packs", "loaders", "checking")
+    parts = ("visits", "packs", "loaders")
     parser.add_argument("--only", choices=parts, action="append")
     options = parser.parse_args()
     torch.set_num_threads(1)
@@ -198,8 +182,6 @@ def main() -> None:
         packs(files, options.work)
     if "loaders" in chosen:
         loaders(files)
-    if "checking" in chosen:
-        checking(files, options.work)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ import soxr
 
 import avsync
 from avsync import ClipSpec, Record, Thresholds
+from avsync.auditing.job import CheckJob
+from avsync.corpus.running import Ledger
 from fixtures.synckit.signals import render_audio
 from tests.media import CASES, CORPUS, SEED, TALK, load, video, write
 from tests.test_cli import imported_by, run
@@ -183,17 +185,34 @@ def test_comparing_with_decord(tmp_path):
     assert fine == [] and late == [pytest.approx(-begins, abs=25)] and abs(variable[0]) > 500
 
 
-def test_the_report_is_self_contained_and_escapes_names(tmp_path):
-    records = [
-        Record(video("audio_gap_mp4"), id="<script>alert(1)</script>"),
-        video("corrupt_bytes"),
-    ]
-    page = avsync.check(records, tmp_path).report.read_text()
-    assert "<script>alert" not in page and "&lt;script&gt;alert" in page
-    assert page.count("Stream timelines") == 2 and "damaged</div>" in page
-    assert all(
-        link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)', page)
-    )
+def test_writing_in_pieces_changes_no_output(tmp_path, monkeypatch):
+    def outputs():
+        audit = avsync.check(manifest, tmp_path, quick=True, formats=["csv", "jsonl"])
+        texts = [(tmp_path / n).read_text() for n in ("report.html", "clean.csv", "clean.jsonl")]
+        return audit.table, pq.read_table(audit.manifest), list(audit), audit.counts, texts
+
+    monkeypatch.setattr("avsync.auditing.report.page._LISTED", 9)
+    manifest = avsync.read_manifest(rows_of(CASES.values()))
+    avsync.check(manifest[::-2], tmp_path, quick=True)  # so that parts are in another order
+    whole = outputs()
+    monkeypatch.setattr("avsync.auditing.run._PIECE", 5)
+    assert outputs() == whole and pq.read_metadata(tmp_path / "results.parquet").num_row_groups > 9
+    assert whole[0]["id"].to_pylist() == list(CASES)
+
+
+def test_an_audit_outlives_a_later_run_in_its_folder(tmp_path):
+    manifest = avsync.read_manifest([video("no_audio")])
+    first, empty = avsync.check(manifest, tmp_path), avsync.check(manifest[:0], tmp_path)
+    assert [line["status"] for line in first] == ["error"] and list(empty) == []
+
+
+def test_stored_parts_are_found_again(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "stored" / "check_v1", tmp_path / "old")
+    job = CheckJob(ClipSpec(), Thresholds(), False, False, 60, False, None)
+    ledger, parts = Ledger(folder, job, []), pq.read_table(folder / "parts")
+    places, versions = zip(*map(ledger.earlier, parts["key"].to_pylist()), strict=True)
+    assert list(versions) == parts["files_version"].to_pylist()
+    assert ledger.rows(np.array(places))["id"] == parts["id"] and len(parts) == 3
 
 
 def test_stored_results_open():

@@ -7,7 +7,7 @@ import pytest
 
 import avsync
 from avsync import ClipSpec, Record
-from avsync.auditing import job, run
+from avsync.auditing import job, lip_results, run
 from avsync.auditing.lipsync import LipSync, find_models
 from avsync.corpus.running import job as running
 from tests.media import CASES, heard_at, video
@@ -61,6 +61,18 @@ def test_only_confident_offsets_are_corrected_and_only_on_request(tmp_path, know
     assert [record.audio_offset for record in clean] == [0.04, -0.16, 0.04, 0.04]
     clip = avsync.load_clip(clean[1], spec, 2)
     assert heard_at(clip.audio, seed=CASES["mp4_25"]["seed"]) == pytest.approx(2.16, abs=1e-4)
+
+
+def test_segments_of_one_file_are_pooled_across_pieces(tmp_path, known_results, monkeypatch):
+    def pool(results, tolerance_ms):
+        return [LipSync.undetermined(f"one of {len(results)}") for _ in results]
+
+    monkeypatch.setattr(lip_results, "pool", pool)
+    monkeypatch.setattr(run, "_PIECE", 2)
+    names = ["mp4_25", "bt709", "av1", "bt709", "mp4_25", "mp4_25"]
+    records = [Record(video(name), id="unclear", start=n) for n, name in enumerate(names)]
+    reasons = [line["lipsync"]["reason"] for line in avsync.check(records, tmp_path, lipsync=True)]
+    assert reasons == ["one of 3", "one of 2", "no face", "one of 2", "one of 3", "one of 3"]
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import pickle
+import sys
 from dataclasses import replace
 
 import pyarrow as pa
@@ -120,6 +121,13 @@ def test_folders_globs_and_lists_of_paths(tmp_path):
     assert list(read_manifest(tmp_path)) == records == list(read_manifest(tmp_path / "*/*/0*"))
     assert list(read(tmp_path, "list.txt", f'{names[0]}\r\n\r\n"{names[1]}"\r\n')) == records
     assert read_manifest(tmp_path / names[0])[0].video == records[0].video
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_file_name_that_is_not_utf8(tmp_path):
+    (tmp_path / "caf\udce9.mp4").touch()
+    with pytest.raises(ManifestError, match=r"caf\\xe9.mp4' is not UTF-8. Rename"):
+        read_manifest(tmp_path)
 
 
 def test_roots_are_tried_in_order(tmp_path):

@@ -153,3 +153,10 @@ def test_a_stored_pack_loads():
     clip = load(record, fps=25)
     assert numbers(clip.video) == list(range(50, 60))
     assert heard_at(clip.audio, seed=CASES["mp4_25"]["seed"]) == pytest.approx(2, abs=1e-4)
+
+
+def test_a_record_that_is_listed_often_goes_into_every_shard(tmp_path):
+    records = [Record(video("mp4_25"), end=0.2)] * 24
+    packed = avsync.pack(records, tmp_path, ClipSpec(size=(16, 16)), shard_size=1, workers=4)
+    assert packed.counts == {"ok": 24, "error": 0}
+    assert {file.name for file in tmp_path.iterdir()} == {"manifest.parquet", "parts", "shards"}

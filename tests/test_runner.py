@@ -24,8 +24,8 @@ def test_a_hang_or_a_crash_harms_no_neighbour_and_is_tried_again(tmp_path):
 
     def outcomes():
         ledger, runner = Ledger(tmp_path, job, []), Runner(workers=2, timeout=1)
-        table, reused = run_job(job, records, ledger, runner, chunk_size=4)
-        return table["outcome"].to_pylist(), reused
+        results = run_job(job, records, ledger, runner, chunk_size=4)
+        return results.rows()["outcome"].to_pylist(), results.reused
 
     expected = ["done", "timeout", "done", "crashed", "done", "crashed", "done"]
     assert outcomes() == (expected, 0)
@@ -84,16 +84,16 @@ def test_a_killed_run_resumes_to_the_same_results(tmp_path):
 
 
 def test_a_full_disk_is_a_clear_error_and_finished_parts_stay_whole(tmp_path, monkeypatch):
-    files, write, written = [video(n) for n in ("mp4_25", "bt709", "av1")], pq.write_table, []
+    files, write = [video(n) for n in ("mp4_25", "bt709", "av1")], pq.ParquetWriter.write_table
+    written = []
 
-    def until_full(table, path, **options):
+    def until_full(writer, table):
         if len(written) == 2:
-            path.write_bytes(b"PAR1 and no more")
             raise OSError(errno.ENOSPC, "write failed")
-        written.append(write(table, path, **options))
+        written.append(write(writer, table))
 
     with monkeypatch.context() as patch:
-        patch.setattr(pq, "write_table", until_full)
+        patch.setattr(pq.ParquetWriter, "write_table", until_full)
         with pytest.raises(avsync.OutputError, match="No space left on device.*run the same"):
             avsync.check(files, tmp_path, workers=1)
     assert [pq.read_table(part).num_rows for part in (tmp_path / "parts").iterdir()] == [1, 1]

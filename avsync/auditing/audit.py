@@ -15,12 +15,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avsync.auditing.job import CheckJob
-from avsync.corpus.running.ledger import read_table
+from avsync.corpus.running.stored import StoredTable
 from avsync.corpus.tables import rows_of
 from avsync.spec import ClipSpec
 
 RESULTS, REPORT, CLEAN = "results.parquet", "report.html", "clean"
 _LIPSYNC_KEYS = ("offset_ms", "confidence", "verdict", "reason")
+_NOT_MEASURED = {"confidence": 0.0, "verdict": "undetermined", "reason": "the record has an error"}
+_STEPPED_AROUND = {"stall", "audio_gap", "stream_offset"}
 
 
 @dataclass(frozen=True)
@@ -38,27 +40,31 @@ class Cause:
 class Audit:
     """Iterating gives one dict per record, as `avsync check --json` prints them.
 
+    The rows stay on disk until `table` is asked for.
+
     Attributes:
-        table: The rows of results.parquet, in the manifest's order.
-        reused: How many of them an earlier run had finished.
+        reused: How many records an earlier run had finished.
     """
 
     folder: Path
-    table: pa.Table
     spec: ClipSpec
-    quick: bool = False
-    lipsync: bool = False
+    quick: bool
+    lipsync: bool
+    _stored: StoredTable
     reused: int = 0
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Audit:
         """Open the results that a check wrote into `folder`."""
-        table = read_table(Path(folder) / RESULTS, CheckJob)
-        how = json.loads(table.schema.metadata[b"avsync.settings"])
+        stored = StoredTable(Path(folder) / RESULTS, CheckJob)
+        how = json.loads(stored.notes["avsync.settings"])
         spec = ClipSpec.from_json(json.dumps(how["spec"]))
-        return cls(
-            Path(folder), table.replace_schema_metadata(), spec, how["quick"], how["lipsync"]
-        )
+        return cls(Path(folder), spec, how["quick"], how["lipsync"], stored)
+
+    @cached_property
+    def table(self) -> pa.Table:
+        """The rows of results.parquet, in the manifest's order."""
+        return self._stored.read()
 
     @property
     def manifest(self) -> Path:
@@ -69,51 +75,54 @@ class Audit:
     def report(self) -> Path:
         return self.folder / REPORT
 
-    @property
+    @cached_property
     def counts(self) -> dict[str, int]:
         """Records by status."""
-        counted = Counter(self.table["status"].to_pylist())
+        counted: Counter[str] = Counter()
+        for _, piece in self._stored.pieces(["status"]):
+            counted.update(piece["status"].to_pylist())
         return {status: counted[status] for status in ("ok", "warning", "error")}
 
-    @property
+    @cached_property
     def hours(self) -> float:
         """Of all records that could be opened."""
-        return float(pc.sum(self.table["duration"]).as_py() or 0) / 3600
+        return self._hours_of("duration")
 
-    @property
+    @cached_property
     def usable_hours(self) -> float:
         """Footage that lies in a window which loads, in records without an error."""
-        return float(pc.sum(self.table["usable"]).as_py() or 0) / 3600
+        return self._hours_of("usable")
+
+    def _hours_of(self, column: str) -> float:
+        pieces = self._stored.pieces([column])
+        return sum(pc.sum(piece[column]).as_py() or 0.0 for _, piece in pieces) / 3600
 
     @cached_property
     def causes(self) -> list[Cause]:
         """Errors first, and the costliest first among them."""
-        totals: dict[tuple[str, str], list[float]] = {}
-        flagged = self.table.filter(pc.field("status") != "ok")
-        for row in rows_of(flagged.select(["status", "findings", "duration", "usable"])):
+        totals: dict[tuple[str, str], tuple[int, float, float]] = {}
+        for row in self._rows(["status", "findings", "duration", "usable"]):
+            seconds, kept = row["duration"] or 0.0, row["status"] != "error"
             for code, severity in {(f["code"], f["severity"]) for f in row["findings"]}:
-                seconds, total = (
-                    row["duration"] or 0,
-                    totals.setdefault((code, severity), [0, 0, 0]),
-                )
-                costly = severity == "error" or (
-                    row["status"] != "error" and code in _STEPPED_AROUND
-                )
-                total[:] = (
-                    total[0] + 1,
-                    total[1] + seconds,
-                    total[2] + costly * (seconds - row["usable"]),
-                )
-        causes = [
-            Cause(*key, int(n), all / 3600, lost / 3600) for key, (n, all, lost) in totals.items()
-        ]
+                costly = severity == "error" or (kept and code in _STEPPED_AROUND)
+                records, touched, lost = totals.get((code, severity), (0, 0.0, 0.0))
+                lost += costly * (seconds - row["usable"])
+                totals[code, severity] = records + 1, touched + seconds, lost
+        causes = (
+            Cause(*key, records, touched / 3600, lost / 3600)
+            for key, (records, touched, lost) in totals.items()
+        )
         return sorted(causes, key=lambda c: (c.severity, -c.hours_lost, -c.records, c.code))
 
+    def _rows(self, columns: list[str]) -> Iterator[dict[str, Any]]:
+        for _, piece in self._stored.pieces(columns):
+            yield from rows_of(piece)
+
     def __len__(self) -> int:
-        return int(self.table.num_rows)
+        return len(self._stored)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for row in rows_of(self.table):
+        for row in self._rows(["id", "video", "status", "findings", "lipsync"]):
             line = {name: row[name] for name in ("id", "video", "status")}
             line["findings"] = [
                 f | {"measured": json.loads(f["measured"])} for f in row["findings"]
@@ -125,10 +134,6 @@ class Audit:
 
     def __repr__(self) -> str:
         return f"Audit({self.counts}, {self.usable_hours:.4g} of {self.hours:.4g} hours usable)"
-
-
-_STEPPED_AROUND = {"stall", "audio_gap", "stream_offset"}
-_NOT_MEASURED = {"confidence": 0.0, "verdict": "undetermined", "reason": "the record has an error"}
 
 
 def duration_text(hours: float) -> str:

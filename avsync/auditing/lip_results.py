@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from avsync.auditing import findings
 from avsync.auditing.findings import Finding
 from avsync.auditing.lipsync import LipSync, pool
+from avsync.corpus.manifests import Manifest
+from avsync.corpus.running import Results
 from avsync.corpus.tables import with_column
 from avsync.media.files import Files
 from avsync.reading.plan import ClipPlan, Planner
@@ -27,13 +30,30 @@ def stored(text: str | None) -> LipSync | None:
     return None if text is None else LipSync.from_dict(json.loads(text))
 
 
-def with_verdicts(results: pa.Table, records: Sequence[Record], tolerance_ms: float) -> pa.Table:
+class Pooled:
+    """Results whose lip sync has been judged together with the other segments of each file."""
+
+    def __init__(self, results: Results, manifest: Manifest, tolerance_ms: float) -> None:
+        self._results, self._manifest, self._tolerance_ms = results, manifest, tolerance_ms
+        self._sounds = np.fromiter(map(hash, map(_sound_of, manifest)), np.int64, len(manifest))
+
+    def rows(self, span: slice) -> pa.Table:
+        related = np.flatnonzero(np.isin(self._sounds, self._sounds[span]))
+        records = list(self._manifest[related])
+        judged = _with_verdicts(self._results.rows(related), records, self._tolerance_ms)
+        return judged.filter((related >= span.start) & (related < span.stop))
+
+
+def _sound_of(record: Record) -> tuple[object, ...]:
+    return record.video, record.audio, record.audio_offset, record.audio_stream
+
+
+def _with_verdicts(results: pa.Table, records: Sequence[Record], tolerance_ms: float) -> pa.Table:
     measured = list(map(stored, results["lipsync"].to_pylist()))
     groups: dict[object, list[tuple[int, LipSync]]] = {}
     for row, (record, result) in enumerate(zip(records, measured, strict=True)):
         if result:
-            same_sound = record.video, record.audio, record.audio_offset, record.audio_stream
-            groups.setdefault(same_sound, []).append((row, result))
+            groups.setdefault(_sound_of(record), []).append((row, result))
 
     found = results["findings"].to_pylist()
     texts = results["lipsync"].to_pylist()

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Literal
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from avsync.auditing import lip_results
@@ -19,15 +21,16 @@ from avsync.auditing.lipsync import Scorer, find_models
 from avsync.auditing.report import write_report
 from avsync.auditing.thresholds import Thresholds
 from avsync.corpus import rewriting
-from avsync.corpus.manifests import ManifestSource, as_manifest
-from avsync.corpus.running import Ledger, Progress, Runner, run_job
-from avsync.corpus.running.ledger import format_note, write_table
+from avsync.corpus.manifests import Manifest, ManifestSource, as_manifest
+from avsync.corpus.running import Ledger, Progress, Results, Runner, run_job
+from avsync.corpus.running.stored import format_note, table_writer
 from avsync.errors import SpecError
 from avsync.fields import checked, instance_of, one_of
 from avsync.media.output import refuse_overwriting
 from avsync.spec import ClipSpec
 
 DEFAULT_SPEC = ClipSpec(num_frames=16, short_clip="shorten")
+_PIECE = 4096  # records
 
 
 def check(
@@ -76,9 +79,10 @@ def check(
         raise SpecError("Lip sync needs sound, but the spec loads none.")
     runner, limits, folder = Runner(workers, ray, timeout), thresholds or Thresholds(), Path(out)
     manifest = as_manifest(source)
-    columns = manifest.to_arrow()
+    manifest[:0].to_arrow()  # refuses media held in memory, before any work is done
 
-    outputs = [folder / name for name in (RESULTS, REPORT, *(f"{CLEAN}.{kind}" for kind in kinds))]
+    manifests = [folder / f"{CLEAN}.{kind}" for kind in kinds]
+    outputs = [folder / RESULTS, folder / REPORT, *manifests]
     for output in outputs:
         refuse_overwriting(output, manifest.name)
     if compare:
@@ -88,21 +92,34 @@ def check(
         find_models(models)  # fails once, here, and not for every record
     job = CheckJob(spec, limits, quick, bool(compare), runner.timeout, lipsync, models)
 
-    results, reused = run_job(job, manifest, Ledger(folder, job, outputs), runner, progress)
-    if lipsync:
-        results = lip_results.with_verdicts(results, manifest, 1000 * limits.lip_offset)
-    if correct_lipsync:
-        results, offsets = lip_results.with_corrections(results, manifest, spec, runner.timeout)
-        columns = rewriting.with_field(columns, "audio_offset", offsets)
+    results = run_job(job, manifest, Ledger(folder, job, outputs), runner, progress)
     how = {"spec": json.loads(spec.to_json()), "quick": quick, "lipsync": bool(lipsync)}
     settings = json.dumps(how | {"thresholds": asdict(limits)}, default=float)
-    write_table(folder / RESULTS, results, format_note(job) | {"avsync.settings": settings})
-
-    clean = rewriting.with_measures(columns, results).filter(
-        pc.not_equal(results["status"], "error")
-    )
-    for kind in kinds:
-        rewriting.write_manifest(clean, folder / f"{CLEAN}.{kind}")
-    audit = Audit(folder, results, spec, quick, bool(lipsync), reused)
+    notes = format_note(job) | {"avsync.settings": settings}
+    with ExitStack() as stack:
+        write_results = stack.enter_context(table_writer(folder / RESULTS, notes))
+        writers = [stack.enter_context(rewriting.manifest_writer(path)) for path in manifests]
+        for rows, columns in _pieces(job, manifest, results, correct_lipsync):
+            write_results(rows)
+            usable = pc.not_equal(rows["status"], "error")
+            clean = rewriting.with_measures(columns, rows).filter(usable)
+            for write in writers:
+                write(clean)
+    audit = replace(Audit.load(folder), reused=results.reused)
     write_report(audit, manifest, runner.timeout)
     return audit
+
+
+def _pieces(
+    job: CheckJob, manifest: Manifest, results: Results, correct_lipsync: bool
+) -> Iterator[tuple[pa.Table, pa.Table]]:
+    """The final rows beside the user's columns, a few at a time, so that memory stays flat."""
+    pooled = job.lipsync and lip_results.Pooled(results, manifest, 1000 * job.limits.lip_offset)
+    for first in range(0, max(len(manifest), 1), _PIECE):
+        span = slice(first, first + _PIECE)
+        rows, records = (pooled or results).rows(span), manifest[span]
+        columns = records.to_arrow()
+        if correct_lipsync:
+            rows, offsets = lip_results.with_corrections(rows, records, job.spec, job.patience)
+            columns = rewriting.with_field(columns, "audio_offset", offsets)
+        yield rows, columns

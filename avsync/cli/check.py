@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from avsync.cli import corpus_flags
-from avsync.cli.common import BAD_DATA, Json, print_json, progress_bar
+from avsync.cli.common import BAD_DATA, Json, print_json, print_lines, progress_bar
 from avsync.cli.spec_flags import with_spec
 from avsync.errors import SpecError
 
@@ -96,7 +96,7 @@ def check(
         for line in audit:
             print_json(line)
     else:
-        print("\n".join(_summary(audit, saved=out is not None)))
+        print_lines(_summary(audit, saved=out is not None))
     raise typer.Exit(BAD_DATA if audit.counts["error"] else 0)
 
 
@@ -120,6 +120,7 @@ def _summary(audit: Audit, *, saved: bool) -> Iterator[str]:
             lost = f"  {duration_text(cause.hours_lost)} lost" * bool(cause.hours_lost)
             yield f"  {cause.severity:8}{cause.code:22}{cause.records:>8,}{lost}"
     if saved:
-        yield f"Report: {audit.report}\nClean manifest: {audit.manifest}"
+        yield f"Report: {audit.report}"
+        yield f"Clean manifest: {audit.manifest}"
     else:
         yield "Add --out DIR for a report and a clean manifest."

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from avsync.cli.common import Json, Timeout, print_json
+from avsync.cli.common import Json, Timeout, print_json, print_lines
 from avsync.cli.spec_flags import with_spec
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def clip(
     loaded = read_clip(record, replace(spec, tracks={}), start, seed, ReadOptions(timeout))
     save_preview(loaded, out)
     if not as_json:
-        print(f"{loaded}\nWrote {out}")
+        print_lines([*str(loaded).splitlines(), f"Wrote {out}"])
         return
     print_json(
         {

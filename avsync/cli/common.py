@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import json
+import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ import typer
 from avsync.errors import AVSyncError, RecordError
 
 BAD_DATA, WRONG_USAGE = 1, 2
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON lines, and nothing else.")]
 Timeout = Annotated[float, typer.Option(help="Seconds allowed for one file.")]
@@ -23,8 +25,18 @@ def print_json(value: Any) -> None:
     print(json.dumps(value), flush=True)
 
 
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(_inert(line))
+
+
 def print_error(error: AVSyncError) -> None:
-    print(f"error: {error}", file=sys.stderr)
+    print(_inert(f"error: {error}"), file=sys.stderr)
+
+
+def _inert(line: str) -> str:
+    """Names come from strangers, and must not recolour, rewrite or reorder the terminal."""
+    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], line)
 
 
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from avsync.cli.common import BAD_DATA, Json, print_json, progress_bar, reporting_errors
+from avsync.cli.common import (
+    BAD_DATA,
+    Json,
+    print_json,
+    print_lines,
+    progress_bar,
+    reporting_errors,
+)
 
 if TYPE_CHECKING:
     from avsync.corpus.features.codes import CodeReport
@@ -38,7 +45,7 @@ def check(
     if as_json:
         print_json(report.as_json())
     else:
-        print("\n".join(_lines(report)))
+        print_lines(_lines(report))
     raise typer.Exit(0 if report.passed else BAD_DATA)
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from avsync.cli.common import BAD_DATA, Json, Timeout, print_error, print_json
+from avsync.cli.common import BAD_DATA, Json, Timeout, print_error, print_json, print_lines
 from avsync.errors import RecordError
 
 
@@ -34,7 +34,7 @@ def info(
         if as_json:
             print_json(facts)
         else:
-            print("\n".join(_lines(facts)))
+            print_lines(_lines(facts))
     raise typer.Exit(BAD_DATA if failed else 0)
 
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from avsync.cli import corpus_flags
-from avsync.cli.common import BAD_DATA, Json, print_json, progress_bar
+from avsync.cli.common import BAD_DATA, Json, print_json, print_lines, progress_bar
 from avsync.cli.spec_flags import with_spec
 
 if TYPE_CHECKING:
+    from avsync.corpus.packing import Pack
     from avsync.spec import ClipSpec
 
 _QUOTED = 5
@@ -47,18 +50,20 @@ def pack(
         packed = packing.pack(
             manifest, out, spec, shard_size=shard_size, crf=crf, progress=progress, **running
         )
-    counts = packed.counts
     if as_json:
         for line in packed:
             print_json(line)
     else:
-        earlier = f" ({packed.reused:,} by an earlier run)" * bool(packed.reused)
-        size = f"{packed.bytes / 1e6:,.1f} MB"
-        print(f"{counts['ok']:,} of {len(packed):,} records packed{earlier}, in {size}")
-        failed = [finding for line in packed for finding in line["findings"]]
-        for finding in failed[:_QUOTED]:
-            print(f"  error {finding['code']}: {finding['message']}")
-        if failed[_QUOTED:]:
-            print(f"  and {len(failed) - _QUOTED:,} more; --json lists them all")
-        print(f"Manifest: {packed.manifest}")
-    raise typer.Exit(BAD_DATA if counts["error"] else 0)
+        print_lines(_summary(packed))
+    raise typer.Exit(BAD_DATA if packed.counts["error"] else 0)
+
+
+def _summary(packed: Pack) -> Iterator[str]:
+    earlier = f" ({packed.reused:,} by an earlier run)" * bool(packed.reused)
+    counts, size = packed.counts, f"{packed.bytes / 1e6:,.1f} MB"
+    yield f"{counts['ok']:,} of {len(packed):,} records packed{earlier}, in {size}"
+    for finding in islice((finding for line in packed for finding in line["findings"]), _QUOTED):
+        yield f"  error {finding['code']}: {finding['message']}"
+    if counts["error"] > _QUOTED:
+        yield f"  and {counts['error'] - _QUOTED:,} more; --json lists them all"
+    yield f"Manifest: {packed.manifest}"

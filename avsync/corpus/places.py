@@ -61,8 +61,7 @@ def version(place: str) -> str:
         return f"{facts.st_size}:{facts.st_mtime_ns}"
     filesystem, path = remote.locate(place)
     details = filesystem.info(path)
-    keys = ("size", "ETag", "etag", "mtime", "LastModified", "updated", "created")
-    return ":".join(str(details[key]) for key in keys if key in details)
+    return f"{details['size']}:{remote.version_in(details)}"
 
 
 def read_bytes(place: str) -> bytes:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import csv
 import json
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from avsync.corpus.manifests import columns
+from avsync.corpus.manifests import columns, formulas
 from avsync.corpus.manifests.rows import is_json
-from avsync.corpus.running.ledger import write_table
+from avsync.corpus.running.stored import WritePiece, table_writer
 from avsync.corpus.tables import rows_of, with_column
 from avsync.media.output import atomically
 
@@ -38,23 +40,37 @@ def with_measures(table: pa.Table, measured: pa.Table) -> pa.Table:
     return table
 
 
-def write_manifest(table: pa.Table, path: Path) -> None:
-    """In the format of the path's suffix."""
-    if path.suffix == ".parquet":
-        write_table(path, table, _NOTES)
-        return
-    nested = [field.name for field in table.schema if is_json(field)]
-    rows = (
-        row | {name: json.loads(row[name] or "null") for name in nested} for row in rows_of(table)
-    )
+def manifest_writer(path: Path) -> AbstractContextManager[WritePiece]:
+    """Takes one or more pieces, and writes them in the format of the path's suffix."""
+    return table_writer(path, _NOTES) if path.suffix == ".parquet" else _text_writer(path)
+
+
+@contextmanager
+def _text_writer(path: Path) -> Iterator[WritePiece]:
     with atomically(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        if path.suffix == ".jsonl":
-            file.writelines(_json(row) + "\n" for row in rows)
-            return
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(table.column_names)
-        for row in rows:
-            writer.writerow(_json(c) if isinstance(c, list | dict) else c for c in row.values())
+
+        def write_jsonl(piece: pa.Table) -> None:
+            file.writelines(_json(row) + "\n" for row in _plain_rows(piece))
+
+        def write_csv(piece: pa.Table) -> None:
+            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+            if not file.tell():
+                writer.writerow(map(_csv_cell, piece.column_names))
+            writer.writerows(map(_csv_cell, row.values()) for row in _plain_rows(piece))
+
+        yield write_jsonl if path.suffix == ".jsonl" else write_csv
+
+
+def _plain_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
+    nested = [field.name for field in table.schema if is_json(field)]
+    for row in rows_of(table):
+        yield row | {name: json.loads(row[name] or "null") for name in nested}
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        return _json(value)
+    return formulas.guarded(value) if isinstance(value, str) else value
 
 
 def _json(value: Any) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from avsync.errors import AVSyncError
@@ -56,6 +56,11 @@ def locate(url: str) -> tuple[Any, str]:
     return filesystem, path
 
 
+def version_in(details: Mapping[str, Any]) -> str | None:
+    """From a file system's `info`: text that changes when the content does, if it has any."""
+    return next((str(details[key]) for key in _VERSION_KEYS if details.get(key)), None)
+
+
 def retrying(url: str, request: Callable[[], T]) -> T:
     """`request()`, tried again after an error that may pass, such as a dropped connection."""
     for pause in _PAUSES:
@@ -103,7 +108,7 @@ class RemoteFile(io.RawIOBase):
             self._file = retrying(url, lambda: filesystem.open(path, "rb", cache_type="none"))
             self.size = self._file.seek(0, io.SEEK_END)
             details = getattr(self._file, "_details", None) or {}
-        self.version = next((str(details[key]) for key in _VERSION_KEYS if details.get(key)), None)
+        self.version = version_in(details)
 
     def seek(self, position: int, whence: int = io.SEEK_SET, /) -> int:
         self._position = position + (0, self._position, self.size)[whence]

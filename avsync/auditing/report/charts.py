@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -34,12 +35,19 @@ def commonest(title: str, counts: Counter[str]) -> str:
     return bars(title, top + [("others", rest)] * bool(rest))
 
 
-def histogram(title: str, values: Sequence[float], edges: Sequence[float]) -> str:
+class Histogram:
     """Fixed edges, so that two reports can be compared."""
-    counts = np.bincount(np.searchsorted(edges, values, "right"), minlength=len(edges) + 1)
-    between = (f"{low:g} to {high:g}" for low, high in pairwise(edges))
-    labels = [f"under {edges[0]:g}", *between, f"{edges[-1]:g} or more"]
-    return bars(title, zip(labels, counts.tolist(), strict=True))
+
+    def __init__(self, edges: Sequence[float]) -> None:
+        self._edges, self.counts = edges, [0] * (len(edges) + 1)
+
+    def add(self, value: float) -> None:
+        self.counts[bisect_right(self._edges, value)] += 1
+
+    def chart(self, title: str) -> str:
+        between = (f"{low:g} to {high:g}" for low, high in pairwise(self._edges))
+        labels = [f"under {self._edges[0]:g}", *between, f"{self._edges[-1]:g} or more"]
+        return bars(title, zip(labels, self.counts, strict=True))
 
 
 def filmstrip(evidence: Evidence) -> str:

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from html import escape
 from importlib.resources import files
-from itertools import chain, islice, zip_longest
+from itertools import starmap, zip_longest
 from string import Template
 from typing import Any
-
-import pyarrow.compute as pc
 
 from avsync.auditing import lip_results
 from avsync.auditing.audit import Audit, duration_text
 from avsync.auditing.report import charts
+from avsync.auditing.report.distributions import distributions
 from avsync.auditing.report.evidence import Evidence, gather
+from avsync.auditing.report.worst import worst_rows
 from avsync.corpus.running.isolation import WorkerLost, isolated
 from avsync.corpus.running.job import PASSING_CODES
 from avsync.media.output import write_bytes
@@ -25,23 +23,23 @@ from avsync.reading.read import usable_cores
 from avsync.record import Record
 
 _LISTED, _PICTURED = 2000, 40
-_OFFSET_EDGES = (-300, -100, -40, 40, 100, 300)
+_NAME, _MESSAGE, _FINDINGS = 200, 600, 6  # the most characters, and findings, that a row shows
 
 
 def write_report(audit: Audit, records: Sequence[Record], patience: float) -> None:
-    worst = _worst(audit)
-    rows = audit.table.take(worst).to_pylist() if worst else []
+    worst = worst_rows(audit, _LISTED)
 
     def look(at: int) -> Evidence:
-        if any(finding["code"] in PASSING_CODES for finding in rows[at]["findings"]):
+        if any(finding["code"] in PASSING_CODES for finding in worst[at]["findings"]):
             return Evidence()  # it would only hang or crash again
         try:
-            return isolated(gather, (records[worst[at]],), patience)
+            return isolated(gather, (records[at],), patience)
         except WorkerLost:
             return Evidence()
 
     with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
-        pictures = list(pool.map(look, range(min(len(rows), _PICTURED))))
+        pictures = list(pool.map(look, list(worst)[:_PICTURED]))
+    listed = zip_longest(worst.values(), (records[at].text for at in worst), pictures)
     counts = audit.counts
     flagged = counts["warning"] + counts["error"]
     page = Template(files(__package__).joinpath("page.html").read_text("utf-8")).substitute(
@@ -50,30 +48,13 @@ def write_report(audit: Audit, records: Sequence[Record], patience: float) -> No
         usable=duration_text(audit.usable_hours),
         total=duration_text(audit.hours),
         causes="".join(_cause_rows(audit)) or '<tr><td colspan="5">Nothing was found.</td></tr>',
-        distributions="".join(_distributions(audit)),
+        distributions="".join(distributions(audit)),
         options="".join(f"<option>{cause.code}</option>" for cause in audit.causes),
-        listed=f"{len(rows):,} of {flagged:,}",
-        files="".join(_file_row(row, seen) for row, seen in zip_longest(rows, pictures)),
+        listed=f"{len(worst):,} of {flagged:,}",
+        files="".join(starmap(_file_row, listed)),
         **{status: f"{count:,}" for status, count in counts.items()},
     )
     write_bytes(audit.report, page.encode(errors="replace"))
-
-
-def _worst(audit: Audit) -> list[int]:
-    """Each cause takes turns, its costliest record first, so that a common one hides no other."""
-    table = audit.table
-    found = pc.list_flatten(table["findings"])
-    codes, owners = pc.struct_field(found, "code"), pc.list_parent_indices(table["findings"])
-    cost = pc.subtract(table["duration"].fill_null(0.0), table["usable"]).to_numpy().copy()
-    if audit.lipsync:  # an offset costs no footage, so the largest comes first
-        results = (json.loads(text or "{}") for text in table["lipsync"].to_pylist())
-        cost += [abs(result.get("offset_ms") or 0) / 1000 for result in results]
-    queues = []
-    for cause in audit.causes:
-        rows = owners.filter(pc.equal(codes, cause.code)).to_numpy()
-        queues.append(rows[(-cost[rows]).argsort(kind="stable")[:_LISTED]].tolist())
-    turns = (row for row in chain.from_iterable(zip_longest(*queues)) if row is not None)
-    return list(islice(dict.fromkeys(turns), _LISTED))
 
 
 def _cause_rows(audit: Audit) -> Iterator[str]:
@@ -88,35 +69,23 @@ def _cause_rows(audit: Audit) -> Iterator[str]:
         )
 
 
-def _distributions(audit: Audit) -> Iterator[str]:
-    opened = audit.table.filter(pc.field("fps").is_valid())
-    rates = opened.group_by("fps").aggregate([("id", "count")]).to_pylist()
-    sizes = opened.group_by(["width", "height"]).aggregate([("id", "count")]).to_pylist()
-    by_rate: Counter[str] = Counter()
-    for group in rates:
-        by_rate[f"{group['fps']:.5g}"] += group["id_count"]
-    yield charts.commonest("Frame rate (fps)", by_rate)
-    by_size = Counter({f"{g['width']} × {g['height']}": g["id_count"] for g in sizes})
-    yield charts.commonest("Size (width × height)", by_size)
-    durations = opened["duration"].drop_null().to_numpy()
-    yield charts.histogram("Duration (s)", durations, (2, 5, 10, 30, 120, 600))
-    if len(starts := opened["audio_start"].drop_null().to_numpy()):
-        yield charts.histogram("Sound starts after the picture (ms)", 1000 * starts, _OFFSET_EDGES)
-    if audit.lipsync:
-        results = [line["lipsync"] for line in audit]
-        offsets = [r["offset_ms"] for r in results if r["verdict"] != "undetermined"]
-        yield charts.commonest("Lip sync", Counter(result["verdict"] for result in results))
-        yield charts.histogram("Voice is later than the lips (ms)", offsets, _OFFSET_EDGES)
+def _as_text(text: str, most: int) -> str:
+    """Markup stays text, and one endless name cannot swell the page."""
+    if len(text) > most:
+        text = f"{text[: most // 2]} … {text[-most // 2 :]}"
+    return escape(text)
 
 
-def _file_row(row: dict[str, Any], evidence: Evidence | None) -> str:
+def _file_row(row: dict[str, Any], caption: str | None, evidence: Evidence | None) -> str:
     codes = [finding["code"] for finding in row["findings"]]
     prefix = row["video"] + ": "
     notes = "".join(
         f'<p><b class="{f["severity"]}">{f["code"]}</b> '
-        f"{escape(f['message'].removeprefix(prefix))}</p>"
-        for f in row["findings"]
+        f"{_as_text(f['message'].removeprefix(prefix), _MESSAGE)}</p>"
+        for f in sorted(row["findings"], key=lambda f: f["severity"])[:_FINDINGS]
     )
+    if len(codes) > _FINDINGS:
+        notes += f"<p>and {len(codes) - _FINDINGS} more</p>"
     if evidence and evidence.lanes:
         notes += charts.filmstrip(evidence) + charts.timelines(evidence)
     if evidence and (lips := lip_results.stored(row["lipsync"])):
@@ -130,6 +99,7 @@ def _file_row(row: dict[str, Any], evidence: Evidence | None) -> str:
         ]
     return (
         f'<tr data-status="{row["status"]}" data-codes="{" ".join(codes)}">'
-        f'<td title="{escape(row["video"])}"><b>{escape(row["id"])}</b>'
-        f"<small>{', '.join(facts)}</small></td><td>{notes}</td></tr>\n"
+        f'<td title="{_as_text(row["video"], 2 * _NAME)}"><b>{_as_text(row["id"], _NAME)}</b>'
+        f"<small>{', '.join(facts)}</small><small>{_as_text(caption or '', _NAME)}</small></td>"
+        f"<td>{notes}</td></tr>\n"
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import io
 import os
+import re
 import zlib
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from typing import Any
 import pyarrow as pa
 
 from avsync.corpus import places
-from avsync.corpus.manifests import delimited, text_files
+from avsync.corpus.manifests import delimited, formulas, text_files
 from avsync.corpus.manifests.columns import OWN, TRACK
 from avsync.corpus.manifests.rows import Rows
 from avsync.corpus.shards import embedded, parquet, tar
@@ -27,6 +28,7 @@ _SHARDS = {".parquet", ".tar"}
 _TEXT = {".csv", ".tsv", ".txt", ".lst", ".list", ".json", ".jsonl", ".ndjson"}
 _SPREADSHEETS = {".xlsx", ".xls", ".ods"}
 _FILES_AT_ONCE = 8
+_UNDECODED_BYTE = re.compile(r"[\udc80-\udcff]")
 
 
 def find_rows(source: Any, names: set[str], header: Sequence[str]) -> tuple[Rows, str | None]:
@@ -49,6 +51,10 @@ def find_rows(source: Any, names: set[str], header: Sequence[str]) -> tuple[Rows
         files, folder = _files(name)
     if not all(map(_is_table, files)):
         paths = [places.relative_to(folder, file) for file in files]
+        if odd := [path for path in paths if _UNDECODED_BYTE.search(path)]:
+            more = f", like {len(odd) - 1:,} more" * (len(odd) > 1)
+            problem = f"the name {os.fsencode(odd[0])!r} is not UTF-8{more}. Rename the file."
+            raise ManifestError(problem, name)
         return Rows(name, pa.table({"video": paths}), range(1, len(files) + 1)), folder
     with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
         if len(files) > 1 and all(_kind(file) == ".tar" for file in files):
@@ -134,7 +140,7 @@ def _read_file(file: str, folder: str, names: set[str], header: Sequence[str]) -
             text = text_files.decode(content.read(), file)
             if not delimited.find_header(text, names):
                 return text_files.read_paths(text, file)
-        return delimited.read_delimited(content, file, names, header)
+        return formulas.unguarded(delimited.read_delimited(content, file, names, header))
 
 
 def _unzipped(content: bytes, file: str) -> io.BytesIO:

@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import re
+import secrets
 import tarfile
 from dataclasses import dataclass
 from fractions import Fraction
@@ -39,6 +40,9 @@ from avsync.timeline.frames import FrameTimes, Segment
 from avsync.timeline.selection import choose_frames
 from avsync.timeline.windows import Window
 
+STAGING = ".avsync-staging"  # files on their way into a shard
+# One folder for each worker, since another may be packing and then deleting the same record.
+_OWN_STAGE = f"{STAGING}/{secrets.token_hex(8)}"
 # The fields of a spec that a pack depends on. Changing any other does not repack it.
 _GRID_FIELDS = ("fps", "stride", "max_fps", "fps_tolerance", "max_frame_error", "tracks")
 _FORMAT_FIELDS = (
@@ -77,7 +81,8 @@ class PackJob(Job):
 
     def run(self, record: Record, key: str) -> Row:
         stem = re.sub(r"[^\w-]+", "_", Path(record.name).stem, flags=re.ASCII).strip("_-")[-40:]
-        packer = partial(_Packer, self, record, f"clips/{key[:2]}/{stem or 'clip'}-{key[:12]}")
+        folder = _OWN_STAGE if self.sharded else f"clips/{key[:2]}"
+        packer = partial(_Packer, self, record, f"{folder}/{stem or 'clip'}-{key[:12]}")
         try:
             row = with_files(record.video, ReadOptions(timeout=None), lambda f: packer(f).run())
         except RecordError as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 
 from avsync.corpus import rewriting
 from avsync.corpus.manifests import Manifest, ManifestSource, as_manifest, columns
-from avsync.corpus.packing.job import PackJob
+from avsync.corpus.packing.job import STAGING, PackJob
 from avsync.corpus.running import Ledger, Progress, Runner, run_job
 from avsync.corpus.tables import rows_of, with_column
 from avsync.errors import OutputError, SpecError
@@ -108,12 +109,15 @@ def pack(
 
     job = PackJob(spec, folder, checked("crf", crf, number(1, 51)), shard_size is not None)
     ledger = Ledger(folder, job, [folder / MANIFEST])
-    results, reused = run_job(job, manifest, ledger, runner, progress, shard_size)
-    rewriting.write_manifest(_packed_manifest(manifest, table, results), folder / MANIFEST)
+    results = run_job(job, manifest, ledger, runner, progress, shard_size)
+    rows = results.rows()
+    with rewriting.manifest_writer(folder / MANIFEST) as write:
+        write(_packed_manifest(manifest, table, rows))
+    shutil.rmtree(folder / STAGING, ignore_errors=True)
     for emptied in (*folder.glob("clips/*"), folder / "clips"):
         with suppress(OSError):
             emptied.rmdir()
-    return Pack(Path(out) / MANIFEST, reused, results)
+    return Pack(Path(out) / MANIFEST, results.reused, rows)
 
 
 def _packed_manifest(manifest: Manifest, table: pa.Table, results: pa.Table) -> pa.Table:

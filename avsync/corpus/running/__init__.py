@@ -2,6 +2,6 @@
 
 from avsync.corpus.running.job import Job, Row
 from avsync.corpus.running.ledger import Ledger
-from avsync.corpus.running.run import Progress, Runner, run_job
+from avsync.corpus.running.run import Progress, Results, Runner, run_job
 
-__all__ = ["Job", "Ledger", "Progress", "Row", "Runner", "run_job"]
+__all__ = ["Job", "Ledger", "Progress", "Results", "Row", "Runner", "run_job"]

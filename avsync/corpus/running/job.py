@@ -18,6 +18,7 @@ from avsync.record import Record, Source, source_name
 
 Row: TypeAlias = dict[str, Any]
 
+KEY_BYTES = 12
 CRASHED = "crashed"
 # These may be the machine's fault and not the file's, so a rerun tries the record again.
 PASSING_CODES = {CRASHED, ReadTimeoutError.code, UnreadableFileError.code}
@@ -52,6 +53,7 @@ class Job(ABC):
 
 @dataclass(frozen=True)
 class Item:
+    position: int
     key: str
     record: Record
     known_version: str | None  # of its files, when an earlier run finished it
@@ -66,7 +68,7 @@ def record_key(record: Record, settings: str) -> str:
     plain = [f.name for f in fields(record) if f.name not in ("extra", "references", "tracks")]
     described = [settings, list(record.tracks), [getattr(record, name) for name in plain]]
     text = json.dumps([described, list(map(source_name, _sources(record)))], default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
+    return hashlib.sha256(text.encode()).hexdigest()[: 2 * KEY_BYTES]
 
 
 def _files_version(record: Record) -> str:

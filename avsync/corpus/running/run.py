@@ -11,18 +11,20 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from avsync.corpus.running.job import Item, Job, Row, record_key, run_chunk
-from avsync.corpus.running.ledger import Ledger
+from avsync.corpus.running.ledger import NOWHERE, Ledger
 from avsync.errors import AVSyncError, SpecError, require
 from avsync.fields import normalise, optional, positive_rate, whole
 from avsync.reading.read import usable_cores
 from avsync.record import Record
+from avsync.timeline.exact import Ints
 
 Progress: TypeAlias = Callable[[int, int], None]  # records done, records in all
 Chunks: TypeAlias = Iterator[list[Item]]
-Finished: TypeAlias = Generator[tuple[int, list[Row]], None, None]
+Finished: TypeAlias = Generator[tuple[list[Item], list[Row]], None, None]
 
 _LARGEST_CHUNK = 64
 _NODE_LOSSES = 10  # that one chunk survives
@@ -45,13 +47,13 @@ class Runner:
         normalise(self, workers=optional(whole(1)), timeout=lambda v: float(positive_rate(v)))
 
     def run(self, job: Job, chunks: Chunks) -> Finished:
-        """(records in the chunk, its new rows), as chunks finish."""
+        """Each chunk with its new rows, as it finishes."""
         return self._on_ray(job, chunks) if self.ray else self._locally(job, chunks)
 
     def _locally(self, job: Job, chunks: Chunks) -> Finished:
         count = self.workers or usable_cores()
         pool, stopped = ThreadPoolExecutor(count), False
-        running: dict[Future[list[Row]], int] = {}
+        running: dict[Future[list[Row]], list[Item]] = {}
 
         def until_stopped(items: list[Item]) -> Iterator[Item]:
             return (item for item in items if not stopped)
@@ -60,7 +62,7 @@ class Runner:
             while True:
                 for chunk in islice(chunks, 2 * count - len(running)):
                     task = pool.submit(run_chunk, job, until_stopped(chunk), self.timeout)
-                    running[task] = len(chunk)
+                    running[task] = chunk
                 if not running:
                     return
                 for done in wait(running, return_when=FIRST_COMPLETED).done:
@@ -81,13 +83,13 @@ class Runner:
             except (ConnectionError, ValueError) as error:
                 raise SpecError(f"Ray did not start ({error}). Check its address.") from error
         task = ray.remote(num_cpus=1, max_retries=_NODE_LOSSES)(run_chunk)
-        running: dict[Any, int] = {}
+        running: dict[Any, list[Item]] = {}
         try:
             while True:
                 # Asked anew each time, because nodes come and go.
                 limit = self.workers or 2 * max(1, int(ray.cluster_resources().get("CPU", 0)))
                 for chunk in islice(chunks, max(0, limit - len(running))):
-                    running[task.remote(job, chunk, self.timeout)] = len(chunk)
+                    running[task.remote(job, chunk, self.timeout)] = chunk
                 if not running:
                     return
                 for done in ray.wait(list(running), timeout=5)[0]:
@@ -101,6 +103,18 @@ class Runner:
                 ray.shutdown()
 
 
+@dataclass(frozen=True, eq=False)
+class Results:
+    """One row per record, left on disk. An earlier run had finished `reused` of them."""
+
+    ledger: Ledger
+    places: Ints
+    reused: int
+
+    def rows(self, positions: slice | Ints = slice(None)) -> pa.Table:
+        return self.ledger.rows(self.places[positions])
+
+
 def run_job(
     job: Job,
     records: Sequence[Record],
@@ -108,23 +122,25 @@ def run_job(
     runner: Runner,
     progress: Progress | None = None,
     chunk_size: int | None = None,
-) -> tuple[pa.Table, int]:
-    """One row per record, in order, and how many of them an earlier run had finished."""
-    settings, keys = job.settings(), []
+) -> Results:
+    settings, places = job.settings(), np.full(len(records), NOWHERE)
     # Small chunks balance a small corpus, and lose little when a run is killed.
     size = chunk_size or max(1, min(_LARGEST_CHUNK, len(records) // 200))
 
     def items() -> Iterator[Item]:
-        for record in records:
-            keys.append(record_key(record, settings))
-            yield Item(keys[-1], record, ledger.known_version(keys[-1]))
+        for position, record in enumerate(records):
+            key = record_key(record, settings)
+            places[position], version = ledger.earlier(key)
+            yield Item(position, key, record, version)
 
     waiting = items()
     done = reused = 0
     with closing(runner.run(job, iter(lambda: list(islice(waiting, size)), []))) as finished:
-        for count, rows in finished:
-            ledger.add(rows)
-            done, reused = done + count, reused + count - len(rows)
+        for chunk, rows in finished:
+            new = ledger.add(rows)
+            for item in chunk:
+                places[item.position] = new.get(item.key, places[item.position])
+            done, reused = done + len(chunk), reused + len(chunk) - len(rows)
             if progress:
                 progress(done, len(records))
-    return ledger.rows(keys), reused
+    return Results(ledger, places, reused)
