@@ -93,13 +93,21 @@ def scale(counts: list[int], scratch: Path) -> None:
                 f"Speaker {n} talks to the camera, in a bright room." for n in range(count)
             ],
         }
-        pq.write_table(pa.table(columns), manifest := scratch / f"{count}.parquet")
+        pq.write_table(table := pa.table(columns), manifest := scratch / f"{count}.parquet")
         run = harness.fresh(_check, manifest, True, None)
         each = f"{1000 * run['clock'] / count:.2f} ms"
-        sizes = f"{run['peak']:.0f} MB", f"{run['report']:.1f} MB"
+        megabytes = run["peak"], table.nbytes / 1e6, run["report"]
+        sizes = (f"{size:.1f} MB" for size in megabytes)
         return [f"{count:,}", f"{run['clock']:.0f} s", each, *sizes]
 
-    header = ["records, --quick", "time", "per record", "parent's peak", "report"]
+    header = [
+        "records, --quick",
+        "time",
+        "per record",
+        "parent's peak",
+        "manifest in Arrow",
+        "report",
+    ]
     harness.print_table(header, map(row, counts))
 
 

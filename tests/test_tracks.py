@@ -135,6 +135,7 @@ def test_a_still_stands_in_and_a_missing_track_is_filled_and_marked():
     [
         (npy(np.array([{"code": 1}])), "holds object"),
         (b"not an array", "not a .npy"),
+        (npy(np.zeros((200, 3))).replace(b"3)", b"3("), "not a .npy"),
         (npy(np.zeros((200, 3)))[:-8], "header promises"),
         (npy(np.zeros(200)), "need 2 coordinates"),
     ],

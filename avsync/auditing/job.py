@@ -15,7 +15,7 @@ from avsync import __version__
 from avsync.auditing import content_checks, findings, timing_checks
 from avsync.auditing.decord_comparison import compare_with_decord
 from avsync.auditing.findings import Finding
-from avsync.auditing.lipsync import Scorer, measure_lipsync
+from avsync.auditing.lipsync import LipSyncScorer, measure_lipsync
 from avsync.auditing.sidecar import check_sidecar
 from avsync.auditing.thresholds import Thresholds
 from avsync.corpus.running import Job, Row
@@ -56,7 +56,7 @@ class CheckJob(Job):
     quick: bool
     decord: bool
     patience: float
-    lipsync: bool | Scorer
+    lipsync: bool | LipSyncScorer
     models: str | None
 
     def settings(self) -> str:
@@ -71,7 +71,7 @@ class CheckJob(Job):
         return _row(record, [findings.error(code, message)], {})
 
 
-def _describe(scorer: Scorer) -> str:
+def _describe(scorer: LipSyncScorer) -> str:
     kind = type(scorer)
     simple = (str, int, float, bool, tuple)
     state = {k: v for k, v in getattr(scorer, "__dict__", {}).items() if isinstance(v, simple)}

@@ -17,7 +17,7 @@ from avsync.auditing import lip_results
 from avsync.auditing.audit import CLEAN, REPORT, RESULTS, Audit
 from avsync.auditing.decord_comparison import import_decord
 from avsync.auditing.job import CheckJob
-from avsync.auditing.lipsync import Scorer, find_models
+from avsync.auditing.lipsync import LipSyncScorer, find_models
 from avsync.auditing.report import write_report
 from avsync.auditing.thresholds import Thresholds
 from avsync.corpus import rewriting
@@ -41,7 +41,7 @@ def check(
     quick: bool = False,
     thresholds: Thresholds | None = None,
     compare: Literal["decord"] | None = None,
-    lipsync: bool | Scorer = False,
+    lipsync: bool | LipSyncScorer = False,
     lipsync_models: str | os.PathLike[str] | None = None,
     correct_lipsync: bool = False,
     formats: Sequence[Literal["csv", "jsonl"]] = (),
@@ -106,7 +106,7 @@ def check(
             for write in writers:
                 write(clean)
     audit = replace(Audit.load(folder), reused=results.reused)
-    write_report(audit, manifest, runner.timeout)
+    write_report(audit, manifest, runner)
     return audit
 
 

@@ -9,6 +9,12 @@ import re
 from avsync.media import remote
 from avsync.media.sources import is_url, open_input, reporting_io
 
+VIDEO_SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
+    *(".flv", ".wmv", ".3gp", ".ogv", ".mxf", ".gif"),
+}
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif"}
+AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".m4a", ".aac", ".ogg", ".opus"}
 _BRACE_RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 
 

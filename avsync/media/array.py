@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tokenize
 from typing import Any
 
 import numpy as np
@@ -11,21 +12,28 @@ from avsync.errors import TrackError
 from avsync.media.sources import Input
 
 
+def read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """A .npy file's shape, whether it is stored by column, and its type. Raises `ValueError`."""
+    formats = np.lib.format
+    try:
+        old = formats.read_magic(file) == (1, 0)
+        return (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(file)
+    except (TypeError, SyntaxError, tokenize.TokenError) as error:  # the header is Python text
+        raise ValueError(str(error)) from error
+
+
 class ArrayFile:
     """A `.npy` file, of which only the wanted rows are read. Nothing is unpickled."""
 
     def __init__(self, data: Input) -> None:
         self.name, self._data = data.label, data
-        formats = np.lib.format
+        data.seek(0)
         try:
-            data.seek(0)
-            old = formats.read_magic(data) == (1, 0)
-            header = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(data)
+            self.shape, self._by_column, self.dtype = read_header(data)
         except ValueError as error:
             raise TrackError(f"not a .npy array ({error}). Save it with numpy.save.") from error
-        self.shape, self._by_column, self.dtype = header
         self._start = data.tell()
-        if self.dtype.kind not in "biuf" or not self.shape or not all(self.shape):
+        if self.dtype.kind not in "biuf" or not self.shape or min(self.shape) < 1:
             raise TrackError(
                 f"it holds {self.dtype} in shape {self.shape}. Save a numeric array with one row "
                 "per time step."

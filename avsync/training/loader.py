@@ -148,15 +148,11 @@ class ClipLoader(Generic[B]):
 
     def _batches(self, turn: object) -> Iterator[B]:
         while True:
-            began = perf_counter()
-            with closing(
-                self._workers.run(self._sampler.tasks(self._epoch, self._consumed))
-            ) as run:
+            began, tasks = perf_counter(), self._sampler.tasks(self._epoch, self._consumed)
+            with closing(self._workers.run(tasks)) as run:
                 for loaded in run:
-                    for stage, seconds in {
-                        **loaded.seconds,
-                        "wait": perf_counter() - began,
-                    }.items():
+                    self._seconds["wait"] += perf_counter() - began
+                    for stage, seconds in loaded.seconds.items():
                         self._seconds[stage] += seconds
                     self._budget.charge(loaded)
                     self._consumed += 1

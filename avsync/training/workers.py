@@ -154,11 +154,9 @@ class Workers:
 
     def _here(self, task: Task) -> list[Loaded] | AVSyncError:
         result = self._loader[task]
-        return (
-            [one.pin_memory() for one in result]
-            if self._pin and isinstance(result, list)
-            else result
-        )
+        if self._pin and isinstance(result, list):
+            return [one.pin_memory() for one in result]
+        return result
 
     def _in_threads(self, tasks: Iterator[Task]) -> Iterator[list[Loaded] | AVSyncError]:
         pool = ThreadPoolExecutor(self._count, "avsync")

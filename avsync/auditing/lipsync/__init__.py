@@ -5,9 +5,7 @@ from avsync.auditing.lipsync.measure import measure_lipsync
 from avsync.auditing.lipsync.models import find_models
 from avsync.auditing.lipsync.pooling import pool
 from avsync.auditing.lipsync.result import DEFAULT_TOLERANCE_MS, LipSync
-from avsync.auditing.lipsync.scorer import FaceWindow, Scorer, SoundWindow
-
-LipSyncScorer = Scorer  # its name at the package's root
+from avsync.auditing.lipsync.scorer import FaceWindow, LipSyncScorer, SoundWindow
 
 __all__ = [
     "DEFAULT_TOLERANCE_MS",
@@ -15,7 +13,6 @@ __all__ = [
     "FaceWindow",
     "LipSync",
     "LipSyncScorer",
-    "Scorer",
     "SoundWindow",
     "find_models",
     "measure_lipsync",

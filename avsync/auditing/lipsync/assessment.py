@@ -11,7 +11,7 @@ import numpy as np
 from avsync.auditing.lipsync import mouth, voice
 from avsync.auditing.lipsync.evidence import LAGS_MS, Evidence, combined, of_speaking_face
 from avsync.auditing.lipsync.result import LipSync
-from avsync.auditing.lipsync.scorer import FaceWindow, Floats, Scorer, SoundWindow
+from avsync.auditing.lipsync.scorer import FaceWindow, Floats, LipSyncScorer, SoundWindow
 from avsync.auditing.lipsync.verdict import judge
 from avsync.errors import SpecError
 
@@ -32,9 +32,13 @@ class _Excerpt(NamedTuple):
 class Assessment:
     """Keeps one lag curve for each scene, so its memory hardly grows with a file's length."""
 
-    def __init__(self, scorer: Scorer) -> None:
+    def __init__(self, scorer: LipSyncScorer) -> None:
         threshold = getattr(scorer, "threshold", None)
-        if not isinstance(scorer, Scorer) or threshold is None or not 0 < threshold < math.inf:
+        if (
+            not isinstance(scorer, LipSyncScorer)
+            or threshold is None
+            or not 0 < threshold < math.inf
+        ):
             raise SpecError(
                 f"{type(scorer).__name__} is not a lip-sync scorer. It needs a positive "
                 "`threshold` and a method `score(face, sound, lags)`."

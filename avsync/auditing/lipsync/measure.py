@@ -11,7 +11,7 @@ from avsync.auditing.lipsync.correlation import CorrelationScorer
 from avsync.auditing.lipsync.faces import FaceFinder, load_networks
 from avsync.auditing.lipsync.footage import Footage, Window
 from avsync.auditing.lipsync.result import DEFAULT_TOLERANCE_MS, LipSync
-from avsync.auditing.lipsync.scorer import FaceWindow, Scorer
+from avsync.auditing.lipsync.scorer import FaceWindow, LipSyncScorer
 from avsync.auditing.lipsync.tracking import Tracker
 from avsync.auditing.lipsync.voice import voiced_seconds
 from avsync.errors import SpecError
@@ -25,7 +25,7 @@ def measure_lipsync(
     record: Record,
     *,
     models: str | None = None,
-    scorer: Scorer | None = None,
+    scorer: LipSyncScorer | None = None,
     tolerance_ms: float = DEFAULT_TOLERANCE_MS,
 ) -> LipSync:
     """Measure the record's segment as it would load: cropped, and with its own sound and offset.

@@ -48,7 +48,7 @@ class SoundWindow:
 
 
 @runtime_checkable
-class Scorer(Protocol):
+class LipSyncScorer(Protocol):
     """Says how well a face matches a sound at each lag. It has to be picklable."""
 
     @property

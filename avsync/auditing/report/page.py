@@ -16,6 +16,7 @@ from avsync.auditing.report import charts
 from avsync.auditing.report.distributions import distributions
 from avsync.auditing.report.evidence import Evidence, gather
 from avsync.auditing.report.worst import worst_rows
+from avsync.corpus.running import Runner
 from avsync.corpus.running.isolation import WorkerLost, isolated
 from avsync.corpus.running.job import PASSING_CODES
 from avsync.media.output import write_bytes
@@ -23,21 +24,22 @@ from avsync.reading.read import usable_cores
 from avsync.record import Record
 
 _LISTED, _PICTURED = 2000, 40
+_LOOKING = 8  # the most workers that draw pictures
 _NAME, _MESSAGE, _FINDINGS = 200, 600, 6  # the most characters, and findings, that a row shows
 
 
-def write_report(audit: Audit, records: Sequence[Record], patience: float) -> None:
+def write_report(audit: Audit, records: Sequence[Record], runner: Runner) -> None:
     worst = worst_rows(audit, _LISTED)
 
     def look(at: int) -> Evidence:
         if any(finding["code"] in PASSING_CODES for finding in worst[at]["findings"]):
             return Evidence()  # it would only hang or crash again
         try:
-            return isolated(gather, (records[at],), patience)
+            return isolated(gather, (records[at],), runner.timeout)
         except WorkerLost:
             return Evidence()
 
-    with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
+    with ThreadPoolExecutor(min(runner.workers or _LOOKING, usable_cores(), _LOOKING)) as pool:
         pictures = list(pool.map(look, list(worst)[:_PICTURED]))
     listed = zip_longest(worst.values(), (records[at].text for at in worst), pictures)
     counts = audit.counts

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import io
 import math
-import tokenize
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from avsync.errors import CorruptMediaError, TruncatedMediaError
+from avsync.media.array import read_header
 
 FORMAT, FORMAT_VERSION = "avsync-features", 1
 METADATA, WINDOWS, PLANS = "metadata.json", "windows.npy", "plans"
@@ -38,12 +38,9 @@ def encode(array: NDArray[Any]) -> bytes:
 
 def decode(content: bytes, name: str) -> NDArray[Any]:
     """The header is checked against the file's size before any memory is allocated."""
-    formats, buffer = np.lib.format, io.BytesIO(content)
     try:
-        old = formats.read_magic(buffer) == (1, 0)
-        read_header = formats.read_array_header_1_0 if old else formats.read_array_header_2_0
-        shape, by_column, dtype = read_header(buffer)
-    except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
+        shape, by_column, dtype = read_header(buffer := io.BytesIO(content))
+    except ValueError as error:
         raise CorruptMediaError(f"it is not a .npy array ({error}). {REMEDY}", name) from None
     if dtype.kind not in NUMERIC_KINDS:
         raise CorruptMediaError(

@@ -103,10 +103,10 @@ def _is_table(file: str) -> bool:
 def _files(name: str) -> tuple[list[str], str]:
     place = places.absolute(name)
     if places.is_folder(place):
-        files, folder, kinds = places.files_under(place), place, [tar.VIDEO_SUFFIXES, _SHARDS]
+        files, folder, kinds = places.files_under(place), place, [places.VIDEO_SUFFIXES, _SHARDS]
     elif places.is_pattern(place) and not places.exists(place):
         files, folder = places.matching(place), places.fixed_folder(place)
-        kinds = [tar.VIDEO_SUFFIXES, _SHARDS, _TEXT, tar.IMAGE_SUFFIXES]
+        kinds = [places.VIDEO_SUFFIXES, _SHARDS, _TEXT, places.IMAGE_SUFFIXES]
     elif _is_table(place) or places.exists(place):
         return [place], places.parent(place)
     else:

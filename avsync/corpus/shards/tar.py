@@ -7,16 +7,11 @@ import posixpath
 import tarfile
 from typing import Any
 
+from avsync.corpus.places import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from avsync.errors import ManifestError, TruncatedMediaError
 from avsync.media.sources import Input, open_input
 from avsync.record import ByteRange
 
-VIDEO_SUFFIXES = {
-    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
-    *(".flv", ".wmv", ".3gp", ".ogv", ".mxf", ".gif"),
-}
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif"}
-AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".m4a", ".aac", ".ogg", ".opus"}
 _MEDIA = VIDEO_SUFFIXES | IMAGE_SUFFIXES | {".npy"}
 _OWN = "avsync_"
 _STILL = _OWN + "still"
