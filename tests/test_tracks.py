@@ -139,7 +139,7 @@ def test_a_still_stands_in_and_a_missing_track_is_filled_and_marked():
         (npy(np.zeros((200, 3)))[:-8], "header promises"),
         (npy(np.zeros(200)), "need 2 coordinates"),
     ],
-    ids=["pickle", "other", "cut", "shape"],
+    ids=["pickle", "other", "header", "cut", "shape"],
 )
 def test_bad_arrays(content, cause):
     with pytest.raises(avsync.RecordError, match=cause):

@@ -21,7 +21,7 @@ from avsync.media import audio_index
 from avsync.media.container import Container, time_base
 from avsync.media.limits import check_channels
 from avsync.media.mixing import Wave, mix
-from avsync.media.packets import Packet
+from avsync.media.packets import Packet, in_bursts
 from avsync.media.sources import CallbackInput, Input
 from avsync.timeline.anchoring import SMALLEST_STEP
 from avsync.timeline.exact import Flags, decimal
@@ -30,6 +30,7 @@ from avsync.timeline.exact import Flags, decimal
 _PRE_ROLL = {"aac": 0.05, "opus": 0.6, "flac": 0.0, "alac": 0.0}
 _DEFAULT_PRE_ROLL = 0.4
 _SBR_PRE_ROLL = 1.0  # HE-AAC repeats its high-band header about twice a second
+_BURST = 64  # packets
 _SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 
 
@@ -77,7 +78,7 @@ class AudioStream(Sound):
     def _pieces(self, first: int, stop: int) -> Iterator[tuple[int, Wave, Sequence[str]]]:
         """Unbroken runs, joined in C: converting frame by frame costs as much as decoding."""
         run, begins, ends, kind = av.AudioFifo(), 0, None, None
-        for position, frame in self._frames(first, stop):
+        for position, frame in in_bursts(self._frames(first, stop), _BURST):
             own_kind = frame.sample_rate, frame.format.name, frame.layout.name
             if (position, own_kind) != (ends, kind):
                 if joined := run.read():
@@ -89,7 +90,7 @@ class AudioStream(Sound):
             yield begins, *self._samples(joined, begins)
 
     def _frames(self, first: int, stop: int) -> Iterator[tuple[int, av.AudioFrame]]:
-        packets = self._packets(first - self._pre_roll(), stop)
+        packets = in_bursts(_through(stop, self._packets(first - self._pre_roll(), stop)), _BURST)
         decoder = audio_index.fresh_decoder(self._container, self.index.stream)
         cursor: int | None = None
         damage: int | None = None
@@ -157,6 +158,14 @@ class AudioStream(Sound):
         if kind.kind != "f":
             wave = wave / np.float32(2 ** (8 * kind.itemsize - 1)) - np.float32(kind.kind == "u")
         return wave, [channel.name for channel in layout.channels] if len(wave) > 2 else ()
+
+
+def _through(stop: int, packets: Iterator[tuple[int, Packet]]) -> Iterator[tuple[int, Packet]]:
+    """Up to the first packet at or after sample `stop`."""
+    for position, packet in packets:
+        yield position, packet
+        if position >= stop:
+            return
 
 
 class SoundFile(Sound):

@@ -38,14 +38,17 @@ class _Deadline:
         )
 
 
-_running = threading.local()
+class _Running(threading.local):
+    deadline: _Deadline | None = None
+
+
+_running = _Running()
 _stuck: list[threading.Thread] = []
 
 
 def check_deadline(source: str) -> None:
     """Raise if the running load, now working on `source`, is out of time."""
-    deadline: _Deadline | None = getattr(_running, "deadline", None)
-    if deadline:
+    if deadline := _running.deadline:
         deadline.source = source
         if time.monotonic() > deadline.expires:
             raise deadline.error()
@@ -56,7 +59,7 @@ def run_guarded(work: Callable[[], T], timeout: float | None, source: str) -> T:
 
     `work` has to open and close its own files: closing one from another thread crashes FFmpeg.
     """
-    if timeout is None or getattr(_running, "deadline", None):
+    if timeout is None or _running.deadline:
         return work()
     _stuck[:] = [thread for thread in _stuck if thread.is_alive()]
     if len(_stuck) >= MAX_STUCK_THREADS:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import struct
 from array import array
 from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from itertools import chain, islice
+from typing import Any, TypeAlias, TypeVar
 
 import av
 import numpy as np
@@ -16,12 +18,23 @@ from avsync.media.mp4 import Mp4Track
 from avsync.timeline.exact import Flags, Ints
 
 Packet: TypeAlias = "av.Packet[Any]"
+T = TypeVar("T")
 
 UNSET = np.iinfo(np.int64).min
 _PADDED_PACKETS = 4  # an encoder's end padding can span several packets
 
 # Samples at 48 kHz in one Opus frame, by the configuration in the packet's first byte (RFC 6716).
 _OPUS_FRAME = [480, 960, 1920, 2880] * 3 + [480, 960] * 2 + [120, 240, 480, 960] * 4
+
+
+def in_bursts(items: Iterable[T], count: int) -> Iterator[T]:
+    """`items`, made `count` at a time.
+
+    Demuxing, decoding and converting by turns evicts each one's code from the processor's cache,
+    which costs small frames a twentieth of their time.
+    """
+    items = iter(items)
+    return chain.from_iterable(iter(lambda: list(islice(items, count)), [])) if count > 1 else items
 
 
 def side_data(frame: av.frame.Frame, kind: str) -> bytes | None:

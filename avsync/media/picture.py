@@ -25,7 +25,7 @@ from avsync.media.packets import side_data
 Pixels: TypeAlias = NDArray[np.uint8]
 
 _HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
-_GBR_PLANES = (2, 0, 1)  # where red, green and blue are in FFmpeg's planar RGB
+_GBR_CHANNELS = (1, 2, 0)  # FFmpeg's planar RGB is green, blue, red
 _FULL_RANGE = 2
 _EXACT_RGB = [("scale", "flags=bilinear+accurate_rnd+full_chroma_int"), ("format", "gbrp")]
 _SUBSAMPLED = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv420p10le", "yuv422p10le"}
@@ -122,9 +122,8 @@ class Converter:
         if (height, width) != self._geometry.size:
             out[:] = 0
         content = out[:, top : top + height, left : left + width]
-        for channel, plane in enumerate((0,) if self._mask else _GBR_PLANES):
-            strides = planes[plane].line_size, 1
-            content[channel] = np.ndarray((height, width), np.uint8, planes[plane], 0, strides)
+        for channel, plane in zip((0,) if self._mask else _GBR_CHANNELS, planes, strict=False):
+            content[channel] = np.ndarray((height, width), np.uint8, plane, 0, (plane.line_size, 1))
         timing.charge("convert", began)
 
     def _build(self, frame: av.VideoFrame, pixel_aspect: Fraction) -> av.filter.Graph:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from avsync.media import video_index
 from avsync.media.container import Container, as_fraction
 from avsync.media.geometry import Geometry
 from avsync.media.limits import check_frame_size
-from avsync.media.packets import UNSET
+from avsync.media.packets import UNSET, in_bursts
 from avsync.media.picture import Converter, Pixels
 from avsync.media.video_index import PictureFormat, damaged
 from avsync.timeline.exact import Ints, decimal
@@ -25,6 +26,7 @@ from avsync.timeline.frames import FrameTimes
 
 # Decoders that obey `skip_frame` packet by packet and leave the other frames bit-exact.
 _SKIPS_EXACTLY = {"h264", "hevc", "mpeg1video", "mpeg2video"}
+_BURST_PIXELS, _LONGEST_BURST = 1_500_000, 32
 _RECOVERY_PACKETS = 300  # enough for a stream whose keyframes refresh only part of the picture
 
 
@@ -63,6 +65,11 @@ class Video(ABC):
         """The indices of the frames that decode without any earlier one."""
         return np.zeros(1, np.int64)
 
+    @property
+    def _burst(self) -> int:
+        """How many frames are small enough to be held at once."""
+        return min(_BURST_PIXELS // math.prod(self.picture.stored_size), _LONGEST_BURST)
+
     @abstractmethod
     def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
         """The frames with the sorted, distinct indices `wanted`."""
@@ -93,11 +100,11 @@ class Video(ABC):
         stamps = [np.full(len(request.indices), UNSET) for request in requests]
 
         with blaming(self.name):
-            for decoded in self.decode(np.array(sorted(slots), np.int64)):
+            for decoded in in_bursts(self.decode(np.array(sorted(slots), np.int64)), self._burst):
                 converted: dict[Converter, Pixels] = {}
                 for number, places in slots[decoded.index].items():
-                    stamps[number][places] = decoded.stamp
                     for slot in places:
+                        stamps[number][slot] = decoded.stamp
                         out, converter = requests[number].out[slot], uses[number]
                         if converter in converted:
                             out[:] = converted[converter]
@@ -181,7 +188,7 @@ class VideoStream(Video):
         # do, but an index that calls every packet a keyframe is simply wrong.
         grounded = first == 0 or (careful and len(index.keyframes) < len(index.packets))
 
-        for number, packet in enumerate(chain(packets, [None]), first):
+        for number, packet in enumerate(chain(in_bursts(packets, self._burst), [None]), first):
             if packet is not None:
                 if packet.is_corrupt and number >= keyframe:
                     raise damaged(f"the video {self._near(number)} is damaged")
@@ -201,7 +208,7 @@ class VideoStream(Video):
             for frame in frames:
                 source = frame.pts
                 grounded = grounded or frame.pict_type == PictureType.I
-                if source is None or ranks[source] < key_rank:
+                if source is None or (rank := int(ranks[source])) < key_rank:
                     continue  # it refers to frames before the keyframe, and is not wanted
                 if frame.is_corrupt:
                     raise damaged(f"the video {self._near(source)} is damaged")
@@ -209,9 +216,9 @@ class VideoStream(Video):
                     raise StaleIndexError(f"there is no keyframe {self._near(source)}")
                 # Frames are left out on purpose when skipping, and by a flush before B-frames.
                 unbroken = not skipping and not (packet is None and index.reordered)
-                if ranks[source] <= previous or (unbroken and ranks[source] > previous + 1):
+                if rank <= previous or (unbroken and rank > previous + 1):
                     raise StaleIndexError(f"frames {self._near(source)} are missing or misordered")
-                previous = int(ranks[source])
+                previous = rank
                 if source in frame_of:
                     at = frame_of[source]
                     if at != wanted[-remaining]:
