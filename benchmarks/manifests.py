@@ -63,11 +63,12 @@ def make_links(folder: Path) -> None:
         (folder / name).symlink_to(target)
 
 
-def manifest_file(work: Path, count: int, kind: str) -> Path:
-    path = work / f"manifest-{count}.{kind}"
+def manifest_file(work: Path, count: int, kind: str, *, paths_alone: bool = False) -> Path:
+    path = work / f"{'paths' if paths_alone else 'manifest'}-{count}.{kind}"
     if not path.exists():
+        rows = make_rows(count).select(["video"]) if paths_alone else make_rows(count)
         with atomically(path) as partial:
-            (pq.write_table if kind == "parquet" else pa.csv.write_csv)(make_rows(count), partial)
+            (pq.write_table if kind == "parquet" else pa.csv.write_csv)(rows, partial)
     return path
 
 
@@ -100,6 +101,17 @@ def _loader(path: Path, context: str = "fork", **options: Any) -> ClipLoader[Any
     return ClipLoader(dataset, 4, num_workers=2, multiprocessing_context=context, **options)
 
 
+def start_up(path: Path, *, buckets: bool) -> list[str]:
+    """Medians of rounds in which the readers take turns."""
+    rounds = []
+    for _ in range(ROUNDS):
+        bucketed = fresh(to_first_batch, path, BUCKETS)[0] if buckets else 0
+        rounds.append([fresh(with_pyarrow, path), *fresh(to_first_batch, path, {}), bucketed])
+    arrow, plain, peak, bucketed = np.median(rounds, axis=0)
+    ours = (f"{s:.2f} s, {s / arrow:.2f}x" if s else "" for s in (plain, bucketed))
+    return [f"{path.stat().st_size / 1e6:,.0f} MB", f"{arrow:.2f} s", *ours, f"{peak:,.0f} MB"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     footage.add_work_flag(parser)
@@ -113,25 +125,13 @@ def main() -> None:
             least = {context: fresh(worker_memory, tiny, context) for context in ("fork", "spawn")}
             for count in options.rows:
                 path = manifest_file(options.work, count, kind)
-                rounds = [
-                    [
-                        fresh(with_pyarrow, path),
-                        *fresh(to_first_batch, path, {}),
-                        fresh(to_first_batch, path, BUCKETS)[0],
-                    ]
-                    for _ in range(ROUNDS)
-                ]
-                arrow, plain, peak, bucketed = np.median(rounds, axis=0)
-                yield [
-                    f"{count:,} rows, {kind}, {path.stat().st_size / 1e6:,.0f} MB",
-                    f"{arrow:.2f} s",
-                    *(f"{seconds:.2f} s, {seconds / arrow:.2f}x" for seconds in (plain, bucketed)),
-                    f"{peak:,.0f} MB",
-                    *(f"{fresh(worker_memory, path, c) - mb:+.0f} MB" for c, mb in least.items()),
-                ]
+                added = (f"{fresh(worker_memory, path, c) - mb:+.0f} MB" for c, mb in least.items())
+                yield [f"{kind}, {count:,}", *start_up(path, buckets=True), ", ".join(added)]
+            path = manifest_file(options.work, count, kind, paths_alone=True)
+            yield [f"{kind}, {count:,} paths alone", *start_up(path, buckets=False), ""]
 
-    header = ["manifest", "pyarrow", "first batch", "with buckets", "parent's peak"]
-    harness.print_table([*header, "per forked worker", "per spawned worker"], rows())
+    times = ["pyarrow", "first batch", "with buckets"]
+    harness.print_table(["rows", "file", *times, "parent", "a worker: forked, spawned"], rows())
 
 
 if __name__ == "__main__":

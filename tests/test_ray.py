@@ -1,6 +1,8 @@
 """Run with `unshare -n`: Ray contacts outside addresses wherever it can."""
 
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -53,3 +55,15 @@ def test_two_nodes_match_the_local_runner_even_if_one_is_removed(tmp_path, clust
     spec = avsync.ClipSpec(fps=24, size=(48, 48))
     packed = avsync.pack(CORPUS / "mp4_2*.mp4", tmp_path / "pack", spec, ray=True, shard_size=2)
     assert packed.counts == {"ok": 3, "error": 0}
+
+
+def test_the_bare_flag_starts_a_cluster_of_its_own(monkeypatch):
+    pytest.importorskip("ray")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # its address is then 127.0.0.1
+    command = [sys.executable, "-m", "avsync", "check", CORPUS / "s*.mp4", "--json"]
+    local, on_ray = (
+        subprocess.run([*command, *flags], capture_output=True, timeout=300, check=False)
+        for flags in ([], ["--ray"])
+    )
+    assert (on_ray.returncode, on_ray.stdout) == (1, local.stdout) and b"no_audio" in local.stdout

@@ -73,9 +73,10 @@ def listen(
         )
     level = 20 * math.log10(max(peak, 1e-10))
     if decoded and level < limits.silence_db:
+        loudest = f"a peak of {level:.0f} dBFS" if peak else "every sample at zero"
         yield error(
             "silent_audio",
-            f"{sound.name}: the audio is silent throughout, with a peak of {level:.0f} dBFS. "
+            f"{sound.name}: the audio is silent throughout, with {loudest}. "
             "Leave the record out, or give it a sidecar.",
             peak_db=level,
         )

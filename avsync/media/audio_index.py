@@ -24,6 +24,7 @@ _FIXED_PACKET_CODECS = {"aac", "aac_latm", "mp1", "mp2", "mp3", "ac3", "eac3", "
 # These keep the state of their noise generators and window shapes.
 _REMEMBER_PAST_A_FLUSH = {"aac", "ac3", "eac3", "mp2", "mp3", "opus"}
 _FIRST_SOUND_WITHIN = 50  # packets
+_WITHOUT_SOUND = "Give the record an `audio` sidecar, or set sample_rate=None (--no-audio)."
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,7 @@ def choose_stream(container: Container, choice: int | str | None) -> int:
     """The audio stream with that number or language; by default, the one a player picks."""
     streams = container.streams("audio")
     if not streams:
-        raise NoAudioError(
-            "it has no audio stream. Give the record an `audio` sidecar, or set sample_rate=None."
-        )
+        raise NoAudioError(f"it has no audio stream. {_WITHOUT_SOUND}")
     if choice is None:
         streams.sort(key=lambda stream: not stream.disposition & Disposition.default)
         return int(streams[0].index)
@@ -151,9 +150,7 @@ def build_index(container: Container, number: int) -> AudioIndex:
 
 
 def _no_samples() -> NoAudioError:
-    return NoAudioError(
-        "its audio stream is empty. Give the record an `audio` sidecar, or set sample_rate=None."
-    )
+    return NoAudioError(f"its audio stream is empty. {_WITHOUT_SOUND}")
 
 
 def _read_opening(container: Container, number: int) -> _Opening:
