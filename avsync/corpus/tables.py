@@ -59,6 +59,14 @@ def text_bytes(text: pa.LargeStringArray) -> tuple[NDArray[np.uint8], Ints]:
     return np.frombuffer(content, np.uint8)[edges[0] : edges[-1]], edges
 
 
+def positions(content: NDArray[np.uint8], byte: int) -> Ints:
+    """Where `byte` is in `content`, which is not empty."""
+    firsts = range(0, len(content), _CACHED_BYTES)
+    return np.concatenate(
+        [at + np.flatnonzero(content[at : at + _CACHED_BYTES] == byte) for at in firsts]
+    )
+
+
 def _pieces(text: pa.LargeStringArray) -> Iterator[NDArray[np.uint8]]:
     content, _ = text_bytes(text)
     return (content[at : at + _CACHED_BYTES] for at in range(0, len(content), _CACHED_BYTES))

@@ -99,29 +99,33 @@ def _as_text(block: bytes) -> str:
 
 
 def _blocks(file: IO[bytes]) -> Iterator[bytes]:
-    """The file in whole lines, if possible cut between rows."""
-    file.seek(0)
-    rest = file.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
-    size = _FIRST_BLOCK_BYTES
-    while len(more := file.read(size)) == size:
-        rest += more
-        if cut := _last_row_end(rest):
-            yield rest[:cut]
-            rest, size = rest[cut:], _BLOCK_BYTES
-    if rest := (rest + more).removesuffix(b"\x1a"):  # the end-of-file mark of DOS
-        yield rest
+    """The file in whole lines, if possible cut between rows. Each is read straight into place."""
+
+    def read(start: int, stop: int) -> bytes:
+        file.seek(start)
+        return file.read(stop - start)
+
+    size, start = file.seek(0, io.SEEK_END), 3 * (read(0, 3) == codecs.BOM_UTF8)
+    size -= size > start and read(size - 1, size) == b"\x1a"  # the end-of-file mark of DOS
+    stop = start + _FIRST_BLOCK_BYTES
+    while stop < size:
+        near = max(start, stop - _LOOK_BACK_BYTES)
+        if cut := _last_row_end(read(near, stop)):
+            yield read(start, near + cut)
+            start = near + cut
+        stop = start + _BLOCK_BYTES if cut else stop + min(_BLOCK_BYTES, _LOOK_BACK_BYTES)
+    if start < size:
+        yield read(start, size)
 
 
-def _last_row_end(content: bytes) -> int:
+def _last_row_end(tail: bytes) -> int:
     """A guess from the nearest quotes. A wrong one costs time, and changes no result."""
     # A return at the very end may be the first half of a CRLF.
-    last = content.rfind(b"\n") + 1 or content.rfind(b"\r", 0, -1) + 1
-    first = max(0, last - _LOOK_BACK_BYTES)
-    tail = content[first:last].replace(b'""', b"__")
-    cut = len(tail)
+    cut = last = tail.rfind(b"\n") + 1 or tail.rfind(b"\r", 0, -1) + 1
+    tail = tail.replace(b'""', b"__")
     while (quote := tail.rfind(b'"', 0, cut)) >= 0 and chr(tail[quote + 1]) not in _AFTER_A_CELL:
         cut = tail.rfind(b"\n", 0, quote) + 1
-    return first + cut if cut else last
+    return cut or last
 
 
 class _Reader:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from avsync.corpus.tables import TEXT, blanks_absent
+from avsync.corpus.tables import TEXT, blanks_absent, may_hold, positions
 from avsync.timeline.exact import Ints
 
 _QUOTE, _LINE_FEED, _RETURN = b'"\n\r'
@@ -34,21 +34,23 @@ def parse(block: bytes, delimiter: str, written: Sequence[str], *, quoting: bool
     """`block` begins a row, and `written` is the header line. None if it needs more care."""
     # With a line break last, index -1 also serves as the one before the first byte.
     content = np.frombuffer(block if block.endswith((b"\n", b"\r")) else block + b"\n", np.uint8)
-    quotes = np.flatnonzero(content == _QUOTE) if quoting else np.zeros(0, np.int64)
+    quotes = positions(content, _QUOTE) if quoting else np.zeros(0, np.int64)
     if b"\0" in block or block.startswith(BOM_UTF8) or not _paired(content, quotes, delimiter):
         return None
     table = _with_arrow(block, delimiter, len(written), quoting)
     if table is None or _has_rows_to_skip(table, written):
         return None
-    padded = (pc.starts_with(column, " ") for column in table.columns)
-    if any(pc.any(flags).as_py() for flags in padded):  # dropped, unless they were in quotes
+    spaced = (chunk for column in table.columns for chunk in column.chunks if may_hold(chunk, " "))
+    if any(pc.starts_with(chunk, " ").true_count for chunk in spaced):  # kept only in quotes
         return None
-    breaks = content == _LINE_FEED
+    breaks = positions(content, _LINE_FEED)
     if b"\r" in block:
-        breaks |= (content == _RETURN) & ~np.append(breaks[1:], False)
-    if np.count_nonzero(breaks) == len(table):
+        returns = positions(content, _RETURN)
+        alone = returns[content.take(returns + 1, mode="clip") != _LINE_FEED]
+        breaks = np.sort(np.append(breaks, alone), kind="stable")
+    if len(breaks) == len(table):
         return Parsed(table, np.arange(len(table)), len(table))
-    starts = np.append(0, np.flatnonzero(breaks)[:-1] + 1)
+    starts = np.append(0, breaks[:-1] + 1)
     filled = (content[starts] != _LINE_FEED) & (content[starts] != _RETURN)
     lines = np.flatnonzero(filled & (np.searchsorted(quotes, starts) % 2 == 0))
     return Parsed(table, lines, len(starts)) if len(lines) == len(table) else None
