@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import closing
 from fractions import Fraction
 from itertools import chain
 from typing import Any, Protocol, TypeVar
@@ -196,12 +197,14 @@ class Container:
         self._at_start = False
         for stream in self._av.streams:
             stream.discard = Discard.default if stream.index in numbers else Discard.all
+        packets: Any = self._av.demux([self.stream(number) for number in numbers])
         try:
-            for packet in self._av.demux([self.stream(number) for number in numbers]):
-                self._input.raise_failure()
-                check_deadline(self.name)
-                if packet.size:
-                    yield packet
+            with closing(packets):  # PyAV's generator leaks its buffer if it is merely dropped
+                for packet in packets:
+                    self._input.raise_failure()
+                    check_deadline(self.name)
+                    if packet.size:
+                        yield packet
         except av.FFmpegError as error:
             self._input.raise_failure()
             raise CorruptMediaError(
