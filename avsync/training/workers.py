@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import math
+import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -102,6 +104,17 @@ def _as_it_is(value: Any) -> Any:
     return value
 
 
+def _finish_sending_at_exit(worker: int) -> None:
+    """A spawned worker aborts if it exits while its queue's thread is inside torch."""
+
+    def wait() -> None:
+        for thread in threading.enumerate():
+            if thread.name == "QueueFeederThread":
+                thread.join(1)  # bounded, since the parent may have stopped reading
+
+    atexit.register(wait)
+
+
 class _Feed:
     """The sampler of a DataLoader that outlives its epochs."""
 
@@ -133,6 +146,7 @@ class Workers:
                 sampler=self._feed,
                 num_workers=count,
                 collate_fn=_as_it_is,
+                worker_init_fn=_finish_sending_at_exit,
                 pin_memory=self._pin,
                 prefetch_factor=prefetch,
                 generator=torch.Generator(),  # or each epoch and resume would move the global one
