@@ -73,7 +73,7 @@ def _pieces(text: pa.LargeStringArray) -> Iterator[NDArray[np.uint8]]:
 
 
 def may_hold(text: pa.LargeStringArray, character: str) -> bool:
-    """False if no cell has this ASCII character. Ten times as fast as Arrow's own search."""
+    """False if no cell has this ASCII character. Arrow's own search is much slower."""
     return any((piece == ord(character)).any() for piece in _pieces(text))
 
 

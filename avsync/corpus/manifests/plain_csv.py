@@ -1,6 +1,6 @@
 """Parse a block of a delimited file with Arrow, if Python's strict reader would do the same.
 
-Arrow is fifteen times as fast, but takes an open quote without a word, and counts no lines.
+Arrow is many times as fast, but takes an open quote without a word, and counts no lines.
 """
 
 from __future__ import annotations
