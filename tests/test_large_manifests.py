@@ -117,6 +117,8 @@ def test_crops_in_bulk(boxes):
 def test_usual_cells_are_read_in_bulk():
     assert bulk.seconds(pa.array(["1:00:07.25", " ", "02:03"])).to_pylist() == [3607.25, None, 123]
     assert bulk.crop(pa.array(["[0, 0.5, 1.0,1]", None])).to_pylist() == [[0, 0.5, 1, 1], None]
+    sliced = pa.array(["before", " ", "a", None, ""], tables.TEXT).slice(1)
+    assert bulk.text(sliced).to_pylist() == [None, "a", None, None]
     assert bulk.text(pa.array([7, None]).dictionary_encode()).to_pylist() == ["7", None]
 
 

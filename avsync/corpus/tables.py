@@ -86,7 +86,10 @@ def blanks_absent(text: pa.LargeStringArray) -> pa.LargeStringArray:
     blank = pa.array(np.diff(text_bytes(text)[1]) == 0)
     if not all_between(text, "!", "~"):
         blank = pc.or_(blank, pc.utf8_is_space(text))
-    return pc.if_else(blank, None, text) if pc.and_(blank, text.is_valid()).true_count else text
+    if not pc.and_(blank, text.is_valid()).true_count:
+        return text
+    # Not `if_else`, which in pyarrow 17 corrupts a sliced array.
+    return text.take(pa.array(np.arange(len(text)), mask=np.asarray(blank.fill_null(True))))
 
 
 def trimmed(text: pa.LargeStringArray) -> pa.LargeStringArray:
