@@ -17,7 +17,6 @@ import avsync
 from benchmarks import footage, harness, memory
 
 ROUNDS = 3
-_CORPUS = Path(__file__).parents[1] / "fixtures" / "corpus"
 
 
 def _copies(originals: list[Path], count: int, folder: Path) -> Path:
@@ -83,7 +82,7 @@ def speed(originals: list[Path], scratch: Path) -> None:
 
 def scale(counts: list[int], scratch: Path) -> None:
     """The test corpus over and over, each record with an id and a caption of its own."""
-    files = [record.video for record in avsync.read_manifest(_CORPUS)]
+    files = [record.video for record in avsync.read_manifest(footage.CORPUS)]
 
     def row(count: int) -> list[str]:
         columns = {

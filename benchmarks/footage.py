@@ -16,6 +16,7 @@ from PIL import Image
 import avsync
 from avsync.media.output import atomically
 
+CORPUS = Path(__file__).parents[1] / "fixtures" / "corpus"
 FPS, SECONDS, RATE = 25, 10, 48_000
 ENCODERS = {
     "h264": ("libx264", {"crf": "21", "preset": "medium"}),

@@ -24,7 +24,7 @@ from benchmarks.harness import fresh
 ROUNDS = 3
 SPEC = ClipSpec(num_frames=16, fps=25, size=(64, 64))
 BUCKETS = {"sizes": [(48, 80), (64, 64), (80, 48)], "frame_counts": [8, 16]}
-_CLIP = Path(__file__).parents[1] / "fixtures" / "corpus" / "mp4_25.mp4"
+_CLIP = footage.CORPUS / "mp4_25.mp4"
 _FAN = 200  # links in a folder
 _WORDS = 'a,the,woman,man,talks,to,camera,while,smiling,"hello",café,indoors,slowly,with,news'
 

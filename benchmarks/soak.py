@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import avsync
 from benchmarks import harness, memory
+from benchmarks.footage import CORPUS
 
-_CORPUS = Path(__file__).parents[1] / "fixtures" / "corpus"
 _SPEC = avsync.ClipSpec(num_frames=4, fps=25, size=(32, 32))
 _WAYS = {
     "no workers": {},
@@ -31,8 +31,8 @@ class Usage(NamedTuple):
     threads: int
 
 
-def _usage(others: set[int | None]) -> Usage:
-    workers = {child.pid for child in multiprocessing.active_children()} - others
+def _usage() -> Usage:
+    workers = [child.pid for child in multiprocessing.active_children()]
     each = [
         (memory.resident(p), *(len(os.listdir(f"/proc/{p}/{kind}")) for kind in ("fd", "task")))
         for p in (os.getpid(), *workers)
@@ -42,8 +42,7 @@ def _usage(others: set[int | None]) -> Usage:
 
 def soak(folder: Path, loads: int, options: dict[str, Any]) -> tuple[list[Usage], Counter[str]]:
     """The least usage in each fifth of the run, so without loads in flight, and the failures."""
-    others = {child.pid for child in multiprocessing.active_children()}
-    files = [Path(shutil.copy(record.video, folder)) for record in avsync.read_manifest(_CORPUS)]
+    files = [Path(shutil.copy(record.video, folder)) for record in avsync.read_manifest(CORPUS)]
     os.mkfifo(folder / "silent.mp4")
     records = [*files, folder / "missing.mp4"] * 16 + [folder / "silent.mp4"]
     dataset = avsync.ClipDataset(records, _SPEC, timeout=1)
@@ -57,7 +56,7 @@ def soak(folder: Path, loads: int, options: dict[str, Any]) -> tuple[list[Usage]
         for file in files:  # as new to the cache as the files of a large corpus are
             os.utime(file)
         if number % 10 == 0:
-            fifths[5 * done // loads].append(_usage(others))
+            fifths[5 * done // loads].append(_usage())
     return [Usage(*map(min, zip(*fifth, strict=True))) for fifth in fifths], loader.failures
 
 

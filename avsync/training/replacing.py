@@ -14,7 +14,7 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 import torch
 from torch.utils.data import Dataset
 
-from avsync.corpus.manifests import Manifest, ManifestSource, Mixture, as_manifest
+from avsync.corpus.manifests import Manifest, ManifestSource, Mixture, as_manifest, as_mixture
 from avsync.errors import RecordError
 from avsync.fields import Size, checked, instance_of, optional, whole
 from avsync.reading.clip import Failure
@@ -119,9 +119,7 @@ class ReplacingDataset(Dataset[S], ABC, Generic[S, B]):
             return f"record {index}"
 
     def _part_of(self, index: int) -> range:
-        if not isinstance(self.manifest, Mixture):
-            return range(len(self))
-        edges = self.manifest.edges
+        edges = as_mixture(self.manifest).edges
         part = int(edges.searchsorted(index, "right"))
         return range(edges[part - 1], edges[part])
 

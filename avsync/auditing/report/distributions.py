@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from avsync.auditing.audit import Audit
 from avsync.auditing.report import charts
-from avsync.corpus.tables import rows_of
 
 _OFFSET_EDGES = (-300, -100, -40, 40, 100, 300)
 
@@ -17,15 +16,14 @@ def distributions(audit: Audit) -> Iterator[str]:
     sizes: Counter[str] = Counter()
     durations = charts.Histogram((2, 5, 10, 30, 120, 600))
     starts = charts.Histogram(_OFFSET_EDGES)
-    for _, piece in audit._stored.pieces(["fps", "width", "height", "duration", "audio_start"]):
-        for row in rows_of(piece):
-            if row["fps"] is not None:
-                rates[f"{row['fps']:.5g}"] += 1
-                sizes[f"{row['width']} × {row['height']}"] += 1
-            if row["duration"] is not None:
-                durations.add(row["duration"])
-            if row["audio_start"] is not None:
-                starts.add(1000 * row["audio_start"])
+    for row in audit._rows(["fps", "width", "height", "duration", "audio_start"]):
+        if row["fps"] is not None:
+            rates[f"{row['fps']:.5g}"] += 1
+            sizes[f"{row['width']} × {row['height']}"] += 1
+        if row["duration"] is not None:
+            durations.add(row["duration"])
+        if row["audio_start"] is not None:
+            starts.add(1000 * row["audio_start"])
     yield charts.commonest("Frame rate (fps)", rates)
     yield charts.commonest("Size (width × height)", sizes)
     yield durations.chart("Duration (s)")

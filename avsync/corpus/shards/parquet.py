@@ -237,8 +237,10 @@ def read_table(place: str, cited: str) -> pa.Table:
         heavy = [field for field in file.schema_arrow if shard.is_heavy(field)]
         light = [name for name in file.schema_arrow.names if name not in {f.name for f in heavy}]
         table = shard.read(light).replace_schema_metadata()
+        if not heavy:
+            return table
+        numbers = pa.array(np.arange(file.metadata.num_rows)).cast(pa.string())
         for field in heavy:
-            numbers = pa.array(np.arange(file.metadata.num_rows)).cast(pa.string())
             paths = None
             if pa.types.is_struct(field.type) and field.type.get_field_index("path") >= 0:
                 paths = pc.struct_field(file.read([f"{field.name}.path"]).column(0), "path")
