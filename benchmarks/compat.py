@@ -20,7 +20,7 @@ SHAPES = [(16, 4, 512), (81, 1, 512)]  # frames, stride, short side
 def with_avsync(path: str, seed: int, frames: int, stride: int, side: int) -> tuple[float, Any]:
     """The seconds, and the source frames that were drawn. Making the dataset is not counted."""
     from avsync.compat.videox_fun import VideoSpeechDataset
-    from avsync.media import cache
+    from avsync.storage import cache
 
     class Telling(VideoSpeechDataset):
         def _sample(self, clip: Any, index: int) -> dict[str, Any]:

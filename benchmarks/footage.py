@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 import avsync
-from avsync.media.output import atomically
+from avsync.storage.output import atomically
 
 CORPUS = Path(__file__).parents[1] / "fixtures" / "corpus"
 FPS, SECONDS, RATE = 25, 10, 48_000

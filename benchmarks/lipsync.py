@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from avsync.auditing.lipsync import (
+from avsync.content.lipsync import (
     DEFAULT_TOLERANCE_MS,
     CorrelationScorer,
     LipSync,

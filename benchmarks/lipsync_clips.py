@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from avsync.auditing.lipsync import CorrelationScorer, FaceWindow, SoundWindow
-from avsync.auditing.lipsync.assessment import LEAST_VOICED_SECONDS, Assessment
-from avsync.auditing.lipsync.faces import load_networks
-from avsync.auditing.lipsync.footage import SOUND_MARGIN, Footage, Window
-from avsync.auditing.lipsync.measure import scenes
-from avsync.auditing.lipsync.mouth import mouth_features
-from avsync.auditing.lipsync.scorer import SAMPLE_RATE, Floats
-from avsync.auditing.lipsync.voice import voice_features, voiced_seconds
+from avsync.content.lipsync import CorrelationScorer, FaceWindow, SoundWindow
+from avsync.content.lipsync.assessment import LEAST_VOICED_SECONDS, Assessment
+from avsync.content.lipsync.faces import load_networks
+from avsync.content.lipsync.footage import SOUND_MARGIN, Footage, Window
+from avsync.content.lipsync.measure import scenes
+from avsync.content.lipsync.mouth import mouth_features
+from avsync.content.lipsync.scorer import SAMPLE_RATE, Floats
+from avsync.content.lipsync.voice import voice_features, voiced_seconds
 from avsync.media.files import Files
 from avsync.record import Record
 

@@ -17,7 +17,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from avsync import ClipDataset, ClipLoader, ClipSpec
-from avsync.media.output import atomically
+from avsync.storage.output import atomically
 from benchmarks import footage, harness, memory
 from benchmarks.harness import fresh
 

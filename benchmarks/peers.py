@@ -36,7 +36,7 @@ class Job:
 
 def with_avsync(job: Job) -> tuple[Any, Any]:
     import avsync
-    from avsync.media import cache
+    from avsync.storage import cache
 
     cache.indexes.clear()
     size = job.side and (job.side, job.side)

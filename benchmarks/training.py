@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 import avsync
-from avsync.media import cache
+from avsync.storage import cache
 from benchmarks import footage, harness, peers
 from benchmarks.clips import decibels, exact_picture
 from benchmarks.peers import Job

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from avsync.corpus.running import Job
+from avsync.jobs import Job
 
 
 @dataclass(frozen=True)

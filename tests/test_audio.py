@@ -7,8 +7,8 @@ import torch
 
 import avsync
 from avsync import Record
-from avsync.reading.randomness import Randomness
-from avsync.reading.read import read_clips
+from avsync.clips.randomness import Randomness
+from avsync.clips.read import read_clips
 from fixtures.synckit.signals import render_audio
 from tests.media import CASES, SEED, TALK, heard_at, load, video, write
 

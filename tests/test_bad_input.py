@@ -16,7 +16,7 @@ from PIL import Image
 
 import avsync
 from avsync import ClipSpec, Record
-from avsync.media import deadline
+from avsync.storage import deadline
 from tests.media import CORPUS, load, numbers, video, write
 
 PLAIN = Path(video("mp4_25"))

@@ -12,7 +12,7 @@ import soxr
 import avsync
 from avsync import ClipSpec, Record, Thresholds
 from avsync.auditing.job import CheckJob
-from avsync.corpus.running import Ledger
+from avsync.jobs import Ledger
 from fixtures.synckit.signals import render_audio
 from tests.media import CASES, CORPUS, SEED, TALK, load, video, write
 from tests.test_cli import imported_by, run
@@ -91,7 +91,7 @@ def test_usable_time_leaves_out_what_clips_step_around(audit):
 
 
 def test_the_clean_manifest_loads_and_feeds_buckets_without_opening_files(audit, monkeypatch):
-    monkeypatch.setattr("avsync.training.buckets._measure", None)
+    monkeypatch.setattr("avsync.loading.buckets._measure", None)
     dataset = avsync.ClipDataset(audit.manifest, audit.spec, max_replacements=0)
     loader = avsync.ClipLoader(dataset, 8, sizes=[(16, 24), (24, 16)], frame_counts=[8, 16])
     heights = {name: batch.video.shape[3] for batch in loader for name in batch.ids}

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 
 import avsync
 from avsync import ClipDataset, ClipSpec, Record, VideoTrack
-from avsync.training import inpainting
+from avsync.tensors import inpainting
 from tests.media import CASES, heard_at, load, numbers, video
 
 SPEC = ClipSpec(num_frames=6, fps=25, size=(48, 48))

@@ -12,7 +12,7 @@ from PIL import Image
 
 import avsync
 from avsync import ClipLoader, ClipSpec, InterleavedDataset, TokenBudget
-from avsync.corpus.features.layout import encode
+from avsync.features.layout import encode
 from tests.hub import letters, pretrained
 from tests.media import CASES, heard_at, numbers, video
 

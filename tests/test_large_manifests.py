@@ -17,8 +17,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from avsync import ManifestError, read_manifest
-from avsync.corpus import tables
-from avsync.corpus.manifests import bulk, cells, delimited
+from avsync.manifests import bulk, cells, delimited
+from avsync.storage import tables
 from tests.test_manifests import FORMS, expected, read, saved
 
 

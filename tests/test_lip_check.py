@@ -8,8 +8,8 @@ import pytest
 import avsync
 from avsync import ClipSpec, Record
 from avsync.auditing import job, lip_results, run
-from avsync.auditing.lipsync import LipSync, find_models
-from avsync.corpus.running import job as running
+from avsync.content.lipsync import LipSync, find_models
+from avsync.jobs import job as running
 from tests.media import CASES, heard_at, video
 
 REAL = os.environ.get("AVSYNC_TEST_REAL")

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from avsync.auditing.lipsync import CorrelationScorer, LipSync, measure, measure_lipsync
-from avsync.auditing.lipsync.faces import Region
-from avsync.auditing.lipsync.tracking import Tracker
+from avsync.content.lipsync import CorrelationScorer, LipSync, measure, measure_lipsync
+from avsync.content.lipsync.faces import Region
+from avsync.content.lipsync.tracking import Tracker
 from avsync.errors import NoAudioError, SpecError
 from avsync.media.files import Files
 from avsync.record import Record

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from avsync.auditing.lipsync import find_models, models
-from avsync.auditing.lipsync.faces import load_networks
+from avsync.content.lipsync import find_models, models
+from avsync.content.lipsync.faces import load_networks
 from avsync.errors import MissingDependencyError
 
 CONTENTS = {name: name.encode() * 50 for name in models.SHA256}

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from avsync.auditing.lipsync import LipSync, pool
-from avsync.auditing.lipsync.evidence import LAGS_MS, Evidence, of_speaking_face
-from avsync.auditing.lipsync.verdict import judge
+from avsync.content.lipsync import LipSync, pool
+from avsync.content.lipsync.evidence import LAGS_MS, Evidence, of_speaking_face
+from avsync.content.lipsync.verdict import judge
 
 THRESHOLD, TOLERANCE, SECONDS = 5.3, 80, 3.5
 

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 import avsync
 from avsync import ClipDataset, ClipLoader, ClipSpec, Record, TokenBudget
+from avsync.loading.schedule import deal
 from avsync.media.video import VideoStream
-from avsync.training import batch as batching
-from avsync.training.schedule import deal
+from avsync.tensors import batch as batching
 from tests.media import CASES, CORPUS, heard_at, numbers, video
 
 SPEC = ClipSpec(num_frames=4, fps=25, size=(48, 48), crop="random")

@@ -10,8 +10,8 @@ import torch
 
 import avsync
 from avsync import ArrayTrack, ClipSpec, ImageTrack, MaskTrack, Record, VideoTrack
-from avsync.corpus.packing import transcode
-from avsync.corpus.packing.job import PackJob
+from avsync.packing import transcode
+from avsync.packing.job import PackJob
 from fixtures.synckit.signals import render_frame
 from tests.media import CASES, TALK, heard_at, load, numbers, problems, video, write
 from tests.test_check import rows_of

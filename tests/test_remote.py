@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import avsync
 from avsync import ClipDataset, ClipLoader, FeatureDataset
-from avsync.media import remote
-from avsync.media.sources import open_input
+from avsync.storage import remote
+from avsync.storage.sources import open_input
 from fixtures.synckit.signals import render_audio, render_frame
 from tests.media import CASES, CORPUS, SEED, heard_at, load, numbers, problems, video, write
 from tests.servers import http_server, s3_server

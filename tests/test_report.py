@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import avsync
 from avsync import Record
 from avsync.auditing.report import page as report
-from avsync.corpus import rewriting
+from avsync.manifests import rewriting
 from tests.media import video
 from tests.test_cli import run
 

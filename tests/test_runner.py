@@ -12,7 +12,7 @@ import pytest
 
 import avsync
 from avsync import Record
-from avsync.corpus.running import Ledger, Runner, run_job
+from avsync.jobs import Ledger, Runner, run_job
 from tests.jobs import Unruly
 from tests.media import CORPUS, video
 

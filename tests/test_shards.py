@@ -15,8 +15,8 @@ import pytest
 
 import avsync
 from avsync import ClipDataset, ClipLoader, ClipSpec, read_manifest
-from avsync.corpus.shards import pages, parquet, streams
-from avsync.media.cache import SizedCache
+from avsync.manifests.shards import pages, parquet, streams
+from avsync.storage.cache import SizedCache
 from tests.media import CASES, load, numbers, problems, video
 
 NAMES = ["mp4_25", "sidecar_wav", "mkv_aac", "copy_cut"]
@@ -220,7 +220,7 @@ def test_an_ambiguous_tar_is_refused(tmp_path, names, why):
 _PEAK_GROWTH = """
 import re, sys
 from avsync import ClipSpec, read_manifest
-from avsync.reading.read import read_clip
+from avsync.clips.read import read_clip
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
 before = peak()

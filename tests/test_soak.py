@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from avsync import ClipSpec
-from avsync.media import cache
-from avsync.reading.read import read_clip
+from avsync.clips.read import read_clip
+from avsync.storage import cache
 from benchmarks import harness
 from benchmarks.soak import soak
 from tests.media import video

@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avsync.auditing.job import CheckJob
-from avsync.corpus.running.stored import StoredTable
-from avsync.corpus.tables import rows_of
+from avsync.jobs.stored import StoredTable
 from avsync.spec import ClipSpec
+from avsync.storage.tables import rows_of
 
 RESULTS, REPORT, CLEAN = "results.parquet", "report.html", "clean"
 _LIPSYNC_KEYS = ("offset_ms", "confidence", "verdict", "reason")

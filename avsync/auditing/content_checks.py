@@ -9,12 +9,12 @@ import numpy as np
 
 from avsync.auditing.findings import Finding, error, warning
 from avsync.auditing.thresholds import Thresholds
+from avsync.clips.probe import PlacedSound
 from avsync.errors import CorruptMediaError, blaming
 from avsync.media.geometry import plan_geometry
 from avsync.media.mixing import mix
 from avsync.media.picture import Converter, Pixels
 from avsync.media.video import Video
-from avsync.reading.probe import PlacedSound
 from avsync.timeline.exact import decimal
 from avsync.timeline.frames import Segment
 

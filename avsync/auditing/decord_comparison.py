@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from avsync.auditing.content_checks import THUMBNAIL
 from avsync.auditing.findings import Finding, warning
 from avsync.auditing.thresholds import Thresholds
-from avsync.corpus.running.isolation import WorkerLost, isolated
+from avsync.clips.probe import PlacedSound
 from avsync.errors import require
+from avsync.jobs.isolation import WorkerLost, isolated
 from avsync.media.audio import AudioStream
 from avsync.media.geometry import plan_geometry
 from avsync.media.video import Video
-from avsync.reading.probe import PlacedSound
 
 _PROBES = 9
 _NEARBY = 300  # frames either side among which decord's is looked for

@@ -15,22 +15,22 @@ from avsync import __version__
 from avsync.auditing import content_checks, findings, timing_checks
 from avsync.auditing.decord_comparison import compare_with_decord
 from avsync.auditing.findings import Finding
-from avsync.auditing.lipsync import LipSyncScorer, measure_lipsync
 from avsync.auditing.sidecar import check_sidecar
 from avsync.auditing.thresholds import Thresholds
-from avsync.corpus.running import Job, Row
-from avsync.corpus.running.job import PASSING_CODES
+from avsync.clips.plan import Planner
+from avsync.clips.probe import PlacedSound, picture_track_kind, place_sound, probe, record_segment
+from avsync.clips.randomness import Randomness
+from avsync.clips.read import ReadOptions, read_reference, with_files
+from avsync.content.lipsync import LipSyncScorer, measure_lipsync
 from avsync.errors import NoAudioError, RecordError, blaming
+from avsync.jobs import Job, Row
+from avsync.jobs.job import PASSING_CODES
 from avsync.media.files import Files
 from avsync.media.picture import refuse_hdr
-from avsync.media.sources import is_url
 from avsync.media.video import StaleIndexError, Video
-from avsync.reading.plan import Planner
-from avsync.reading.probe import PlacedSound, picture_track_kind, place_sound, probe, record_segment
-from avsync.reading.randomness import Randomness
-from avsync.reading.read import ReadOptions, read_reference, with_files
 from avsync.record import Record, source_name
 from avsync.spec import ArrayTrack, ClipSpec
+from avsync.storage.sources import is_url
 from avsync.timeline.exact import exact
 from avsync.timeline.frames import Segment
 

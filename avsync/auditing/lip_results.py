@@ -12,17 +12,17 @@ import pyarrow as pa
 
 from avsync.auditing import findings
 from avsync.auditing.findings import Finding
-from avsync.auditing.lipsync import LipSync, pool
-from avsync.corpus.manifests import Manifest
-from avsync.corpus.running import Results
-from avsync.corpus.tables import with_column
+from avsync.clips.plan import ClipPlan, Planner
+from avsync.clips.probe import probe
+from avsync.clips.randomness import Randomness
+from avsync.clips.survey import survey
+from avsync.content.lipsync import LipSync, pool
+from avsync.jobs import Results
+from avsync.manifests import Manifest
 from avsync.media.files import Files
-from avsync.reading.plan import ClipPlan, Planner
-from avsync.reading.probe import probe
-from avsync.reading.randomness import Randomness
-from avsync.reading.survey import survey
 from avsync.record import Record
 from avsync.spec import ClipSpec
+from avsync.storage.tables import with_column
 from avsync.timeline.exact import exact
 
 

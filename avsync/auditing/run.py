@@ -17,17 +17,16 @@ from avsync.auditing import lip_results
 from avsync.auditing.audit import CLEAN, REPORT, RESULTS, Audit
 from avsync.auditing.decord_comparison import import_decord
 from avsync.auditing.job import CheckJob
-from avsync.auditing.lipsync import LipSyncScorer, find_models
 from avsync.auditing.report import write_report
 from avsync.auditing.thresholds import Thresholds
-from avsync.corpus import rewriting
-from avsync.corpus.manifests import Manifest, ManifestSource, as_manifest
-from avsync.corpus.running import Ledger, Progress, Results, Runner, run_job
-from avsync.corpus.running.stored import format_note, table_writer
+from avsync.content.lipsync import LipSyncScorer, find_models
 from avsync.errors import SpecError
 from avsync.fields import checked, instance_of, one_of
-from avsync.media.output import refuse_overwriting
+from avsync.jobs import Ledger, Progress, Results, Runner, run_job
+from avsync.jobs.stored import format_note, table_writer
+from avsync.manifests import Manifest, ManifestSource, as_manifest, rewriting
 from avsync.spec import ClipSpec
+from avsync.storage.output import refuse_overwriting
 
 DEFAULT_SPEC = ClipSpec(num_frames=16, short_clip="shorten")
 _PIECE = 4096  # records

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from avsync.auditing.findings import Finding, error, warning
 from avsync.auditing.thresholds import Thresholds
+from avsync.clips.probe import PlacedSound
 from avsync.media.mixing import resample_soxr
-from avsync.reading.probe import PlacedSound
 from avsync.timeline.frames import Segment
 
 Floats = NDArray[np.float64]

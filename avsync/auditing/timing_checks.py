@@ -9,9 +9,9 @@ import numpy as np
 
 from avsync.auditing.findings import Finding, error, warning
 from avsync.auditing.thresholds import Thresholds
+from avsync.clips.probe import PlacedSound
 from avsync.media.geometry import same_shape
 from avsync.media.video import Video
-from avsync.reading.probe import PlacedSound
 from avsync.record import Record
 from avsync.spec import ImageTrack, MaskTrack, VideoTrack
 from avsync.timeline.exact import decimal, exact

@@ -64,7 +64,7 @@ def check(
     """
     from avsync.auditing import run
     from avsync.auditing.thresholds import Thresholds
-    from avsync.corpus.manifests import read_manifest
+    from avsync.manifests import read_manifest
 
     limits: dict[str, Any] = corpus_flags.pairs("--threshold", threshold)
     known = [field.name for field in fields(Thresholds)]

@@ -34,10 +34,10 @@ def clip(
     timeout: Timeout = 60,
 ) -> None:
     """Load one clip (by default up to 81 frames) and write exactly what a model would get."""
-    from avsync.media.output import refuse_overwriting
-    from avsync.reading.preview import save_preview
-    from avsync.reading.read import ReadOptions, read_clip
+    from avsync.clips.preview import save_preview
+    from avsync.clips.read import ReadOptions, read_clip
     from avsync.record import Record
+    from avsync.storage.output import refuse_overwriting
 
     refuse_overwriting(out, file, audio)
     if spec.num_frames is None and spec.frame_rule is None:

@@ -17,7 +17,7 @@ from avsync.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from avsync.corpus.features.codes import CodeReport
+    from avsync.features.codes import CodeReport
 
 _LISTED = 10  # samples of each kind of fault; --json has them all
 
@@ -37,8 +37,8 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Report the range and usage of a store's codes, and samples that cannot be read."""
-    from avsync.corpus.features.codes import check_store
-    from avsync.corpus.features.store import FeatureStore
+    from avsync.features.codes import check_store
+    from avsync.features.store import FeatureStore
 
     with progress_bar("Checking") as progress:
         report = check_store(FeatureStore(folder), codebook_size, feature, max_samples, progress)

@@ -18,8 +18,8 @@ def info(
     timeout: Timeout = 60,
 ) -> None:
     """Show a file's streams, its true frame rate, and where its sound lies."""
-    from avsync.reading.describe import describe
-    from avsync.reading.read import ReadOptions, with_files
+    from avsync.clips.describe import describe
+    from avsync.clips.read import ReadOptions, with_files
 
     failed = False
     for file in files:

@@ -14,7 +14,7 @@ from avsync.cli.common import BAD_DATA, Json, print_json, print_lines, progress_
 from avsync.cli.spec_flags import with_spec
 
 if TYPE_CHECKING:
-    from avsync.corpus.packing import Pack
+    from avsync.packing import Pack
     from avsync.spec import ClipSpec
 
 _QUOTED = 5
@@ -42,8 +42,8 @@ def pack(
 
     The exit status is 0 if every record was packed, 1 if some were not, and 2 for wrong usage.
     """
-    from avsync.corpus import packing
-    from avsync.corpus.manifests import read_manifest
+    from avsync import packing
+    from avsync.manifests import read_manifest
 
     with progress_bar("Packing") as progress:
         manifest = read_manifest(source, **reading)

@@ -14,11 +14,11 @@ import torch
 from torch.utils.data import Dataset, get_worker_info
 
 from avsync import errors
-from avsync.corpus.manifests import Manifest, ManifestSource
-from avsync.corpus.manifests.read import Place, read_preferring
+from avsync.loading.dataset import ClipDataset
+from avsync.manifests import Manifest, ManifestSource
+from avsync.manifests.read import Place, read_preferring
 from avsync.spec import ClipSpec
-from avsync.training.clip import Clip
-from avsync.training.dataset import ClipDataset
+from avsync.tensors.clip import Clip
 
 Sample: TypeAlias = dict[str, Any]
 

@@ -11,13 +11,13 @@ from torch.nn.functional import pad
 from torch.utils.data import DataLoader
 
 from avsync.compat.adapter import Adapter, Sample, read_rows
-from avsync.corpus import places
-from avsync.corpus.manifests import Manifest, ManifestSource
-from avsync.corpus.manifests.read import Place
 from avsync.errors import ManifestError, SpecError
+from avsync.manifests import Manifest, ManifestSource
+from avsync.manifests.read import Place
 from avsync.record import source_name
 from avsync.spec import ClipSpec
-from avsync.training.clip import Clip
+from avsync.storage import places
+from avsync.tensors.clip import Clip
 
 __all__ = ["DataConfig", "PyraTokLanguageDataset", "build_train_dataloader"]
 

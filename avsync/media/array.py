@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avsync.errors import TrackError
-from avsync.media.sources import Input
+from avsync.storage.sources import Input
 
 
 def read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

@@ -17,12 +17,12 @@ from avsync.errors import (
     UnsupportedMediaError,
     blaming,
 )
+from avsync.limits import check_channels
 from avsync.media import audio_index
 from avsync.media.container import Container, time_base
-from avsync.media.limits import check_channels
 from avsync.media.mixing import Wave, mix
 from avsync.media.packets import Packet, in_bursts
-from avsync.media.sources import CallbackInput, Input
+from avsync.storage.sources import CallbackInput, Input
 from avsync.timeline.anchoring import SMALLEST_STEP
 from avsync.timeline.exact import Flags, decimal
 

@@ -14,8 +14,8 @@ from av.codec.context import Flags2
 from av.stream import Disposition
 
 from avsync.errors import CorruptMediaError, NoAudioError, UnsupportedMediaError
+from avsync.limits import check_channels
 from avsync.media.container import Container, codec_name, time_base
-from avsync.media.limits import check_channels
 from avsync.media.packets import Packet, PacketTable, side_data
 from avsync.timeline.anchoring import held_ranges, place_packets
 from avsync.timeline.exact import Ints, round_half_up

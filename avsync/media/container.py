@@ -13,11 +13,12 @@ import av.container
 from av.stream import Discard, Disposition, Stream
 
 from avsync.errors import CorruptMediaError, NotMediaError, TruncatedMediaError
-from avsync.media import cache, headers, mp4
-from avsync.media.deadline import check_deadline
-from avsync.media.limits import MAX_FRAME_PIXELS
+from avsync.limits import MAX_FRAME_PIXELS
+from avsync.media import headers, mp4
 from avsync.media.packets import UNSET, Packet, PacketLog, PacketTable
-from avsync.media.sources import CallbackInput, Input
+from avsync.storage import cache
+from avsync.storage.deadline import check_deadline
+from avsync.storage.sources import CallbackInput, Input
 from avsync.timeline.exact import decimal
 
 # Self-contained formats only. Playlists and scripts (hls, concat, dash) name other files.

@@ -18,11 +18,11 @@ from avsync.errors import (
     TruncatedMediaError,
     UnsupportedMediaError,
 )
-from avsync.media.limits import check_frame_size
+from avsync.limits import check_frame_size
 from avsync.media.picture import Pixels
-from avsync.media.sources import Input
 from avsync.media.video import DecodedFrame, Video
 from avsync.media.video_index import PictureFormat
+from avsync.storage.sources import Input
 from avsync.timeline.exact import Ints
 from avsync.timeline.frames import FrameTimes
 

@@ -15,7 +15,7 @@ from fractions import Fraction
 import numpy as np
 
 from avsync.errors import CorruptMediaError, TruncatedMediaError, UnsupportedMediaError
-from avsync.media.sources import Input
+from avsync.storage.sources import Input
 from avsync.timeline.exact import Ints, round_half_up
 
 FIRST_BOXES = {b"ftyp", b"moov", b"mdat", b"wide", b"free", b"skip", b"styp"}

@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 
 from avsync.errors import UnsupportedMediaError
 from avsync.fields import Size
-from avsync.media import timing
 from avsync.media.geometry import Box, Geometry, same_shape
 from avsync.media.packets import side_data
+from avsync.storage import timing
 
 Pixels: TypeAlias = NDArray[np.uint8]
 

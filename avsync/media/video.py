@@ -14,10 +14,10 @@ import numpy as np
 from av.video.frame import PictureType
 
 from avsync.errors import CorruptMediaError, blaming
+from avsync.limits import check_frame_size
 from avsync.media import video_index
 from avsync.media.container import Container, as_fraction
 from avsync.media.geometry import Geometry
-from avsync.media.limits import check_frame_size
 from avsync.media.packets import UNSET, in_bursts
 from avsync.media.picture import Converter, Pixels
 from avsync.media.video_index import PictureFormat, damaged

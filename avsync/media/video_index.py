@@ -14,8 +14,8 @@ from av.stream import Disposition
 
 from avsync.errors import CorruptMediaError, NoVideoError, UnsupportedMediaError
 from avsync.fields import Size
+from avsync.limits import MAX_FRAME_PIXELS, check_frame_size
 from avsync.media.container import Container, as_fraction, codec_name, time_base
-from avsync.media.limits import MAX_FRAME_PIXELS, check_frame_size
 from avsync.media.packets import UNSET, Packet, PacketTable
 from avsync.media.picture import Orientation, hdr_kind
 from avsync.timeline.exact import Flags, Ints, decimal

@@ -12,8 +12,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from avsync.auditing.lipsync import LipSync
 from avsync.auditing.report.evidence import Evidence, Span
+from avsync.content.lipsync import LipSync
 
 _MOST_BARS = 7
 

@@ -12,12 +12,12 @@ import numpy as np
 from PIL import Image
 
 from avsync.auditing.timing_checks import stalls
+from avsync.clips.probe import place_sound, record_segment
+from avsync.clips.read import ReadOptions, with_files
 from avsync.errors import RecordError
 from avsync.media.files import Files
 from avsync.media.geometry import plan_geometry
 from avsync.media.video import Video
-from avsync.reading.probe import place_sound, record_segment
-from avsync.reading.read import ReadOptions, with_files
 from avsync.record import Record
 
 Span = tuple[float, float]

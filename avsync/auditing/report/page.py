@@ -16,12 +16,12 @@ from avsync.auditing.report import charts
 from avsync.auditing.report.distributions import distributions
 from avsync.auditing.report.evidence import Evidence, gather
 from avsync.auditing.report.worst import worst_rows
-from avsync.corpus.running import Runner
-from avsync.corpus.running.isolation import WorkerLost, isolated
-from avsync.corpus.running.job import PASSING_CODES
-from avsync.media.output import write_bytes
-from avsync.reading.read import usable_cores
+from avsync.clips.read import usable_cores
+from avsync.jobs import Runner
+from avsync.jobs.isolation import WorkerLost, isolated
+from avsync.jobs.job import PASSING_CODES
 from avsync.record import Record
+from avsync.storage.output import write_bytes
 
 _LISTED, _PICTURED = 2000, 40
 _LOOKING = 8  # the most workers that draw pictures

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avsync.auditing.audit import Audit
-from avsync.corpus.running import Row
+from avsync.jobs import Row
 
 
 def worst_rows(audit: Audit, count: int) -> dict[int, Row]:

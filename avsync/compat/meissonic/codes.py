@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from avsync.clips.clip import Failure
 from avsync.compat.adapter import Sample
 from avsync.compat.meissonic.videos import OpenVid1MDataset
-from avsync.corpus.features.codes import CodeReport, as_codes, check_store
-from avsync.corpus.features.store import FeatureStore
-from avsync.corpus.manifests.read import Place
 from avsync.errors import LimitError, RecordError, SpecError
+from avsync.features.codes import CodeReport, as_codes, check_store
+from avsync.features.store import FeatureStore
 from avsync.fields import checked, optional, whole
-from avsync.reading.clip import Failure
-from avsync.training.dataset import ClipDataset
+from avsync.loading.dataset import ClipDataset
+from avsync.manifests.read import Place
 
 _CODES, _EMBEDDINGS = "video_codes", "text_embeddings"
 

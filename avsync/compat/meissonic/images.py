@@ -8,9 +8,9 @@ import torch
 
 from avsync.compat.adapter import Adapter, Sample, read_rows
 from avsync.compat.meissonic.prompts import Prompts
-from avsync.corpus.manifests import ManifestSource
+from avsync.manifests import ManifestSource
 from avsync.spec import ClipSpec
-from avsync.training.clip import Clip
+from avsync.tensors.clip import Clip
 
 _AESTHETIC_SCORE = 6.0  # the same for every image
 

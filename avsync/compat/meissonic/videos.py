@@ -7,11 +7,11 @@ from typing import Any
 
 from avsync.compat.adapter import Adapter, Sample, read_rows
 from avsync.compat.meissonic.prompts import Prompts
-from avsync.corpus.manifests import ManifestSource
-from avsync.corpus.manifests.read import Place
 from avsync.fields import checked, whole
+from avsync.manifests import ManifestSource
+from avsync.manifests.read import Place
 from avsync.spec import ClipSpec
-from avsync.training.clip import Clip
+from avsync.tensors.clip import Clip
 
 _COLUMNS = {"video": "video", "text": "caption"}
 

@@ -14,11 +14,11 @@ from avsync.compat.videox_fun.base import (
     shrunk_or_cropped,
     trims,
 )
-from avsync.corpus.manifests import Manifest, ManifestSource
-from avsync.corpus.manifests.read import Place
 from avsync.fields import checked, whole
+from avsync.manifests import Manifest, ManifestSource
+from avsync.manifests.read import Place
 from avsync.spec import ClipSpec, ImageTrack, MaskTrack, VideoTrack
-from avsync.training.clip import Clip
+from avsync.tensors.clip import Clip
 
 
 class VideoAnimateDataset(VideoXAdapter):

@@ -8,14 +8,14 @@ from typing import Any, TypeAlias, overload
 import torch
 
 from avsync.compat.adapter import Adapter, Sample, read_rows
-from avsync.corpus.manifests import Manifest, ManifestSource
-from avsync.corpus.manifests.read import Place
 from avsync.errors import SpecError
 from avsync.fields import Size, checked, number, picture_size
+from avsync.manifests import Manifest, ManifestSource
+from avsync.manifests.read import Place
 from avsync.record import source_name
 from avsync.spec import ClipSpec
+from avsync.tensors.clip import Clip
 from avsync.timeline.exact import exact
-from avsync.training.clip import Clip
 
 SampleSize: TypeAlias = int | Sequence[int]
 

@@ -13,13 +13,13 @@ from avsync.compat.videox_fun.base import (
     read_annotations,
     shrunk_or_cropped,
 )
-from avsync.corpus.manifests import ManifestSource
-from avsync.corpus.manifests.read import Place
 from avsync.errors import SpecError
+from avsync.manifests import ManifestSource
+from avsync.manifests.read import Place
 from avsync.record import Reference
 from avsync.spec import ClipSpec, References, Track, VideoTrack
+from avsync.tensors.clip import Clip
 from avsync.timeline.audio import sample_count
-from avsync.training.clip import Clip
 
 # The stride is raised until the rate's floor is 30 or less, which is any rate under 31.
 _MAX_FPS, _UNDER_ONE_FPS = 30, Fraction(999_999, 1_000_000)

@@ -10,10 +10,10 @@ from avsync.compat.videox_fun.base import (
     read_annotations,
     trims,
 )
-from avsync.corpus.manifests import Manifest, ManifestSource, read_manifest
-from avsync.corpus.manifests.read import Place
+from avsync.manifests import Manifest, ManifestSource, read_manifest
+from avsync.manifests.read import Place
 from avsync.spec import ClipSpec
-from avsync.training.clip import Clip
+from avsync.tensors.clip import Clip
 
 
 class WebVid10M(VideoXAdapter):

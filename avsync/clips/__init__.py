@@ -1,0 +1,1 @@
+"""The opened record: plan, read and validate clips, with numpy alone."""

@@ -1,0 +1,119 @@
+"""What a clip holds, whatever its array type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from fractions import Fraction
+from typing import Any, Generic, Literal, TypeVar
+
+from avsync.clips.plan import ClipPlan
+from avsync.timeline.exact import decimal
+
+A = TypeVar("A")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Arrays(Generic[A]):
+    """The arrays that clips and batches share. Parts that the spec leaves out are None."""
+
+    video: A
+    frames_valid: A
+    audio: A | None = None
+    audio_valid: A | None = None
+    tracks: dict[str, A] = field(default_factory=dict)
+    tracks_valid: dict[str, A] = field(default_factory=dict)
+    motion: A | None = None
+    motion_valid: A | None = None
+    audio_with_context: A | None = None
+    audio_with_context_valid: A | None = None
+    mel: A | None = None
+    reference_window: A | None = None
+    mismatched_audio: A | None = None
+    mismatched_audio_valid: A | None = None
+    mismatched_mel: A | None = None
+    inpaint_mask: A | None = None
+
+    def _mapped(self, convert: Callable[[A], Any]) -> dict[str, Any]:
+        """The array fields, each passed through `convert`."""
+
+        def each(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: convert(array) for name, array in value.items()}
+            return None if value is None else convert(value)
+
+        return {name: each(getattr(self, name)) for name in ARRAY_FIELDS}
+
+    def _describe(self) -> Iterator[str]:
+        def line(label: str, array: Any, valid: Any) -> str:
+            text = f"  {label}: {str(array.dtype).removeprefix('torch.')} {list(array.shape)}"
+            filled = 0 if valid is None else int((~valid).sum())
+            return f"{text}, {filled} filled in" if filled else text
+
+        for name in ARRAY_FIELDS:
+            value = getattr(self, name)
+            if name == "tracks":
+                for key, track in value.items():
+                    yield line(f"tracks[{key!r}]", track, self.tracks_valid.get(key))
+            elif value is not None and not name.endswith("_valid"):
+                mask = "frames_valid" if name == "video" else f"{name}_valid"
+                yield line(name, value, getattr(self, mask, None))
+
+
+ARRAY_FIELDS = tuple(f.name for f in fields(Arrays))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class LoadedReference(Generic[A]):
+    """A record's reference at its own rates. An image is a video of one frame."""
+
+    type: Literal["image", "video", "audio"]
+    video: A | None = None
+    fps: Fraction | None = None
+    audio: A | None = None
+    audio_valid: A | None = None
+    sample_rate: int | None = None
+
+    def _converted(self, convert: Callable[[A], Any]) -> LoadedReference[Any]:
+        arrays = {name: getattr(self, name) for name in ("video", "audio", "audio_valid")}
+        return replace(self, **{k: convert(v) for k, v in arrays.items() if v is not None})
+
+    def __repr__(self) -> str:
+        video, audio = (getattr(array, "shape", None) for array in (self.video, self.audio))
+        parts = [f"video {list(video)}"] if video else []
+        parts += [f"{decimal(self.fps)} fps"] if self.fps else []
+        parts += [f"audio {list(audio)} at {self.sample_rate} Hz"] if audio else []
+        return f"LoadedReference({self.type}: {', '.join(parts)})"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A record that did not load, and was replaced or skipped."""
+
+    index: int
+    id: str
+    code: str
+    message: str
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ClipData(Arrays[A]):
+    fps: Fraction
+    sample_rate: int | None
+    plan: ClipPlan
+    id: str
+    text: str | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    references: tuple[LoadedReference[A], ...] = ()
+    index: int | None = None
+    failures: tuple[Failure, ...] = ()
+
+    def _fields(self, convert: Callable[[A], Any]) -> dict[str, Any]:
+        values = {f.name: getattr(self, f.name) for f in fields(self)} | self._mapped(convert)
+        return values | {"references": tuple(r._converted(convert) for r in self.references)}
+
+    def __repr__(self) -> str:
+        plan, rate = self.plan, f", {self.sample_rate} Hz" if self.sample_rate else ""
+        span = f"{decimal(plan.start)}-{decimal(plan.end)} s at {decimal(self.fps)} fps{rate}"
+        lines = [f"Clip({self.id!r}, {span}", *self._describe()]
+        return "\n".join([*lines, *(f"  {reference}" for reference in self.references), ")"])

@@ -1,0 +1,1 @@
+"""What the pictures and the sound show: shots, faces, speech and lip sync."""

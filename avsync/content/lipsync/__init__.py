@@ -1,0 +1,20 @@
+"""Measure lip sync in the content: how far the voice is from the lips that speak it."""
+
+from avsync.content.lipsync.correlation import CorrelationScorer
+from avsync.content.lipsync.measure import measure_lipsync
+from avsync.content.lipsync.models import find_models
+from avsync.content.lipsync.pooling import pool
+from avsync.content.lipsync.result import DEFAULT_TOLERANCE_MS, LipSync
+from avsync.content.lipsync.scorer import FaceWindow, LipSyncScorer, SoundWindow
+
+__all__ = [
+    "DEFAULT_TOLERANCE_MS",
+    "CorrelationScorer",
+    "FaceWindow",
+    "LipSync",
+    "LipSyncScorer",
+    "SoundWindow",
+    "find_models",
+    "measure_lipsync",
+    "pool",
+]

@@ -1,0 +1,78 @@
+"""The default scorer: correlate the mixes of mouth and voice features that go together."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+
+import numpy as np
+
+from avsync.content.lipsync.mouth import mouth_features
+from avsync.content.lipsync.scorer import FaceWindow, Floats, SoundWindow
+from avsync.content.lipsync.signals import RATE, TINY, Features, inverse_root, power
+from avsync.content.lipsync.voice import voice_features
+
+_MEMORY = np.arange(0, 30, 2)  # the delays, in steps, over which a feature resembles itself
+
+
+@dataclass(frozen=True, eq=False)
+class CorrelationScorer:
+    """Column k of `mouth_mix` and of `voice_mix` give two signals that move together in speech.
+
+    They correlate by about `strengths[k]`. `CorrelationScorer.default()` has the shipped fit.
+    """
+
+    mouth_mix: Floats
+    voice_mix: Floats
+    strengths: Floats
+    threshold: float
+
+    @staticmethod
+    @cache
+    def default() -> CorrelationScorer:
+        fit = json.loads(resources.files(__package__).joinpath("coupling.json").read_text())
+        arrays = {name: np.array(fit[name]) for name in ("mouth_mix", "voice_mix", "strengths")}
+        return CorrelationScorer(**arrays, threshold=fit["threshold"])
+
+    def score(self, face: FaceWindow, sound: SoundWindow, lags: Floats) -> Floats:
+        return self.correlate(mouth_features(face), voice_features(sound), lags)
+
+    def correlate(self, mouth: Features, voice: Features, lags: Floats) -> Floats:
+        """The z-score of the correlation at each lag."""
+        shifts = (mouth.start + lags - voice.start) * RATE
+        first, last, count = math.floor(shifts.min()), math.ceil(shifts.max()), len(mouth.valid)
+        voice = voice.excerpt(first, last - first + count)
+        seen = _mixed(mouth, self.mouth_mix) * self.strengths
+        heard = _mixed(voice, self.voice_mix)
+        products = sum(np.correlate(a, b) for a, b in zip(heard.T, seen.T, strict=True))
+
+        # A lag that overlaps more of the speech has larger products by chance alone.
+        energy = (heard**2).sum(1)
+        overlapped = np.correlate(energy, mouth.valid / max(int(mouth.valid.sum()), 1))
+        energy = (overlapped + power(heard, voice.valid).sum()) / 2
+        scores = products / np.sqrt(_chance_variance(seen, heard) * energy + TINY)
+        return np.asarray(np.interp(shifts, np.arange(first, last + 1), scores))
+
+
+def _mixed(features: Features, mix: Floats) -> Floats:
+    """Partly whitened, so that one event that shows in every mix is not counted in each."""
+    signals = features.values @ mix
+    signals /= np.sqrt(power(signals, features.valid))
+    return signals @ inverse_root(signals.T @ signals / max(int(features.valid.sum()), 1), 1.0)
+
+
+def _chance_variance(seen: Floats, heard: Floats) -> float:
+    """Bartlett's variance of the summed products for unrelated signals, per unit of sound power.
+
+    Slow signals hold few independent samples, so they correlate well by chance.
+    """
+
+    def covariances(signals: Floats) -> Floats:
+        return np.array([signals[d:].T @ signals[: max(len(signals) - d, 0)] for d in _MEMORY])
+
+    terms = (covariances(seen) * covariances(heard)).sum((1, 2)) / ((heard**2).sum() + TINY)
+    terms *= 1 - np.arange(len(terms)) / len(terms)
+    return max(float(_MEMORY[1] * (2 * terms.sum() - terms[0])), float(terms[0]))

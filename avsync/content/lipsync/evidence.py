@@ -1,0 +1,84 @@
+"""Lag curves, how they add up, and how sure their peak is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from avsync.content.lipsync.scorer import Floats
+
+SEARCH_MS = 1000
+LAG_STEP_MS = 10
+# The curve goes on past the search, so that a peak at its limit still has two sides.
+LAGS_MS: Floats = np.arange(-SEARCH_MS - 50, SEARCH_MS + 51, LAG_STEP_MS, dtype=np.float64)
+
+_PEAK_WIDTH_MS = 120
+_CONFIDENCE_PER_LEAD = 6  # caps the confidence in a peak, however high, that has a near equal
+_DECISIVENESS = 10  # a face whose peak trails by a tenth of the threshold weighs 1 / e as much
+_CROWD_PENALTY = 0.2
+_TOP_STEPS = 3  # on either side of a peak, for its parabola
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The score at each of `LAGS_MS`, from `seconds` of speech between `start` and `end`."""
+
+    start: float
+    end: float
+    seconds: float
+    scores: Floats
+
+    @property
+    def middle(self) -> float:
+        return (self.start + self.end) / 2
+
+    def at(self, lag_ms: float) -> float:
+        return float(np.interp(lag_ms, LAGS_MS, self.scores, 0, 0))
+
+    def delayed(self, ms: float) -> Evidence:
+        """As if the sound were `ms` later."""
+        scores = np.interp(LAGS_MS - ms, LAGS_MS, self.scores, 0, 0)
+        return Evidence(self.start, self.end, self.seconds, scores)
+
+
+class Peak(NamedTuple):
+    lag_ms: float
+    height: float
+    confidence: float
+
+
+def combined(parts: Sequence[Evidence]) -> Evidence:
+    """Stouffer's sum: chance stays as large as in one part, while a true peak grows."""
+    seconds = np.array([part.seconds for part in parts])
+    scores = np.sqrt(seconds / seconds.sum()) @ np.array([part.scores for part in parts])
+    start, end = min(part.start for part in parts), max(part.end for part in parts)
+    return Evidence(start, end, float(seconds.sum()), scores)
+
+
+def of_speaking_face(curves: Sequence[Floats], threshold: float) -> Floats:
+    """The curve of the face with the highest peak, blended with any that come close to it.
+
+    It is shrunk so that a crowd, with more chances to match, is answered no more often by chance.
+    """
+    heights = np.max(curves, axis=1)
+    weights = np.exp(_DECISIVENESS * (heights - heights.max()) / threshold)
+    spread = np.linalg.norm(weights) * np.sqrt(1 + _CROWD_PENALTY * np.log(len(curves)))
+    return np.asarray(weights @ np.array(curves) / spread)
+
+
+def peak_of(evidence: Evidence) -> Peak:
+    scores = evidence.scores
+    top = int(scores.argmax())
+    height, lag = float(scores[top]), float(LAGS_MS[top])
+    if not _TOP_STEPS <= top < len(scores) - _TOP_STEPS:
+        return Peak(lag, height, 0.0)  # the real peak may lie outside the search
+    lead = height - float(scores[np.abs(LAGS_MS - lag) > _PEAK_WIDTH_MS].max())
+    confidence = max(0.0, min(height + lead / 2, _CONFIDENCE_PER_LEAD * lead))
+    steps = np.arange(-_TOP_STEPS, _TOP_STEPS + 1)
+    bend, slope, _ = np.polyfit(steps, scores[top + steps], 2)
+    if bend < 0:
+        lag += LAG_STEP_MS * float(np.clip(-slope / (2 * bend), -_TOP_STEPS, _TOP_STEPS))
+    return Peak(lag, height, confidence)

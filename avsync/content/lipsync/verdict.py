@@ -1,0 +1,121 @@
+"""Decide between one offset, drift, two offsets and no answer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from avsync.content.lipsync.evidence import SEARCH_MS, Evidence, combined, peak_of
+from avsync.content.lipsync.result import LipSync
+
+DISTINCT_MS = 80  # offsets closer than this may differ by the measurement's own error
+LEAST_DISSENT = 0.1  # share of the evidence that a second offset needs
+
+# Multiples of the scorer's threshold.
+SUPPORT = 0.4  # the score at a lag chosen elsewhere that counts as agreeing with it
+_WIDER_SEARCH = 1.3  # the confidence needed where more guesses were tried than one per lag
+_DRIFT_GAIN = 0.2  # how much higher the peak has to be with drift than without
+
+_STEEPEST_MS_PER_S = 50  # 25 fps played as 24 is 42
+_CHANGE_STEP_MS = 20
+_OPENINGS = 8, 32, 128, 512, 2048  # counts of parts
+
+
+class _Account(NamedTuple):
+    """An explanation of the evidence, and the height of the peak that it gives."""
+
+    height: float
+    result: LipSync
+
+
+def judge(parts: Sequence[Evidence], threshold: float, tolerance_ms: float) -> LipSync:
+    """The verdict on `parts`, which are in order of time."""
+    peak = peak_of(combined(parts))
+    accounts = [_drift(parts, threshold), _two_offsets(parts, threshold)]
+    # Drift can leave the search early in a long file, and then only the opening shows it.
+    accounts += [_drift(parts[:count], threshold) for count in _OPENINGS if count < len(parts)]
+    better = [account for account in accounts if account and account.height > peak.height]
+    if better:
+        return max(better, key=lambda account: account.height).result
+    if peak.confidence >= threshold:
+        return constant_offset(peak.lag_ms, peak.confidence, tolerance_ms)
+    return LipSync.undetermined(
+        f"no offset within {SEARCH_MS / 1000:g} s stands out (confidence {peak.confidence:.1f}, "
+        f"{threshold:.1f} needed): too little clear speech, or the voice is not this face's",
+        round(peak.confidence, 2),
+    )
+
+
+def constant_offset(offset_ms: float, confidence: float, tolerance_ms: float) -> LipSync:
+    offset_ms, confidence = round(offset_ms, 1), round(confidence, 2)
+    reason = f"the sound is {_late_or_early(offset_ms)}"
+    if abs(offset_ms) > tolerance_ms:
+        return LipSync(offset_ms, confidence, "offset", reason, correctable=True)
+    reason += f", within the tolerance of {tolerance_ms:g} ms"
+    return LipSync(offset_ms, confidence, "in_sync", reason, correctable=True)
+
+
+def _late_or_early(offset_ms: float) -> str:
+    return f"{abs(offset_ms):.0f} ms {'late' if offset_ms >= 0 else 'early'}"
+
+
+def _drift(parts: Sequence[Evidence], threshold: float) -> _Account | None:
+    """The straight line through the parts' curves, if it beats a level one."""
+    if len(parts) < 3:  # any two offsets lie on a line
+        return None
+    level, span = combined(parts), parts[-1].middle - parts[0].middle
+
+    def straightened(slope: float) -> Evidence:
+        return combined([part.delayed(slope * (level.middle - part.middle)) for part in parts])
+
+    steps = int(min(2 * SEARCH_MS, _STEEPEST_MS_PER_S * span) / _CHANGE_STEP_MS)
+    if not steps:
+        return None
+    slopes = (np.arange(-steps, steps + 1) * _CHANGE_STEP_MS / span).tolist()
+    slope = max(slopes, key=lambda slope: straightened(slope).scores.max())
+    peak = peak_of(straightened(slope))
+    if (
+        abs(slope) * span < DISTINCT_MS
+        or peak.height < level.scores.max() + _DRIFT_GAIN * threshold
+        or peak.confidence < _WIDER_SEARCH * threshold
+    ):
+        return None
+    first, last = (peak.lag_ms + slope * (time - level.middle) for time in (level.start, level.end))
+    reason = (
+        f"the sound drifts by {slope:+.2g} ms a second, from {_late_or_early(first)} at "
+        f"{level.start:.0f} s to {_late_or_early(last)} at {level.end:.0f} s, so no constant "
+        "offset corrects it"
+    )
+    offset, confidence = round(peak.lag_ms, 1), round(peak.confidence, 2)
+    return _Account(peak.height, LipSync(offset, confidence, "offset", reason, round(slope, 3)))
+
+
+def _two_offsets(parts: Sequence[Evidence], threshold: float) -> _Account | None:
+    """A second offset, if the parts that do not support the best one agree on it."""
+    whole = combined(parts)
+    best = peak_of(whole).lag_ms
+    groups = [
+        [part for part in parts if (part.at(best) >= SUPPORT * threshold) == supports]
+        for supports in (True, False)
+    ]
+    if not all(groups):
+        return None
+    main, rest = map(combined, groups)
+    one, other = peak_of(main), peak_of(rest)
+    if (
+        abs(one.lag_ms - other.lag_ms) < DISTINCT_MS
+        or rest.seconds < LEAST_DISSENT * whole.seconds
+        or min(one.confidence, other.confidence) < threshold
+    ):
+        return None
+    height = one.height * math.sqrt(main.seconds) + other.height * math.sqrt(rest.seconds)
+    reason = (
+        f"the offset changes: the sound is {_late_or_early(one.lag_ms)} for {main.seconds:.0f} s "
+        f"of speech and {_late_or_early(other.lag_ms)} for {rest.seconds:.0f} s. Split the "
+        "record, and check its parts"
+    )
+    result = LipSync(round(one.lag_ms, 1), round(one.confidence, 2), "offset", reason)
+    return _Account(height / math.sqrt(whole.seconds), result)

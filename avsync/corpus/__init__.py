@@ -1,1 +1,0 @@
-"""Many records at once: manifests, shards, feature stores, runners and packs. No torch."""

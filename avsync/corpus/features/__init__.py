@@ -1,1 +1,0 @@
-"""Feature stores: one `.npy` file for each sample and feature. Nothing is unpickled."""

@@ -1,0 +1,119 @@
+"""What an `InterleavedDataset` gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from avsync.clips.clip import Failure
+from avsync.interleaved.tasks import Kind
+from avsync.loading.buckets import TokenBudget
+from avsync.tensors.clip import Clip
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Element:
+    """One cell of a row. It has `text`, or a `clip`, or `latents`.
+
+    Attributes:
+        input_ids: With a tokenizer, the text's tokens, unpadded.
+        truncated: Whether `input_ids` were cut to `max_text_tokens`. `text` is always whole.
+        clip: An image is a clip of one frame.
+        latents: [C, T, H, W], as they were stored.
+        shape: The (frames, height, width) of the clip, or of what the latents stand for.
+    """
+
+    kind: Kind
+    column: str
+    is_target: bool
+    text: str | None = None
+    input_ids: Tensor | None = None
+    truncated: bool = False
+    clip: Clip | None = None
+    latents: Tensor | None = None
+    shape: tuple[int, int, int] | None = None
+
+    def tokens(self, budget: TokenBudget) -> int:
+        """Text counts only if the dataset has a tokenizer."""
+        if self.shape:
+            return budget.count(*self.shape)
+        return 0 if self.input_ids is None else len(self.input_ids)
+
+    def __repr__(self) -> str:
+        content = f"{self.text!r:.40}" if self.shape is None else "x".join(map(str, self.shape))
+        role = "target" if self.is_target else "condition"
+        return f"Element({self.kind} {role} from {self.column}: {content})"
+
+    def _with(self, convert: Callable[[Tensor], Tensor]) -> Element:
+        return replace(
+            self,
+            input_ids=None if self.input_ids is None else convert(self.input_ids),
+            latents=None if self.latents is None else convert(self.latents),
+            clip=self.clip and Clip(**self.clip._fields(convert)),
+        )
+
+
+@dataclass(kw_only=True, eq=False)
+class InterleavedSample:
+    """A row under one task. `elements` are in the task's order, and end with a target."""
+
+    id: str
+    task: str
+    elements: tuple[Element, ...]
+    index: int | None = None
+    failures: tuple[Failure, ...] = ()
+
+    @property
+    def conditions(self) -> tuple[Element, ...]:
+        return tuple(element for element in self.elements if not element.is_target)
+
+    @property
+    def targets(self) -> tuple[Element, ...]:
+        return tuple(element for element in self.elements if element.is_target)
+
+    def tokens(self, budget: TokenBudget) -> int:
+        return sum(element.tokens(budget) for element in self.elements)
+
+
+@dataclass(frozen=True, eq=False)
+class InterleavedBatch:
+    """Samples side by side. They are not stacked, since models pack them into one sequence."""
+
+    samples: tuple[InterleavedSample, ...]
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __iter__(self) -> Iterator[InterleavedSample]:
+        return iter(self.samples)
+
+    def __getitem__(self, position: int) -> InterleavedSample:
+        return self.samples[position]
+
+    @property
+    def ids(self) -> list[str]:
+        return [sample.id for sample in self]
+
+    @property
+    def failures(self) -> tuple[Failure, ...]:
+        return tuple(failure for sample in self for failure in sample.failures)
+
+    def tokens(self, budget: TokenBudget) -> int:
+        return sum(sample.tokens(budget) for sample in self)
+
+    def to(
+        self, device: torch.device | str | int, *, non_blocking: bool = False
+    ) -> InterleavedBatch:
+        """The batch with every tensor on `device`."""
+        return self._with(lambda tensor: tensor.to(torch.device(device), non_blocking=non_blocking))
+
+    def pin_memory(self) -> InterleavedBatch:
+        return self._with(lambda tensor: tensor.pin_memory())
+
+    def _with(self, convert: Callable[[Tensor], Tensor]) -> InterleavedBatch:
+        return InterleavedBatch(
+            tuple(replace(s, elements=tuple(e._with(convert) for e in s.elements)) for s in self)
+        )

@@ -1,0 +1,115 @@
+"""The chunk function, which every runner calls."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, TypeAlias
+
+import pyarrow as pa
+
+from avsync.errors import ReadTimeoutError, UnreadableFileError
+from avsync.jobs.isolation import WorkerLost, isolated
+from avsync.record import Record, Source, source_name
+from avsync.storage import places
+
+Row: TypeAlias = dict[str, Any]
+
+KEY_BYTES = 12
+CRASHED = "crashed"
+# These may be the machine's fault and not the file's, so a rerun tries the record again.
+PASSING_CODES = {CRASHED, ReadTimeoutError.code, UnreadableFileError.code}
+
+
+class Job(ABC):
+    """What to do with one record. It is pickled to reach the workers."""
+
+    name: ClassVar[str]
+    format_version: ClassVar[int]
+    schema: ClassVar[pa.Schema]
+
+    @abstractmethod
+    def settings(self) -> str:
+        """Text that changes whenever a record's result might."""
+
+    @abstractmethod
+    def run(self, record: Record, key: str) -> Row:
+        """Runs in a worker. A row with "retry" set is not reused."""
+
+    @abstractmethod
+    def lost(self, record: Record, code: str, message: str) -> Row:
+        """The row for a record that hung or crashed its worker."""
+
+    def finish_chunk(self, rows: list[Row]) -> None:  # noqa: B027
+        """Runs once on the new rows of each chunk, before they are saved."""
+
+    def still_stands(self, row: Row) -> bool:
+        """Whether an earlier row can be reused, if its inputs have not changed."""
+        return True
+
+
+@dataclass(frozen=True)
+class Item:
+    position: int
+    key: str
+    record: Record
+    known_version: str | None  # of its files, when an earlier run finished it
+
+
+def _sources(record: Record) -> list[Source]:
+    listed = [record.video, record.audio, *record.tracks.values()]
+    return [s for s in (*listed, *(r.path for r in record.references)) if s is not None]
+
+
+def record_key(record: Record, settings: str) -> str:
+    plain = [f.name for f in fields(record) if f.name not in ("extra", "references", "tracks")]
+    described = [settings, list(record.tracks), [getattr(record, name) for name in plain]]
+    text = json.dumps([described, list(map(source_name, _sources(record)))], default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[: 2 * KEY_BYTES]
+
+
+def _files_version(record: Record) -> str:
+    def version(source: Source) -> str:
+        try:
+            return places.version(getattr(source, "container", None) or source_name(source))
+        except Exception:  # reading it will say what is wrong
+            return "absent"
+
+    return " ".join(map(version, _sources(record)))
+
+
+def _run_item(job: Job, item: Item) -> Row | None:
+    version = _files_version(item.record)  # taken first, so a change during the read is seen later
+    if version == item.known_version:
+        return None
+    return job.run(item.record, item.key) | {"files_version": version}
+
+
+def run_chunk(job: Job, items: Iterable[Item], patience: float) -> list[Row]:
+    """Rows for the items that are new or changed. No file can harm its neighbours."""
+    rows = []
+    for item in items:
+        if (row := _survive(job, item, patience)) is not None:
+            rows.append(row | {"key": item.key})
+    job.finish_chunk(rows)
+    return rows
+
+
+def _survive(job: Job, item: Item, patience: float) -> Row | None:
+    name = source_name(item.record.video)
+    for last_try in (False, True):  # something else may have killed the worker
+        try:
+            return isolated(_run_item, (job, item), patience)
+        except WorkerLost as loss:
+            if loss.hung:
+                code = ReadTimeoutError.code
+                advice = "Check the disk or the connection, or raise `timeout`."
+            elif last_try:
+                code, advice = CRASHED, "Re-encode the file, or leave it out."
+            else:
+                continue
+            return job.lost(item.record, code, f"{name}: {loss}. {advice}") | {"retry": True}
+    raise AssertionError("the last try returns")

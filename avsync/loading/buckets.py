@@ -1,0 +1,161 @@
+"""Sort records by shape and length, so that each batch is decoded straight to one size."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avsync.clips.probe import record_segment
+from avsync.clips.survey import survey
+from avsync.errors import SpecError
+from avsync.fields import Size, checked, instance_of, normalise, picture_size, whole
+from avsync.loading.keys import Bucket, bucket_spec
+from avsync.manifests import Manifest, Mixture, as_mixture
+from avsync.media.files import Files
+from avsync.record import Record
+from avsync.spec import ClipSpec
+from avsync.timeline.exact import Ints, exact
+
+Floats = NDArray[np.float64]
+
+_WORTH_A_WARNING = 5000  # files to open before the first batch
+_SORTED_AT_ONCE = 1 << 16  # records
+
+
+def three_sizes(value: Sequence[int]) -> tuple[int, int, int]:
+    frames, height, width = map(whole(1), value)
+    return frames, height, width
+
+
+@dataclass(frozen=True)
+class TokenBudget:
+    """A batch size that is as large as `tokens` allows.
+
+    Attributes:
+        tokens: The most tokens in one batch.
+        patch: The (frames, height, width) that make one token.
+        causal: Whether the first frame has a token of its own, as in a causal VAE.
+    """
+
+    tokens: int
+    patch: tuple[int, int, int]
+    causal: bool = True
+
+    def __post_init__(self) -> None:
+        normalise(self, tokens=whole(1), patch=three_sizes, causal=instance_of(bool))
+
+    def count(self, frames: int, height: int, width: int) -> int:
+        """The tokens of one clip. A still is one step in time, whatever the patch."""
+        steps = 1 if frames == 1 else frames // self.patch[0] + self.causal
+        return steps * (height // self.patch[1]) * (width // self.patch[2])
+
+    def batch_size(self, tokens_each: int) -> int:
+        if tokens_each > self.tokens:
+            raise SpecError(
+                f"One sample takes {tokens_each:,} tokens, over the budget of {self.tokens:,}. "
+                "Raise the budget, or lower num_frames or size."
+            )
+        return self.tokens // max(tokens_each, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Buckets:
+    kinds: Sequence[Bucket]
+    of_record: Ints
+
+
+def fixed_shape(spec: ClipSpec) -> tuple[int, int, int]:
+    if spec.num_frames is None or not isinstance(spec.size, tuple):
+        raise SpecError(
+            "A TokenBudget needs `num_frames` and a (height, width) `size`, or buckets."
+        )
+    return spec.num_frames, *max(spec.size, spec.portrait_size or spec.size, key=math.prod)
+
+
+def sort_into_buckets(
+    manifest: Manifest | Mixture,
+    spec: ClipSpec,
+    sizes: Sequence[Size] | None,
+    frame_counts: Sequence[int] | None,
+    timeout: float | None,
+) -> Buckets:
+    """Each record gets the size nearest to its shape, and the most frames that it can fill."""
+    shapes = [checked("sizes", size, lambda s: picture_size(tuple(s))) for size in sizes or ()]
+    counts = sorted({checked("frame_counts", count, whole(1)) for count in frame_counts or ()})
+    kinds = [Bucket(shape, count) for shape in shapes or [None] for count in counts or [None]]
+    for bucket in kinds:
+        bucket_spec(spec, bucket)  # refuses a count that breaks the frame rule
+    # One or two bytes a record: each worker gets them, and numpy sorts such numbers in one pass.
+    of_record: Any = np.zeros(len(manifest), np.min_scalar_type(len(kinds) - 1))
+    if len(kinds) == 1:
+        return Buckets(kinds, of_record)
+
+    by_shape, by_length = len(shapes) > 1, len(counts) > 1
+    needed = [by_shape, by_shape, by_length and spec.fps is None, by_length]
+    done = 0
+    for piece, (height, width, rate, seconds) in _measured(manifest, needed, timeout):
+        numbers = np.zeros(len(piece), np.int64)
+        if by_shape:
+            aspect = np.nan_to_num(np.log(width / height * piece._crop_aspects()))
+            numbers += _nearest(aspect, np.log([w / h for h, w in shapes])) * max(len(counts), 1)
+        if by_length:
+            frames = np.nan_to_num(_frames_available(spec, rate, seconds))
+            numbers += np.maximum(np.searchsorted(counts, frames, "right") - 1, 0)
+        of_record[done : done + len(piece)] = numbers
+        done += len(piece)
+    return Buckets(kinds, of_record)
+
+
+def _nearest(values: Floats, choices: Floats) -> Ints:
+    order = np.argsort(choices, kind="stable")
+    return order[np.searchsorted((choices[order][1:] + choices[order][:-1]) / 2, values)]
+
+
+def _frames_available(spec: ClipSpec, rate: Floats, seconds: Floats) -> Floats:
+    """Counted up to the last frame's start, since listed durations are often a little long."""
+    seconds = seconds * float(1 - exact(spec.trim_head) - exact(spec.trim_tail))
+    if spec.fps is None:
+        cap = np.inf if spec.max_fps is None else float(exact(spec.max_fps))
+        allowed = cap + float(exact(spec.fps_tolerance or 0))
+        fps = np.minimum(cap, rate / np.maximum(spec.stride, np.ceil(rate / allowed - 1e-9)))
+    else:
+        fps = np.full(len(rate), float(exact(spec.fps)))
+    last_frame = np.where(np.isnan(rate), 1 / fps, 1 / rate)
+    return np.asarray(np.floor((seconds - last_frame + 0.002) * fps) + 1)
+
+
+def _measured(
+    manifest: Manifest | Mixture, needed: list[bool], timeout: float | None
+) -> Iterator[tuple[Manifest, Floats]]:
+    """Pieces with their heights, widths, rates and seconds: from columns, or else the files."""
+    opened = 0
+    for piece in (p for part in as_mixture(manifest).parts for p in part._pieces(_SORTED_AT_ONCE)):
+        segment = piece._numbers("end") - np.fmax(piece._numbers("start"), 0)
+        seconds = np.fmin(piece._numbers("duration", "seconds"), segment)
+        measures = np.array([*map(piece._numbers, ("height", "width", "fps")), seconds])
+        measures[measures <= 0] = np.nan
+        unknown = np.flatnonzero(np.isnan(measures)[needed].any(axis=0))
+        if opened <= _WORTH_A_WARNING < (opened := opened + len(unknown)):
+            warnings.warn(
+                f"Opening at least {opened:,} files to sort them into buckets. The manifest that "
+                "`avsync check` writes has their sizes and durations, and starts at once.",
+                stacklevel=5,
+            )
+        jobs = ((record, partial(_measure, record)) for record in piece[unknown])
+        for index, found in zip(unknown, survey(jobs, timeout), strict=True):
+            if found:
+                measures[:, index] = found
+        yield piece, measures
+
+
+def _measure(record: Record, files: Files) -> tuple[int, int, float, float]:
+    video = files.video(record.video)
+    segment = record_segment(record, video.times)
+    return *video.picture.display_size, float(video.times.rate), float(segment.end - segment.start)

@@ -1,0 +1,133 @@
+"""Which draws make which batch on which rank. Pure, so every rank derives the same answer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from avsync.clips.randomness import Randomness
+from avsync.manifests import Manifest, Mixture, as_mixture
+from avsync.timeline.exact import Ints
+
+_BLOCKS_MIXED = 2  # shard blocks whose rows are shuffled together
+# Consecutive batches come from this many far-apart stretches of a block-shuffled epoch. That
+# mixes them, and with 1, 2, 4 or 8 workers each block is fetched by only one of them.
+LANES = 8
+
+
+class Order:
+    """The records that each epoch draws, in order."""
+
+    def __init__(self, manifest: Manifest | Mixture, seed: int, *, shuffle: bool) -> None:
+        mixed = as_mixture(manifest)
+        self._mixture, self._randomness, self._shuffle = mixed, Randomness((seed,)), shuffle
+        self._blocks = [part._blocks() if shuffle else None for part in mixed.parts]
+        self.by_blocks = any(blocks is not None for blocks in self._blocks)
+
+    def of_epoch(self, epoch: int) -> Ints:
+        mixture = self._mixture
+        streams = [self._stream(part, epoch * n, n) for part, n in enumerate(mixture.draws)]
+        if len(streams) == 1:
+            return streams[0]
+        streams = [first + stream for first, stream in zip(mixture.edges, streams, strict=False)]
+        # Each part is spread evenly over the epoch, and keeps its own order.
+        rng = self._randomness.at(epoch).for_("mixing")
+        places = [
+            (np.arange(n) + (rng.random(n) if self._shuffle else 0.5)) / max(n, 1)
+            for n in mixture.draws
+        ]
+        return np.asarray(
+            np.concatenate(streams)[np.argsort(np.concatenate(places), kind="stable")]
+        )
+
+    def _stream(self, part: int, first: int, count: int) -> Ints:
+        """`count` draws from `first` of a part's endless run of whole passes."""
+        size = len(self._mixture.parts[part])
+        if not count:
+            return np.zeros(0, np.int64)
+        passes = [
+            self._pass(part, n) for n in range(first // size, (first + count - 1) // size + 1)
+        ]
+        return (np.concatenate(passes) if passes[1:] else passes[0])[first % size :][:count]
+
+    def _pass(self, part: int, number: int) -> Ints:
+        size, blocks = len(self._mixture.parts[part]), self._blocks[part]
+        if not self._shuffle:
+            return np.arange(size)
+        rng = self._randomness.at(part, number).for_("shuffle")
+        order = rng.permutation(size)
+        if blocks is None:
+            return order
+        distinct, block_of = np.unique(blocks, return_inverse=True)
+        turn = rng.permutation(len(distinct)) // _BLOCKS_MIXED
+        return order[np.argsort(turn[block_of[order]], kind="stable")]
+
+
+@dataclass(frozen=True, eq=False)
+class RankBatches:
+    """One rank's batches, each a slice of `draws`."""
+
+    draws: Ints
+    spans: Ints  # rows of (first, stop)
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def __getitem__(self, batch: int) -> Ints:
+        first, stop = self.spans[batch]
+        return self.draws[first:stop]
+
+
+def deal(
+    buckets: Ints,
+    batch_sizes: Sequence[int],
+    rank: int,
+    world_size: int,
+    *,
+    drop_last: bool = False,
+    may_repeat: bool = True,
+    by_blocks: bool = False,
+) -> RankBatches:
+    """Cut an epoch, whose draw n is in `buckets[n]`, into batches, and take one rank's share.
+
+    Every draw is used once, and ranks get equal counts: the last batches are halved until they
+    go round. Only when batches of one are left does `may_repeat` hand some out twice.
+    """
+    draws = np.argsort(buckets, kind="stable")
+    edges = np.cumsum([0, *np.bincount(buckets, minlength=len(batch_sizes))])
+    steps, rest = [np.zeros((0, world_size, 2), np.int64)], []
+    for first, stop, size in zip(edges[:-1], edges[1:], batch_sizes, strict=True):
+        starts = np.arange(first, stop, size)
+        spans = np.stack([starts, np.minimum(starts + size, stop)], axis=1)
+        whole = (stop - first) // (size * world_size) * world_size
+        # All ranks of a step share a bucket, so that none waits for another's larger clips.
+        steps.append(spans[:whole].reshape(-1, world_size, 2))
+        rest += [(a, b) for a, b in spans[whole:].tolist() if b - a == size or not drop_last]
+    full = np.concatenate(steps)
+    full = full[np.argsort(draws[full[:, -1, 1] - 1], kind="stable")]
+    if by_blocks:
+        full = _in_lanes(full, draws)
+
+    spans = np.concatenate([full.reshape(-1, 2), np.array(rest, np.int64).reshape(-1, 2)])
+    if drop_last:
+        spans = spans[: len(spans) // world_size * world_size]
+    while len(spans) % world_size and (divisible := np.flatnonzero(np.diff(spans) > 1)).size:
+        near_end = divisible[-2 * world_size :][::-1]
+        at = int(near_end[np.diff(spans[near_end]).argmax()])
+        first, stop = spans[at]
+        spans[at, 1] = middle = (first + stop + 1) // 2
+        spans = np.insert(spans, at + 1, (middle, stop), axis=0)
+    if may_repeat and len(spans) % world_size:
+        spans = np.resize(spans, (len(spans) + -len(spans) % world_size, 2))
+    return RankBatches(draws, spans[rank::world_size])
+
+
+def _in_lanes(steps: Ints, draws: Ints) -> Ints:
+    """Give each rank one stretch of the epoch, and read it as several lanes in turn."""
+    count, world_size, _ = steps.shape
+    batches = steps.reshape(-1, 2)
+    stretches = batches[np.argsort(draws[batches[:, 0]])].reshape(world_size, count, 2)
+    lane_length = max(1, -(-count // LANES))
+    return stretches.swapaxes(0, 1)[np.argsort(np.arange(count) % lane_length, kind="stable")]

@@ -1,0 +1,125 @@
+"""Cells that hold media, or that point into a shard.
+
+A place in a shard is written as text, so that any manifest can carry it:
+`shard.tar#member@offset+size` and `shard.parquet#column@row`.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avsync.errors import ManifestError
+from avsync.manifests.shards.decoded import Decoded
+from avsync.manifests.shards.parquet import ParquetCell, block_numbers, holds_media
+from avsync.record import ByteRange, Embedded, Source
+from avsync.storage.tables import may_hold
+from avsync.timeline.exact import Flags, Ints
+
+_IN_TAR = re.compile(r"(.+?\.tar)#(.+)@(\d+)\+(\d+)", re.DOTALL | re.IGNORECASE)
+_IN_PARQUET = re.compile(r"(.+?\.parquet)#(.+)@(\d+)", re.DOTALL | re.IGNORECASE)
+_ROWS_AT_ONCE = 64
+
+
+def split_locator(text: str) -> tuple[str, Callable[[str], Source]]:
+    """The file that `text` names, and what makes its source once the file has been found."""
+    if member := _IN_TAR.fullmatch(text):
+        return member[1], lambda file: ByteRange(file, member[2], int(member[3]), int(member[4]))
+    if cell := _IN_PARQUET.fullmatch(text):
+        return cell[1], lambda file: ParquetCell(file, cell[2], int(cell[3]))
+    return text, str
+
+
+def has_locators(cells: pa.ChunkedArray) -> bool:
+    return any(
+        may_hold(chunk, "#") and pc.match_substring_regex(chunk, r"(?i)\.(tar|parquet)#").true_count
+        for chunk in cells.chunks
+    )
+
+
+def blocks(videos: pa.ChunkedArray, locate: Callable[[str], Source]) -> Ints | None:
+    """A number for each video, shared by Parquet cells that are fetched together.
+
+    None if there is no such cell. Any other video is fetched alone.
+    """
+    pattern = r"(?is)^(?P<file>.+?\.parquet)#(?P<column>.+)@(?P<row>\d+)$"
+    found = pc.extract_regex(videos, pattern)
+    if found.null_count == len(found):
+        return None
+    table = pa.Table.from_struct_array(found.drop_null())
+    places = np.flatnonzero(found.is_valid())
+    table = table.append_column("place", [places])
+    numbers = np.arange(len(videos))
+    by_column = table.group_by(["file", "column"], use_threads=False)
+    groups = by_column.aggregate([("row", "list"), ("place", "list")])
+    for n in range(len(groups)):
+        (group,) = groups.slice(n, 1).to_pylist()
+        cell: Any = locate(f"{group['file']}#{group['column']}@0")
+        members = np.array(group["place_list"])
+        within = block_numbers(cell.container, cell.column, np.array(group["row_list"], np.int64))
+        numbers[members] = ((members[0] + 1) << 32) + within
+    return numbers
+
+
+def from_cell(cell: Any, name: str) -> Source | None:
+    """The source in a cell: a path, bytes, a Hugging Face media struct, or decoded pictures."""
+    if isinstance(cell, Mapping):
+        cell = cell.get("bytes") or cell.get("path")
+    if isinstance(cell, os.PathLike):
+        return str(os.fspath(cell))
+    if cell is None or isinstance(cell, str | Embedded):
+        return cell or None
+    return bytes(cell) if isinstance(cell, bytes | bytearray | memoryview) else Decoded(name, cell)
+
+
+def is_hugging_face(source: object) -> bool:
+    return all(hasattr(source, name) for name in ("with_format", "features"))
+
+
+def split_dataset(dataset: Any) -> tuple[pa.Table, dict[str, Sequence[Any]]]:
+    """A Hugging Face dataset's small columns, and lazy views of its media. Nothing is decoded."""
+    if not hasattr(dataset, "__len__"):
+        raise ManifestError(
+            "A streaming dataset has no random access. Load it without streaming=True, or give "
+            "the URLs of its Parquet or tar files, which are read in ranges."
+        )
+    if dataset.format["type"] == "custom":
+        raise ManifestError(
+            "The dataset has a transform, but avsync reads the stored cells. Store its result "
+            "with `map`, or drop it with `with_format(None)`."
+        )
+    heavy = [field.name for field in dataset.data.schema if holds_media(field.type)]
+    light = [name for name in dataset.column_names if name not in heavy]
+    table = dataset.select_columns(light).with_format("arrow")[:] if light else pa.table({})
+    views = {name: _DatasetColumn(dataset.select_columns(name)) for name in heavy}
+    return table.replace_schema_metadata(), dict(views)
+
+
+def filled(cells: Sequence[Any]) -> Flags:
+    """Which cells of a column that is not in the manifest's table have a value."""
+    if isinstance(cells, _DatasetColumn):
+        return cells.filled()
+    return np.fromiter((cell is not None for cell in cells), bool, len(cells))
+
+
+class _DatasetColumn(Sequence[Any]):
+    """The dataset stays memory-mapped, and reaches a spawned worker as its file names."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset.with_format("arrow")
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, row: Any) -> Any:
+        return self._dataset[row].column(0)[0].as_py()
+
+    def filled(self) -> Flags:
+        parts = self._dataset.iter(_ROWS_AT_ONCE)
+        return np.concatenate([np.asarray(part.column(0).is_valid()) for part in parts])

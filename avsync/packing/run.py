@@ -1,0 +1,138 @@
+"""`pack`: run the job, and write the manifest of what it made."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avsync.errors import OutputError, SpecError
+from avsync.fields import checked, instance_of, number, optional, whole
+from avsync.jobs import Ledger, Progress, Runner, run_job
+from avsync.manifests import Manifest, ManifestSource, as_manifest, columns, rewriting
+from avsync.packing.job import STAGING, PackJob
+from avsync.record import source_name
+from avsync.spec import ClipSpec
+from avsync.storage.output import refuse_overwriting
+from avsync.storage.tables import rows_of, with_column
+
+MANIFEST = "manifest.parquet"
+_APPLIED = ("audio", "start", "end", "audio_offset", "audio_stream", "crop")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pack:
+    """Iterating gives one dict per record, as `avsync pack --json` prints them.
+
+    Attributes:
+        manifest: The packed records, for `ClipDataset`.
+        reused: How many records an earlier run had finished.
+    """
+
+    manifest: Path
+    reused: int
+    _results: pa.Table
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Records by status."""
+        failed = self._results["files"].null_count
+        return {"ok": len(self) - failed, "error": failed}
+
+    @property
+    def bytes(self) -> int:
+        return int(pc.sum(self._results["bytes"]).as_py() or 0)
+
+    def __len__(self) -> int:
+        return int(self._results.num_rows)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for row in rows_of(self._results):
+            failure = {"code": row["code"], "severity": "error", "message": row["message"]}
+            yield {
+                "id": row["id"],
+                "video": row["video"],
+                "status": "ok" if row["files"] else "error",
+                "findings": [] if row["files"] else [failure],
+                "packed": json.loads(row["files"] or "{}").get("video"),
+            }
+
+    def __repr__(self) -> str:
+        return f"Pack({str(self.manifest)!r}, {self.counts})"
+
+
+def pack(
+    source: ManifestSource,
+    out: str | os.PathLike[str],
+    spec: ClipSpec,
+    *,
+    shard_size: int | None = None,
+    crf: float = 12,
+    workers: int | None = None,
+    ray: bool | str = False,
+    timeout: float = 60.0,
+    progress: Progress | None = None,
+) -> Pack:
+    """Rewrite each record's whole segment at `spec`'s rate, size and sample rate, in sync.
+
+    Running it again with the same `out` skips finished records and repacks changed files.
+
+    Args:
+        source: A file, folder, glob or manifest: anything that `read_manifest` takes or gives.
+        out: The folder for the files and manifest.parquet. With Ray, every node must see it.
+        shard_size: Bundle the files into tar shards of this many records.
+        crf: H.264 quality, from 1 to 51. Lower is better and larger.
+        workers, ray, timeout, progress: As for `check`.
+    """
+    checked("spec", spec, instance_of(ClipSpec))
+    checked("shard_size", shard_size, optional(whole(1)))
+    if spec.crop == "random":
+        raise SpecError(
+            "A pack would fix one random crop for good. Pack with a short side (size=512), and "
+            "crop at random when loading."
+        )
+    runner, folder = Runner(workers, ray, timeout), Path(out).absolute()
+    manifest = as_manifest(source)
+    table, name = manifest.to_arrow(), manifest.name
+    refuse_overwriting(folder / MANIFEST, name)
+    if os.path.isdir(name) and folder.resolve().is_relative_to(Path(name).resolve()):
+        raise OutputError("is inside the input, so a rerun would pack the pack. Move it.", str(out))
+
+    job = PackJob(spec, folder, checked("crf", crf, number(1, 51)), shard_size is not None)
+    ledger = Ledger(folder, job, [folder / MANIFEST])
+    results = run_job(job, manifest, ledger, runner, progress, shard_size)
+    rows = results.rows()
+    with rewriting.manifest_writer(folder / MANIFEST) as write:
+        write(_packed_manifest(manifest, table, rows))
+    shutil.rmtree(folder / STAGING, ignore_errors=True)
+    for emptied in (*folder.glob("clips/*"), folder / "clips"):
+        with suppress(OSError):
+            emptied.rmdir()
+    return Pack(Path(out) / MANIFEST, results.reused, rows)
+
+
+def _packed_manifest(manifest: Manifest, table: pa.Table, results: pa.Table) -> pa.Table:
+    files = [json.loads(text or "{}") for text in results["files"].to_pylist()]
+    nothing = pa.nulls(len(files), pa.string())
+    for field in dict.fromkeys(["video", *(field for places in files for field in places)]):
+        places = pa.array([own.get(field) for own in files], pa.string())
+        table = rewriting.with_field(table, field, places)
+    for field in _APPLIED:
+        table = rewriting.with_field(table, field, nothing)
+    table = rewriting.with_field(table, "id", results["id"])
+    if manifest._has("references"):  # they stay where they are
+        listed = (
+            [{"type": r.type, "path": source_name(r.path)} for r in record.references]
+            for record in manifest
+        )
+        table = rewriting.with_field(table, "references", list(map(json.dumps, listed)))
+    table = with_column(table, columns.ROOT_COLUMN, nothing)  # so that the folder can move
+    return rewriting.with_measures(table, results).filter(results["files"].is_valid())

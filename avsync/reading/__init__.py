@@ -1,1 +1,0 @@
-"""Probe, plan, read and validate clips, with numpy. Every caller comes through here."""

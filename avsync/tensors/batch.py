@@ -1,0 +1,167 @@
+"""`Batch` and `collate`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import get_worker_info
+
+from avsync.clips.clip import ARRAY_FIELDS, Failure, LoadedReference
+from avsync.clips.plan import ClipPlan
+from avsync.errors import SpecError
+from avsync.media.picture import Pixels
+from avsync.tensors.clip import Clip, Tensors
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Batch(Tensors):
+    """Clips stacked on a new first axis. Shorter ones are padded with zeros, marked not valid.
+
+    Attributes:
+        lengths, audio_lengths: Each clip's frames and samples before that padding.
+        ids, texts, fps, plans, extras, references, indices: One entry per clip.
+        failures: The records that were replaced to fill this batch.
+    """
+
+    lengths: Tensor
+    audio_lengths: Tensor | None
+    sample_rate: int | None
+    ids: list[str]
+    texts: list[str | None]
+    fps: list[Fraction]
+    plans: list[ClipPlan]
+    extras: list[Mapping[str, Any]]
+    references: list[tuple[LoadedReference[Tensor], ...]]
+    indices: list[int | None]
+    failures: tuple[Failure, ...]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return "\n".join([f"Batch({len(self)} clips", *self._describe(), ")"])
+
+    def to(self, device: torch.device | str | int, *, non_blocking: bool = False) -> Batch:
+        """The batch with every tensor on `device`, and each dtype as it was."""
+        return self._with(lambda tensor: tensor.to(torch.device(device), non_blocking=non_blocking))
+
+    def pin_memory(self) -> Batch:
+        """The batch in page-locked memory. A DataLoader with `pin_memory=True` calls this."""
+        return self._with(lambda tensor: tensor.pin_memory())
+
+    def _with(self, convert: Callable[[Tensor], Tensor]) -> Batch:
+        return replace(
+            self,
+            **self._mapped(convert),
+            lengths=convert(self.lengths),
+            audio_lengths=None if self.audio_lengths is None else convert(self.audio_lengths),
+            references=[tuple(r._converted(convert) for r in own) for own in self.references],
+        )
+
+
+def _empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """In a worker, shared memory, so that handing the tensor over copies nothing."""
+    size = torch.Size(shape).numel() * dtype.itemsize
+    if get_worker_info() is None or not size:
+        return torch.empty(shape, dtype=dtype)
+    storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
+    return torch.empty(0, dtype=dtype).set_(storage).view(shape)
+
+
+class BatchMemory:
+    """A batch's picture tensors, made before its clips so that frames are decoded into place."""
+
+    def __init__(self, size: int = 0) -> None:
+        self._size = size
+        self._parts: dict[str, Tensor] = {}
+        self._lent: set[tuple[str, int]] = set()
+
+    def place(self, slot: int, part: str, shape: tuple[int, ...]) -> Pixels:
+        if part not in self._parts:
+            self._parts[part] = _empty((self._size, *shape), torch.uint8)
+        # A place is lent once: a read that timed out may still be writing to it.
+        if self._parts[part].shape[1:] != shape or (part, slot) in self._lent:
+            return torch.empty(shape, dtype=torch.uint8).numpy()
+        self._lent.add((part, slot))
+        return self._parts[part][slot].numpy()
+
+    def holding(self, part: str, tensors: Sequence[Tensor]) -> Tensor | None:
+        """The stacked tensor, if `tensors` still are its rows."""
+        whole = self._parts.get(part)
+        if whole is None or len(whole) != len(tensors):
+            return None
+
+        def layout(tensor: Tensor) -> tuple[object, ...]:
+            return tensor.data_ptr(), tensor.shape, tensor.is_contiguous(), tensor.dtype
+
+        return whole if list(map(layout, whole)) == list(map(layout, tensors)) else None
+
+
+def collate(clips: Sequence[Clip]) -> Batch:
+    """Stack clips into a `Batch`, padding those that are shorter in time."""
+    return collate_in(BatchMemory(), clips)
+
+
+def collate_in(memory: BatchMemory, clips: Sequence[Clip]) -> Batch:
+    def stack(part: str, tensors: list[Tensor | None]) -> Tensor | None:
+        present = [tensor for tensor in tensors if tensor is not None]
+        if not present:
+            return None
+        if len(present) < len(clips):
+            raise SpecError(f"Only some clips have `{part}`. Load a batch with one spec.")
+        whole = memory.holding(part, present)
+        return _padded(part, present, clips) if whole is None else whole
+
+    if len({clip.sample_rate for clip in clips}) != 1:
+        raise SpecError("A batch needs one clip or more, all at one sample rate.")
+    arrays: dict[str, Any] = {}
+    for name in ARRAY_FIELDS:
+        values = [getattr(clip, name) for clip in clips]
+        if isinstance(values[0], dict):
+            keys = dict.fromkeys(key for value in values for key in value)
+            arrays[name] = {k: stack(f"{name}.{k}", [v.get(k) for v in values]) for k in keys}
+        else:
+            arrays[name] = stack(name, values)
+    samples = [clip.audio.shape[-1] for clip in clips if clip.audio is not None]
+    return Batch(
+        **arrays,
+        lengths=torch.tensor([len(clip.video) for clip in clips]),
+        audio_lengths=torch.tensor(samples) if samples else None,
+        sample_rate=clips[0].sample_rate,
+        ids=[clip.id for clip in clips],
+        texts=[clip.text for clip in clips],
+        fps=[clip.fps for clip in clips],
+        plans=[clip.plan for clip in clips],
+        extras=[clip.extra for clip in clips],
+        references=[clip.references for clip in clips],
+        indices=[clip.index for clip in clips],
+        failures=tuple(failure for clip in clips for failure in clip.failures),
+    )
+
+
+def _padded(part: str, tensors: list[Tensor], clips: Sequence[Clip]) -> Tensor:
+    first = tensors[0]
+    is_sound = not part.startswith("tracks") and ("audio" in part or "mel" in part)
+    time = first.ndim - 1 if is_sound else 0
+
+    def across(tensor: Tensor) -> list[int]:
+        return [length for axis, length in enumerate(tensor.shape) if axis != time]
+
+    for clip, tensor in zip(clips, tensors, strict=True):
+        if across(tensor) != across(first):
+            raise SpecError(
+                f"`{part}` is {list(first.shape)} in {clips[0].id} but {list(tensor.shape)} in "
+                f"{clip.id}. Give the spec a (height, width) `size`, or the loader `sizes`."
+            )
+    shape = max(tensor.shape for tensor in tensors)
+    whole = _empty((len(tensors), *shape), first.dtype)
+    for row, tensor in zip(whole, tensors, strict=True):
+        if tensor.shape != shape:
+            row = row.zero_().narrow(time, 0, tensor.shape[time])
+        row.copy_(tensor)
+    return whole

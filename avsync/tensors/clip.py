@@ -1,0 +1,138 @@
+"""`Clip` and `load_clip`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import torch
+from torch import Tensor
+
+from avsync.clips.clip import Arrays, ClipData
+from avsync.clips.plan import Start
+from avsync.clips.read import ArrayClip, ReadOptions, read_clip, usable_cores
+from avsync.errors import SpecError
+from avsync.fields import checked, positive_rate
+from avsync.record import Record, Source
+from avsync.spec import ClipSpec
+from avsync.storage.deadline import DEFAULT_TIMEOUT
+from avsync.timeline.exact import Number, round_half_up
+
+_MOST_THREADS = 8  # more decode a clip no faster
+_PICTURES = ("video", "motion", "reference_window")
+
+
+class Tensors(Arrays[Tensor]):
+    """What `Clip` and `Batch` can both do."""
+
+    def as_float(
+        self,
+        part: str = "video",
+        *,
+        range: tuple[float, float] = (-1.0, 1.0),
+        layout: str = "TCHW",
+        dtype: torch.dtype = torch.float32,
+    ) -> Tensor:
+        """Pictures as contiguous floats. Call it after the workers, where it costs least.
+
+        Args:
+            part: "video", "motion", "reference_window" or the name of a track.
+            range: What 0 and 255 become.
+            layout: Any order of "TCHW". A batch's axis stays first, and an image has no T.
+        """
+        pixels = getattr(self, part) if part in _PICTURES else self.tracks.get(part)
+        if pixels is None or pixels.dtype != torch.uint8:
+            present = [name for name in _PICTURES if getattr(self, name) is not None]
+            present += [name for name, track in self.tracks.items() if track.dtype == torch.uint8]
+            raise SpecError(f"There are no pictures named {part!r}. Choose from {present}.")
+        if sorted(layout) != sorted("TCHW"):
+            raise SpecError(f"layout={layout!r} is not an order of the letters 'TCHW'.")
+        leading = self.video.ndim - 4
+        axes = "TCHW"[4 + leading - pixels.ndim :]
+        order = [0] * leading + [leading + axes.index(axis) for axis in layout if axis in axes]
+        floats: Tensor = pixels.permute(order).to(
+            torch.promote_types(dtype, torch.float32), memory_format=torch.contiguous_format
+        )
+        return floats.div_(255).mul_(range[1] - range[0]).add_(range[0]).to(dtype)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Clip(ClipData[Tensor], Tensors):
+    """Frames and exactly the audio that belongs to them.
+
+    Audio sample 0 is at `plan.start`, and frame k was captured within `max_frame_error` of
+    `plan.start + k / fps`. Each `*_valid` mask is False wherever something was filled in.
+
+    Attributes:
+        video: uint8 [T, 3, H, W], RGB, as a player would show it.
+        audio: float32 [C, S], with S = T / fps * sample_rate, halves rounded up.
+        plan: The source frames, the audio span and the geometry.
+    """
+
+    @classmethod
+    def _wrap(cls, arrays: ArrayClip) -> Clip:
+        return cls(**arrays._fields(torch.from_numpy))
+
+    def audio_windows(
+        self, features: Tensor | None = None, rate: Number | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """One window per frame, covering the frame and the spec's `audio_context` either side.
+
+        Args:
+            features: [N, ...] computed from `audio_with_context` (or from `audio`, without
+                context). By default the samples themselves, as [N, C].
+            rate: The features' rows per second, such as 50 for wav2vec 2.0 and Whisper.
+
+        Returns:
+            The windows [T, W, ...], and which of their rows are real [T, W].
+        """
+        heard, valid = self.audio_with_context, self.audio_with_context_valid
+        if heard is None:
+            heard, valid = self.audio, self.audio_valid
+        if heard is None or valid is None or self.audio is None or self.sample_rate is None:
+            raise SpecError("The clip has no audio, because its spec has sample_rate=None.")
+        if (features is None) != (rate is None):
+            raise SpecError("Give both `features` and their `rate`, or neither.")
+        rows = heard.T if features is None else features
+        per_second: Fraction = checked("rate", rate or self.sample_rate, positive_rate)
+        context = round((heard.shape[1] - self.audio.shape[1]) * self.fps / self.sample_rate)
+        width = max(1, round_half_up((context + 1) / self.fps * per_second))
+        starts = [round_half_up(k / self.fps * per_second) for k in range(len(self.video))]
+        index = torch.tensor(starts)[:, None] + torch.arange(width)
+        # Convolutional encoders give a row or two less than their input spans.
+        if int(index[-1, -1]) - len(rows) >= max(2, width):
+            raise SpecError(
+                f"{len(rows)} feature rows at {per_second} a second do not cover "
+                f"{heard.shape[1] / self.sample_rate:.2f} s of audio. Check `rate`, and that "
+                "time is the first axis."
+            )
+        sample = ((index.double() + 0.5) * float(self.sample_rate / per_second)).long()
+        real = (index < len(rows)) & valid.cpu()[sample.clamp(max=len(valid) - 1)]
+        return rows[index.clamp(max=len(rows) - 1)], real.to(rows.device)
+
+
+def default_threads() -> int:
+    """torch's own setting, which is 1 in DataLoader workers and under torchrun."""
+    return min(torch.get_num_threads(), usable_cores(), _MOST_THREADS)
+
+
+def load_clip(
+    source: Record | Source,
+    spec: ClipSpec,
+    start: Start = "first",
+    *,
+    seed: int | None = None,
+    timeout: float | None = DEFAULT_TIMEOUT,
+    threads: int | None = None,
+) -> Clip:
+    """Load one validated clip, or raise an `AVSyncError` that says why not.
+
+    Args:
+        source: A record, or the path, URL or bytes of a video.
+        start: Seconds from the file's first frame, or "first", "center", "random" or "keyframe".
+        seed: Fixes the random start, crop and flip.
+        timeout: Seconds for the whole load.
+        threads: Decoder threads for large frames. By default torch's count, and 1 in a worker.
+    """
+    options = ReadOptions(timeout, default_threads() if threads is None else threads)
+    return Clip._wrap(read_clip(source, spec, start, seed, options))

@@ -1,1 +1,0 @@
-"""Tensors, batches, datasets and the loader. The only package that needs torch."""

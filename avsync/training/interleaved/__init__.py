@@ -1,6 +1,0 @@
-"""Rows as ordered lists of text, images and videos, split into conditions and targets."""
-
-from avsync.training.interleaved.dataset import InterleavedDataset
-from avsync.training.interleaved.samples import Element, InterleavedBatch, InterleavedSample
-
-__all__ = ["Element", "InterleavedBatch", "InterleavedDataset", "InterleavedSample"]
