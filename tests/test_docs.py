@@ -9,7 +9,7 @@ import soundfile
 
 import avsync
 from avsync.spec.presets import PRESETS
-from tests.media import ROOT, TALK, load
+from tests.support.media import ROOT, TALK, load
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

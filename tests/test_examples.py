@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from tests.media import ROOT, video
+from tests.support.media import ROOT, video
 
 
 @pytest.mark.slow

@@ -14,9 +14,9 @@ import soxr
 
 import avsync
 from fixtures.synckit.score import load_cases
-from tests.media import load, pictures
-from tests.test_check import assert_finds_every_defect_and_no_other, rows_of
-from tests.test_pack import assert_in_sync_after_packing
+from tests.support.auditing import assert_finds_every_defect_and_no_other, rows_of
+from tests.support.media import load, pictures
+from tests.support.packing import assert_in_sync_after_packing
 
 REAL = os.environ.get("AVSYNC_TEST_REAL")
 FILES = [record.video for record in avsync.read_manifest(REAL)] if REAL else []

@@ -1,0 +1,204 @@
+import json
+import os
+import subprocess
+import sys
+import tarfile
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import avsync
+from avsync import ClipDataset, ClipLoader, read_manifest
+from avsync.manifests.shards import pages, parquet, streams
+from avsync.storage.cache import SizedCache
+from tests.support.media import CASES, load, numbers, problems, video
+from tests.support.shards import NAMES, SPEC, content, digests, write_corpus, write_tar
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    return write_corpus(tmp_path_factory.mktemp("shards"))
+
+
+@pytest.mark.parametrize("kind", ["parquet", "tar", "dataset"])
+def test_shards_give_the_same_clips_as_loose_files(corpus, kind):
+    def clips(source):
+        return digests(ClipLoader(ClipDataset(source, SPEC), 4, shuffle=False))
+
+    if kind == "dataset":
+        datasets = pytest.importorskip("datasets")
+        source = datasets.Dataset(pq.read_table(sorted(map(str, _files(corpus["parquet"])))))
+    else:
+        source = corpus[kind]
+    assert clips(source) == clips(corpus["loose"])
+    for name, record in zip(NAMES, read_manifest(source), strict=False):
+        assert not problems(CASES[name], load(record, 3, num_frames=25))
+
+
+def _files(pattern):
+    return Path(pattern).parent.glob(Path(pattern).name)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "tar"])
+def test_two_ranks_of_two_workers_cover_an_epoch_and_resume(corpus, kind):
+    def loader(rank, **options):
+        return ClipLoader(ClipDataset(corpus[kind], SPEC), 2, rank=rank, world_size=2, **options)
+
+    epochs = [[], []]
+    for rank in (0, 1):
+        original, seen = loader(rank, num_workers=2, endless=True), []
+        for batch in islice(original, 6):
+            seen += digests([batch])
+            if len(seen) == 2:
+                state = json.dumps(original.state_dict())
+        resumed = loader(rank, endless=True)
+        resumed.load_state_dict(json.loads(state))
+        assert digests(islice(resumed, 4)) == seen[2:]
+        for step, (ids, _, _) in enumerate(seen):
+            epochs[step // 3] += ids
+    assert sorted(epochs[0]) == sorted(epochs[1]) == [f"{n:03}" for n in range(12)]
+    assert epochs[0] != epochs[1]
+
+
+def test_a_shuffled_epoch_fetches_each_block_once_in_a_bounded_cache(tmp_path, monkeypatch):
+    cells = [b"%04d" % n * 250 for n in range(1600)]
+    pq.write_table(pa.table({"video": cells}), tmp_path / "a.parquet", row_group_size=20)
+    fetched, fetch = [], parquet._Shard.cells
+    monkeypatch.setattr(parquet._Shard, "cells", lambda *a: fetched.append(a[2]) or fetch(*a))
+    monkeypatch.setattr(parquet, "_blocks", SizedCache(20 * 20 * 1100))
+    dataset = ClipDataset(tmp_path, SPEC)
+    order = [key.index for (keys,) in ClipLoader(dataset, 4)._sampler.tasks(0, 0) for key in keys]
+    assert [dataset.manifest[n].video.fetch() for n in order] == [cells[n] for n in order]
+    assert len(fetched) == 80 and len({n // 20 for n in order[:40]}) >= 8
+
+
+def test_a_manifest_reads_no_media(tmp_path, monkeypatch):
+    columns = {"video": [os.urandom(1 << 20) for _ in range(8)], "caption": list("abcdefgh")}
+    columns["embedding"] = list(np.random.default_rng(0).random((8, 50_000)))
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    sizes, read = [], parquet.Input.read_at
+    monkeypatch.setattr(
+        parquet.Input, "read_at", lambda data, at, n: sizes.append(n) or read(data, at, n)
+    )
+    assert read_manifest(tmp_path / "a.parquet")[7].text == "h" and sum(sizes) < 300_000
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("codec", ["none", "snappy", "zstd", "gzip"])
+@pytest.mark.parametrize("shape", ["dictionary", "plain", "small pages", "struct", "required"])
+def test_pages_are_streamed_to_the_same_cells(tmp_path, monkeypatch, shape, codec, version):
+    rng = np.random.default_rng(0)
+    cells = [rng.bytes(int(n)) + b"abc" * int(n // 4) for n in rng.integers(1, 30_000, 30)]
+    cells += cells[:5] if shape == "required" else [None, cells[3], None, None, cells[0]]
+    column = [{"bytes": cell, "path": None} for cell in cells] if shape == "struct" else cells
+    table = pa.table({"video": [video("mp4_25")] * 35, "audio": column})
+    if shape == "required":
+        table = table.cast(table.schema.set(1, pa.field("audio", pa.binary(), nullable=False)))
+    options = {"compression": codec, "data_page_version": version}
+    if shape == "small pages":
+        options |= {"write_batch_size": 2, "data_page_size": 1, "dictionary_pagesize_limit": 50_000}
+    pq.write_table(table, tmp_path / "a.parquet", use_dictionary=shape != "plain", **options)
+    monkeypatch.setattr(parquet, "_BLOCK_BYTES", 200_000)
+    monkeypatch.setattr(streams, "_WHOLE", 100_000)
+    monkeypatch.setattr(pages, "NOT_UNDERSTOOD", ())
+    monkeypatch.setattr(parquet._Shard, "_batches", None)  # Arrow must not be needed
+    assert [r.audio and r.audio.fetch() for r in read_manifest(tmp_path / "a.parquet")] == cells
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"compression": "lz4"},
+        {"use_dictionary": False, "column_encoding": "DELTA_LENGTH_BYTE_ARRAY"},
+    ],
+    ids=str,
+)
+def test_other_encodings_are_left_to_arrow(tmp_path, monkeypatch, options):
+    cells = [bytes([n]) * 1000 for n in range(30)]
+    pq.write_table(pa.table({"video": cells}), tmp_path / "a.parquet", **options)
+    monkeypatch.setattr(parquet, "_BLOCK_BYTES", 7000)
+    assert [record.video.fetch() for record in read_manifest(tmp_path / "a.parquet")] == cells
+
+
+@pytest.mark.parametrize("kind", ["parquet", "tar"])
+def test_a_damaged_shard_is_named(tmp_path, kind):
+    source, shard = write_corpus(tmp_path, 4)[kind], tmp_path / f"1.{kind}"
+    manifest, whole = read_manifest(source), shard.read_bytes()
+    for size in (0, 3, 1024, len(whole) // 2, len(whole) - (1 if kind == "parquet" else 11_000)):
+        shard.write_bytes(whole[:size])
+        with pytest.raises(avsync.ManifestError, match=shard.name):
+            read_manifest(source)
+        with pytest.raises(avsync.RecordError, match=shard.name):
+            load(manifest[3], num_frames=2)
+    shard.write_bytes(whole[:4] + bytes(len(whole) - 5000) + whole[-4996:])
+    with pytest.raises(avsync.RecordError, match=shard.name):
+        load(manifest[3], num_frames=2)
+    shard.unlink()
+    with pytest.raises(avsync.MissingFileError, match=shard.name):
+        load(manifest[3], num_frames=2)
+
+
+def test_tar_members_and_their_roles(tmp_path):
+    clip = content(video("mp4_25"))
+    first = [("a/1.mp4", clip), ("a/1.control.mp4", content(video("mp4_50"))), ("a/._1.mp4", b"x")]
+    write_tar(tmp_path / "0.tar", [*first, ("a/1.json", b'{"caption": "one", "score": null}')])
+    write_tar(tmp_path / "1.tar", [("2.mp4", clip), ("2.json", b'{"score": 0.5, "start": 90}')])
+    one, two = read_manifest(tmp_path, root=tmp_path / "elsewhere")
+    assert (one.id, one.text, two.extra["score"], two.start) == ("a/1", "one", 0.5, None)
+    loaded = load(one, 1, num_frames=2, tracks={"control": avsync.VideoTrack()})
+    assert (numbers(loaded.video), numbers(loaded.tracks["control"])) == ([25, 26], [50, 52])
+
+
+def test_hard_links_in_a_tar_are_followed(tmp_path):
+    (tmp_path / "a.mp4").write_bytes(content(video("mp4_25")))
+    os.link(tmp_path / "a.mp4", tmp_path / "b.mp4")
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        for name in ("a.mp4", "b.mp4"):
+            archive.add(tmp_path / name, name)
+    assert numbers(load(read_manifest(tmp_path / "a.tar")[1], num_frames=2).video) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("names", "why"),
+    [(["1.mp4", "1.mp4"], "twice"), (["1.mp4", "1.webm"], "both"), (["1.txt"], "no video")],
+)
+def test_an_ambiguous_tar_is_refused(tmp_path, names, why):
+    with pytest.raises(avsync.ManifestError, match=f"a.tar.*{why}"):
+        read_manifest(write_tar(tmp_path / "a.tar", [(name, b"x") for name in names]))
+
+
+_PEAK_GROWTH = """
+import re, sys
+from avsync import ClipSpec, read_manifest
+from avsync.clips.read import read_clip
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+before = peak()
+clip = read_clip(read_manifest(sys.argv[1])[-1], ClipSpec(num_frames=4))
+print(len(clip.video), peak() - before)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+@pytest.mark.parametrize("kind", ["one page", "row groups", "tar"])
+def test_one_row_of_a_gigabyte_shard(tmp_path, kind):
+    clip, size = content(video("mp4_25")), 4 << 20
+    cells = (clip + size.to_bytes(4, "big") + b"free" + os.urandom(size - 8) for _ in range(256))
+    if kind == "tar":
+        shard = write_tar(tmp_path / "a.tar", ((f"{n}.mp4", cell) for n, cell in enumerate(cells)))
+    else:
+        shard, rows = tmp_path / "a.parquet", 8 if kind == "row groups" else None
+        pq.write_table(pa.table({"video": list(cells)}), shard, row_group_size=rows)
+    try:
+        assert shard.stat().st_size > 1 << 30
+        printed = subprocess.check_output([sys.executable, "-c", _PEAK_GROWTH, shard], text=True)
+    finally:
+        shard.unlink()
+    frames, growth = map(int, printed.split())
+    print(f"peak memory grew by {growth / 1e6:.0f} MB")
+    assert frames == 4 and growth < 200e6

@@ -1,0 +1,36 @@
+"""The tests lie as the package does, and share code only through `tests.support`."""
+
+import ast
+from importlib.util import resolve_name
+
+from tests.support.media import ROOT
+
+TESTS = ROOT / "tests"
+
+
+def imported_names(path):
+    """The absolute dotted name of everything that a module imports."""
+    package = ".".join(path.parent.relative_to(ROOT).parts)
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def test_tests_import_only_the_support_package_from_each_other():
+    imports = [
+        (str(path.relative_to(ROOT)), name)
+        for path in TESTS.rglob("*.py")
+        for name in imported_names(path)
+        if name.startswith("tests.")
+    ]
+    assert imports
+    assert [(file, name) for file, name in imports if name.split(".")[1] != "support"] == []
+
+
+def test_each_folder_of_tests_is_named_after_a_package():
+    folders = {path.parent.relative_to(TESTS) for path in TESTS.rglob("test_*.py")}
+    assert len(folders) > 1
+    assert [folder for folder in folders if not (ROOT / "avsync" / folder).is_dir()] == []
