@@ -24,28 +24,30 @@ from avsync.storage import timing
 
 T = TypeVar("T")
 
-_START_UP = 120.0  # seconds; imports on a busy machine are not the first file's fault
+_STARTUP_TIMEOUT = 120.0  # seconds; imports on a busy machine are not the first file's fault
 _HEARTBEAT = 0.2
 _children = threading.local()
 
 
 class WorkerLost(Exception):
-    def __init__(self, what_happened: str, *, hung: bool = False) -> None:
-        super().__init__(what_happened)
+    """The worker hung, crashed, or raised an unexpected exception."""
+
+    def __init__(self, reason: str, *, hung: bool = False) -> None:
+        super().__init__(reason)
         self.hung = hung
 
 
-def isolated(function: Callable[..., T], arguments: tuple[Any, ...], patience: float) -> T:
-    """`function(*arguments)`, unless it goes `patience` seconds without reading or decoding."""
+def isolated(function: Callable[..., T], arguments: tuple[Any, ...], timeout: float) -> T:
+    """Call `function` in a child. Kill it after `timeout` seconds with nothing read or decoded."""
     child: _Child | None = getattr(_children, "child", None)
     if child is None or not child.stop.alive:
         child = _children.child = _Child()
-    result: T = child.call(function, arguments, patience)
+    result: T = child.call(function, arguments, timeout)
     return result
 
 
 def _receive(stream: IO[bytes], inbox: queue.SimpleQueue[Any]) -> None:
-    """Runs in a thread, so that the other end's death is seen at once. None marks it."""
+    """Queue each message, then None when the other process ends. It runs in a thread."""
     with suppress(EOFError, OSError, pickle.UnpicklingError), stream:
         while True:
             inbox.put(pickle.load(stream))
@@ -73,18 +75,16 @@ class _Child:
         arguments = self._process.stdout, self._inbox
         threading.Thread(target=_receive, args=arguments, daemon=True).start()
 
-    def call(
-        self, function: Callable[..., Any], arguments: tuple[Any, ...], patience: float
-    ) -> Any:
+    def call(self, function: Callable[..., Any], arguments: tuple[Any, ...], timeout: float) -> Any:
         assert self._process.stdin is not None
         try:
             request = pickle.dumps((function, arguments))
         except (pickle.PicklingError, AttributeError, TypeError) as error:
-            raise _not_portable(error) from None
+            raise _pickling_error(error) from None
         with suppress(OSError):  # if it has died, the inbox says so
             pickle.dump(request, self._process.stdin)
             self._process.stdin.flush()
-        wait = _START_UP
+        wait = _STARTUP_TIMEOUT
         while True:
             try:
                 message = self._inbox.get(timeout=wait)
@@ -99,10 +99,10 @@ class _Child:
                 return value
             if kind == "error":
                 raise value
-            wait = patience
+            wait = timeout
 
 
-def _not_portable(error: Exception) -> SpecError:
+def _pickling_error(error: Exception) -> SpecError:
     return SpecError(
         f"The job cannot be sent to a worker ({error}). Define your scorer in a module that can "
         "be imported, not in the script that you run."
@@ -110,7 +110,7 @@ def _not_portable(error: Exception) -> SpecError:
 
 
 def serve() -> None:
-    """The child's side."""
+    """The child's main loop: answer calls, and send heartbeats while one makes progress."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that a library's print cannot corrupt them
@@ -126,7 +126,7 @@ def serve() -> None:
         _receive(sys.stdin.buffer, inbox)
         os._exit(0)  # the parent is gone, and the main thread may be stuck
 
-    def beat() -> None:
+    def send_heartbeats() -> None:
         seen = timing.progress()
         while True:
             time.sleep(_HEARTBEAT)
@@ -134,13 +134,13 @@ def serve() -> None:
                 send("alive")
 
     busy = threading.Event()
-    for background in (listen, beat):
+    for background in (listen, send_heartbeats):
         threading.Thread(target=background, daemon=True).start()
     while (request := inbox.get()) is not None:
         try:
             function, arguments = pickle.loads(request)
         except Exception as error:
-            send("error", _not_portable(error))
+            send("error", _pickling_error(error))
             continue
         send("alive")
         busy.set()

@@ -1,4 +1,4 @@
-"""The chunk function, which every runner calls."""
+"""`Job`, and how a runner applies it to one chunk of records."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Row: TypeAlias = dict[str, Any]
 KEY_BYTES = 12
 CRASHED = "crashed"
 # These may be the machine's fault and not the file's, so a rerun tries the record again.
-PASSING_CODES = {CRASHED, ReadTimeoutError.code, UnreadableFileError.code}
+TRANSIENT_CODES = {CRASHED, ReadTimeoutError.code, UnreadableFileError.code}
 
 
 class Job(ABC):
@@ -37,7 +37,7 @@ class Job(ABC):
 
     @abstractmethod
     def run(self, record: Record, key: str) -> Row:
-        """Runs in a worker. A row with "retry" set is not reused."""
+        """The record's row, computed in a worker. Set its "retry" to have a rerun redo it."""
 
     @abstractmethod
     def lost(self, record: Record, code: str, message: str) -> Row:
@@ -46,17 +46,19 @@ class Job(ABC):
     def finish_chunk(self, rows: list[Row]) -> None:  # noqa: B027
         """Runs once on the new rows of each chunk, before they are saved."""
 
-    def still_stands(self, row: Row) -> bool:
-        """Whether an earlier row can be reused, if its inputs have not changed."""
+    def is_reusable(self, row: Row) -> bool:
+        """Whether an earlier run's row is still valid, given that its inputs are unchanged."""
         return True
 
 
 @dataclass(frozen=True)
 class Item:
+    """One record of a chunk."""
+
     position: int
     key: str
     record: Record
-    known_version: str | None  # of its files, when an earlier run finished it
+    known_version: str | None  # the version of its files when an earlier run finished it
 
 
 def _sources(record: Record) -> list[Source]:
@@ -65,6 +67,7 @@ def _sources(record: Record) -> list[Source]:
 
 
 def record_key(record: Record, settings: str) -> str:
+    """Identifies a record under a job's settings, from one run to the next."""
     plain = [f.name for f in fields(record) if f.name not in ("extra", "references", "tracks")]
     described = [settings, list(record.tracks), [getattr(record, name) for name in plain]]
     text = json.dumps([described, list(map(source_name, _sources(record)))], default=str)
@@ -88,28 +91,26 @@ def _run_item(job: Job, item: Item) -> Row | None:
     return job.run(item.record, item.key) | {"files_version": version}
 
 
-def run_chunk(job: Job, items: Iterable[Item], patience: float) -> list[Row]:
-    """Rows for the items that are new or changed. No file can harm its neighbours."""
+def run_chunk(job: Job, items: Iterable[Item], timeout: float) -> list[Row]:
+    """Rows for the items that are new or changed. A hang or a crash fails only its own item."""
     rows = []
     for item in items:
-        if (row := _survive(job, item, patience)) is not None:
+        if (row := _run_isolated(job, item, timeout)) is not None:
             rows.append(row | {"key": item.key})
     job.finish_chunk(rows)
     return rows
 
 
-def _survive(job: Job, item: Item, patience: float) -> Row | None:
-    name = source_name(item.record.video)
-    for last_try in (False, True):  # something else may have killed the worker
-        try:
-            return isolated(_run_item, (job, item), patience)
-        except WorkerLost as loss:
-            if loss.hung:
-                code = ReadTimeoutError.code
-                advice = "Check the disk or the connection, or raise `timeout`."
-            elif last_try:
-                code, advice = CRASHED, "Re-encode the file, or leave it out."
-            else:
-                continue
-            return job.lost(item.record, code, f"{name}: {loss}. {advice}") | {"retry": True}
-    raise AssertionError("the last try returns")
+def _run_isolated(job: Job, item: Item, timeout: float, retries: int = 1) -> Row | None:
+    try:
+        return isolated(_run_item, (job, item), timeout)
+    except WorkerLost as loss:
+        if loss.hung:
+            code = ReadTimeoutError.code
+            advice = "Check the disk or the connection, or raise `timeout`."
+        elif retries:  # something other than this file may have killed the worker
+            return _run_isolated(job, item, timeout, retries - 1)
+        else:
+            code, advice = CRASHED, "Re-encode the file, or leave it out."
+        message = f"{source_name(item.record.video)}: {loss}. {advice}"
+        return job.lost(item.record, code, message) | {"retry": True}

@@ -1,4 +1,4 @@
-"""The finished rows of a job. They stay on disk, in parts, and are known by their place."""
+"""The finished rows of a job, kept on disk in one Parquet part for each chunk."""
 
 from __future__ import annotations
 
@@ -11,16 +11,17 @@ import pyarrow as pa
 
 from avsync.errors import OutputError
 from avsync.jobs.job import KEY_BYTES, Job, Row
-from avsync.jobs.stored import StoredTable, format_note, table_writer
+from avsync.jobs.stored import StoredTable, format_note
 from avsync.storage.output import PARTIAL_SUFFIX
+from avsync.storage.parquet import table_writer
 from avsync.timeline.exact import Ints
 
-NOWHERE = -1
+NOT_FOUND = -1
 
 _BOOKKEEPING = [("key", pa.string()), ("files_version", pa.string()), ("retry", pa.bool_())]
-_ROW_BITS = 32  # a place is a part's number, and then a row's
+_ROW_BITS = 32  # a row's address is (part number << _ROW_BITS) + row number
 _KEY = np.dtype(f"S{KEY_BYTES}")
-_PARTS_KEPT = 16
+_CACHED_PARTS = 16
 
 
 class Ledger:
@@ -34,52 +35,52 @@ class Ledger:
                 f"exists, and is not from an earlier avsync {job.name}. Choose another folder.",
                 str(taken),
             )
-        self._part = lru_cache(_PARTS_KEPT)(partial(_read_part, self._folder, job))
+        self._part = lru_cache(_CACHED_PARTS)(partial(_read_part, self._folder, job))
         self._keys, self._places = self._index()
         for where in (folder, self._folder):
             for leftover in where.glob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink(missing_ok=True)
 
     def _index(self) -> tuple[np.ndarray, Ints]:
-        """The keys of earlier runs, sorted, and the place of each. The newest comes last."""
-        keys, places = [np.zeros(0, _KEY)], [np.zeros(0, np.int64)]
+        """The stored keys, sorted, and their addresses. Of equal keys, the newest is last."""
+        keys, addresses = [np.zeros(0, _KEY)], [np.zeros(0, np.int64)]
         for number, name in enumerate(self._names):
             own = _read_part(self._folder, self._job, name, ["key"])["key"].to_pylist()
             keys.append(np.frombuffer(bytes.fromhex("".join(own)), _KEY))
-            places.append((number << _ROW_BITS) + np.arange(len(own)))
+            addresses.append((number << _ROW_BITS) + np.arange(len(own)))
         order = np.argsort(joined := np.concatenate(keys), kind="stable")
-        return joined[order], np.concatenate(places)[order]
+        return joined[order], np.concatenate(addresses)[order]
 
     def earlier(self, key: str) -> tuple[int, str | None]:
-        """The place of an earlier run's row that can be reused, and the version of its files."""
+        """The address and files' version of a reusable row, or else `NOT_FOUND` and None."""
         wanted = np.frombuffer(bytes.fromhex(key), _KEY)[0]
         at = self._keys.searchsorted(wanted, "right") - 1
         if at < 0 or self._keys[at] != wanted:
-            return NOWHERE, None
-        part, number = divmod(place := int(self._places[at]), 1 << _ROW_BITS)
+            return NOT_FOUND, None
+        part, number = divmod(address := int(self._places[at]), 1 << _ROW_BITS)
         (row,) = self._part(self._names[part]).slice(number, 1).to_pylist()
-        reusable = not row["retry"] and self._job.still_stands(row)
-        return (place, row["files_version"]) if reusable else (NOWHERE, None)
+        reusable = not row["retry"] and self._job.is_reusable(row)
+        return (address, row["files_version"]) if reusable else (NOT_FOUND, None)
 
     def add(self, rows: list[Row]) -> dict[str, int]:
-        """Save `rows`, and return the place of each key."""
+        """Save `rows`, and return the address of each key."""
         if not rows:
             return {}
-        # Names rise, so that the newest result of a record is the last one read.
+        # Names always increase, so that a record's newest result is read last.
         last = int(self._names[-1]) if self._names and self._names[-1].isdecimal() else 0
         name, first = f"{max(last + 1, time.time_ns()):020}", len(self._names) << _ROW_BITS
         with table_writer(self._folder / f"{name}.parquet", format_note(self._job)) as write:
             write(pa.Table.from_pylist(rows, self._schema))
         self._names.append(name)
-        return {row["key"]: place for place, row in enumerate(rows, first)}
+        return {row["key"]: address for address, row in enumerate(rows, first)}
 
-    def rows(self, places: Ints) -> pa.Table:
-        """In the job's own columns."""
-        order = np.argsort(places, kind="stable")
-        parts, numbers = np.divmod(places[order], 1 << _ROW_BITS)
+    def rows(self, addresses: Ints) -> pa.Table:
+        """The rows at `addresses`, in that order, with only the job's own columns."""
+        order = np.argsort(addresses, kind="stable")
+        parts, numbers = np.divmod(addresses[order], 1 << _ROW_BITS)
         distinct, firsts = np.unique(parts, return_index=True)
-        shares = zip(distinct, np.split(numbers, firsts[1:]), strict=False)
-        pieces = (self._part(self._names[part]).take(own) for part, own in shares)
+        by_part = zip(distinct, np.split(numbers, firsts[1:]), strict=False)
+        pieces = (self._part(self._names[part]).take(own) for part, own in by_part)
         table = pa.concat_tables([self._schema.empty_table(), *pieces])
         return table.select(self._job.schema.names).take(np.argsort(order))
 

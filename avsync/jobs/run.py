@@ -14,11 +14,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from avsync.clips.read import usable_cores
+from avsync.clips.opened import usable_cores
 from avsync.errors import AVSyncError, SpecError, require
 from avsync.fields import normalise, optional, positive_rate, whole
 from avsync.jobs.job import Item, Job, Row, record_key, run_chunk
-from avsync.jobs.ledger import NOWHERE, Ledger
+from avsync.jobs.ledger import NOT_FOUND, Ledger
 from avsync.record import Record
 from avsync.timeline.exact import Ints
 
@@ -27,7 +27,7 @@ Chunks: TypeAlias = Iterator[list[Item]]
 Finished: TypeAlias = Generator[tuple[list[Item], list[Row]], None, None]
 
 _LARGEST_CHUNK = 64
-_NODE_LOSSES = 10  # that one chunk survives
+_RAY_RETRIES = 10  # how often a chunk is run again after losing its node
 
 
 @dataclass(frozen=True)
@@ -74,15 +74,15 @@ class Runner:
     def _on_ray(self, job: Job, chunks: Chunks) -> Finished:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         ray = require("ray", extra="ray", purpose="Running on Ray")
-        ours = not ray.is_initialized()
-        if ours:
+        started_here = not ray.is_initialized()
+        if started_here:
             address = None if self.ray is True else self.ray
             quiet: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
             try:
                 ray.init(address, **quiet, **({} if address else {"include_dashboard": False}))
             except (ConnectionError, ValueError) as error:
                 raise SpecError(f"Ray did not start ({error}). Check its address.") from error
-        task = ray.remote(num_cpus=1, max_retries=_NODE_LOSSES)(run_chunk)
+        task = ray.remote(num_cpus=1, max_retries=_RAY_RETRIES)(run_chunk)
         running: dict[Any, list[Item]] = {}
         try:
             while True:
@@ -99,20 +99,20 @@ class Runner:
         finally:
             for unfinished in running:
                 ray.cancel(unfinished)
-            if ours:
+            if started_here:
                 ray.shutdown()
 
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """One row per record, left on disk. An earlier run had finished `reused` of them."""
+    """One row per record, kept on disk. `reused` counts those that an earlier run finished."""
 
     ledger: Ledger
-    places: Ints
+    addresses: Ints
     reused: int
 
     def rows(self, positions: slice | Ints = slice(None)) -> pa.Table:
-        return self.ledger.rows(self.places[positions])
+        return self.ledger.rows(self.addresses[positions])
 
 
 def run_job(
@@ -123,24 +123,26 @@ def run_job(
     progress: Progress | None = None,
     chunk_size: int | None = None,
 ) -> Results:
-    settings, places = job.settings(), np.full(len(records), NOWHERE)
+    """Run `job` on each record that has no reusable row in `ledger`."""
+    settings, addresses = job.settings(), np.full(len(records), NOT_FOUND)
     # Small chunks balance a small corpus, and lose little when a run is killed.
     size = chunk_size or max(1, min(_LARGEST_CHUNK, len(records) // 200))
 
     def items() -> Iterator[Item]:
         for position, record in enumerate(records):
             key = record_key(record, settings)
-            places[position], version = ledger.earlier(key)
+            addresses[position], version = ledger.earlier(key)
             yield Item(position, key, record, version)
 
     waiting = items()
+    chunks = iter(lambda: list(islice(waiting, size)), [])
     done = reused = 0
-    with closing(runner.run(job, iter(lambda: list(islice(waiting, size)), []))) as finished:
+    with closing(runner.run(job, chunks)) as finished:
         for chunk, rows in finished:
             new = ledger.add(rows)
             for item in chunk:
-                places[item.position] = new.get(item.key, places[item.position])
+                addresses[item.position] = new.get(item.key, addresses[item.position])
             done, reused = done + len(chunk), reused + len(chunk) - len(rows)
             if progress:
                 progress(done, len(records))
-    return Results(ledger, places, reused)
+    return Results(ledger, addresses, reused)

@@ -1,50 +1,32 @@
-"""Parquet files that state their format and version, and are each whole or absent."""
+"""Read the Parquet files that a job wrote, checking their format and version."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from avsync.errors import StateError
-from avsync.jobs.job import Job
-from avsync.storage.output import atomically
-
-WritePiece: TypeAlias = Callable[[pa.Table], None]
+from avsync.jobs.job import Job, Row
+from avsync.storage.tables import rows_of
 
 
 def format_note(job: type[Job] | Job) -> dict[str, str]:
+    """The Parquet metadata that marks a file as written by `job`."""
     return {"avsync.format": job.name, "avsync.version": str(job.format_version)}
 
 
-@contextmanager
-def table_writer(path: Path, notes: Mapping[str, str]) -> Iterator[WritePiece]:
-    """Takes one or more pieces with the same columns."""
-    writer = None
-    with atomically(path) as partial, ExitStack() as stack:
-
-        def write(piece: pa.Table) -> None:
-            nonlocal writer
-            if writer is None:
-                schema = piece.schema.with_metadata(notes)
-                writer = stack.enter_context(pq.ParquetWriter(partial, schema, compression="zstd"))
-            writer.write_table(piece)
-
-        yield write
-
-
 class StoredTable:
-    """What `job` wrote, in this release or an earlier one. A later run cannot change it."""
+    """A file that `job` wrote. It keeps its rows even if a later run replaces the file."""
 
     def __init__(self, path: Path, job: type[Job] | Job) -> None:
         self._path = path
         with self._reading():
-            # Elsewhere, an open file could be neither replaced nor deleted.
+            # Windows cannot replace or delete an open file, so there it is read into memory.
             source = path if os.name == "posix" else pa.BufferReader(path.read_bytes())
             self._file = pq.ParquetFile(source)
         notes = self._file.schema_arrow.metadata or {}
@@ -64,13 +46,18 @@ class StoredTable:
             return self._file.read(columns, use_threads=False).replace_schema_metadata()
 
     def pieces(self, columns: Sequence[str] | None = None) -> Iterator[tuple[int, pa.Table]]:
-        """The pieces as they were written, each with the number of its first row."""
+        """Each row group, with the number of its first row."""
         first = 0
         for group in range(self._file.num_row_groups):
             with self._reading():
                 piece = self._file.read_row_group(group, columns, use_threads=False)
             yield first, piece
             first += len(piece)
+
+    def rows(self, columns: Sequence[str]) -> Iterator[Row]:
+        """Each row as a dict, with one row group in memory at a time."""
+        for _, piece in self.pieces(columns):
+            yield from rows_of(piece)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

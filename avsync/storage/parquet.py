@@ -1,0 +1,31 @@
+"""Write a Parquet file piece by piece, so that it ends up whole or absent."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from avsync.storage.output import atomically
+
+WritePiece: TypeAlias = Callable[[pa.Table], None]
+
+
+@contextmanager
+def table_writer(path: Path, metadata: Mapping[str, str]) -> Iterator[WritePiece]:
+    """Yield a function to call with one or more tables that have the same columns."""
+    writer = None
+    with atomically(path) as partial, ExitStack() as stack:
+
+        def write(piece: pa.Table) -> None:
+            nonlocal writer
+            if writer is None:
+                schema = piece.schema.with_metadata(metadata)
+                writer = stack.enter_context(pq.ParquetWriter(partial, schema, compression="zstd"))
+            writer.write_table(piece)
+
+        yield write
