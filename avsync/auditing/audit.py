@@ -17,17 +17,17 @@ import pyarrow.compute as pc
 from avsync.auditing.job import CheckJob
 from avsync.jobs.stored import StoredTable
 from avsync.spec import ClipSpec
-from avsync.storage.tables import rows_of
 
 RESULTS, REPORT, CLEAN = "results.parquet", "report.html", "clean"
 _LIPSYNC_KEYS = ("offset_ms", "confidence", "verdict", "reason")
 _NOT_MEASURED = {"confidence": 0.0, "verdict": "undetermined", "reason": "the record has an error"}
-_STEPPED_AROUND = {"stall", "audio_gap", "stream_offset"}
+# Warnings that cost footage: the record is kept, but no window may cover the fault.
+_COSTLY_WARNINGS = {"stall", "audio_gap", "stream_offset"}
 
 
 @dataclass(frozen=True)
 class Cause:
-    """One code across the corpus. A record with several findings counts under each."""
+    """The totals of one finding code. A record with several codes counts under each."""
 
     code: str
     severity: str
@@ -57,9 +57,9 @@ class Audit:
     def load(cls, folder: str | os.PathLike[str]) -> Audit:
         """Open the results that a check wrote into `folder`."""
         stored = StoredTable(Path(folder) / RESULTS, CheckJob)
-        how = json.loads(stored.notes["avsync.settings"])
-        spec = ClipSpec.from_json(json.dumps(how["spec"]))
-        return cls(Path(folder), spec, how["quick"], how["lipsync"], stored)
+        settings = json.loads(stored.notes["avsync.settings"])
+        spec = ClipSpec.from_json(json.dumps(settings["spec"]))
+        return cls(Path(folder), spec, settings["quick"], settings["lipsync"], stored)
 
     @cached_property
     def table(self) -> pa.Table:
@@ -77,7 +77,7 @@ class Audit:
 
     @cached_property
     def counts(self) -> dict[str, int]:
-        """Records by status."""
+        """The number of records with each status."""
         counted: Counter[str] = Counter()
         for _, piece in self._stored.pieces(["status"]):
             counted.update(piece["status"].to_pylist())
@@ -85,7 +85,7 @@ class Audit:
 
     @cached_property
     def hours(self) -> float:
-        """Of all records that could be opened."""
+        """The length of all records that could be opened."""
         return self._hours_of("duration")
 
     @cached_property
@@ -99,30 +99,26 @@ class Audit:
 
     @cached_property
     def causes(self) -> list[Cause]:
-        """Errors first, and the costliest first among them."""
+        """Errors before warnings, each sorted by the footage lost."""
         totals: dict[tuple[str, str], tuple[int, float, float]] = {}
-        for row in self._rows(["status", "findings", "duration", "usable"]):
+        for row in self._stored.rows(["status", "findings", "duration", "usable"]):
             seconds, kept = row["duration"] or 0.0, row["status"] != "error"
             for code, severity in {(f["code"], f["severity"]) for f in row["findings"]}:
-                costly = severity == "error" or (kept and code in _STEPPED_AROUND)
-                records, touched, lost = totals.get((code, severity), (0, 0.0, 0.0))
+                costly = severity == "error" or (kept and code in _COSTLY_WARNINGS)
+                records, affected, lost = totals.get((code, severity), (0, 0.0, 0.0))
                 lost += costly * (seconds - row["usable"])
-                totals[code, severity] = records + 1, touched + seconds, lost
+                totals[code, severity] = records + 1, affected + seconds, lost
         causes = (
-            Cause(*key, records, touched / 3600, lost / 3600)
-            for key, (records, touched, lost) in totals.items()
+            Cause(*key, records, affected / 3600, lost / 3600)
+            for key, (records, affected, lost) in totals.items()
         )
         return sorted(causes, key=lambda c: (c.severity, -c.hours_lost, -c.records, c.code))
-
-    def _rows(self, columns: list[str]) -> Iterator[dict[str, Any]]:
-        for _, piece in self._stored.pieces(columns):
-            yield from rows_of(piece)
 
     def __len__(self) -> int:
         return len(self._stored)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for row in self._rows(["id", "video", "status", "findings", "lipsync"]):
+        for row in self._stored.rows(["id", "video", "status", "findings", "lipsync"]):
             line = {name: row[name] for name in ("id", "video", "status")}
             line["findings"] = [
                 f | {"measured": json.loads(f["measured"])} for f in row["findings"]
@@ -134,9 +130,3 @@ class Audit:
 
     def __repr__(self) -> str:
         return f"Audit({self.counts}, {self.usable_hours:.4g} of {self.hours:.4g} hours usable)"
-
-
-def duration_text(hours: float) -> str:
-    if hours >= 1:
-        return f"{hours:,.1f} h"
-    return f"{60 * hours:.1f} min" if hours >= 1 / 60 else f"{3600 * hours:.1f} s"

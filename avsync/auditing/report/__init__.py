@@ -1,4 +1,4 @@
-"""report.html: one file, with nothing to fetch."""
+"""The check's report.html."""
 
 from avsync.auditing.report.page import write_report
 
