@@ -1,4 +1,4 @@
-"""Score faces against sound scene by scene, and sum it all up in a result."""
+"""Score faces against sound scene by scene, and combine the scores into one result."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from avsync.content.lipsync import mouth, voice
-from avsync.content.lipsync.evidence import LAGS_MS, Evidence, combined, of_speaking_face
+from avsync.content.lipsync.lag_curve import LAGS_MS, LagCurve, combined, of_speaking_face
 from avsync.content.lipsync.result import LipSync
 from avsync.content.lipsync.scorer import FaceWindow, Floats, LipSyncScorer, SoundWindow
 from avsync.content.lipsync.verdict import judge
@@ -22,7 +22,9 @@ _SPEECH_PER_VOICED_SECOND = 2.5  # consonants and short pauses are evidence too
 _TRACE_RATE = 50
 
 
-class _Excerpt(NamedTuple):
+class _Traces(NamedTuple):
+    """Lip opening and loudness in the scene that matched best, for the report's plot."""
+
     height: float
     start: float
     mouth: tuple[float, ...]
@@ -44,13 +46,13 @@ class Assessment:
                 "`threshold` and a method `score(face, sound, lags)`."
             )
         self._scorer, self._threshold = scorer, float(threshold)
-        self.parts: list[Evidence] = []
-        self._excerpt = _Excerpt(-math.inf, 0.0, (), ())
+        self.parts: list[LagCurve] = []
+        self._traces = _Traces(-math.inf, 0.0, (), ())
         self._saw_face = False
 
     def add(self, faces: list[FaceWindow], sound: SoundWindow, voiced_seconds: float) -> None:
-        """Take in the `faces` of one scene: a few seconds of one shot, with speech near it."""
-        faces = [face for face in faces if _seconds_seen(face) >= _LEAST_FACE_SECONDS]
+        """Score the `faces` of one scene, which is a few seconds of one shot."""
+        faces = [face for face in faces if _visible_seconds(face) >= _LEAST_FACE_SECONDS]
         self._saw_face |= bool(faces)
         faces = [face for face in faces if mouth.opening(face).std() > _STILL_LIPS]
         if not faces:
@@ -58,11 +60,11 @@ class Assessment:
         curves = [self._score(face, sound) for face in faces]
         start = min(float(face.times[0]) for face in faces)
         end = max(float(face.times[-1]) for face in faces)
-        seconds = min(max(map(_seconds_seen, faces)), _SPEECH_PER_VOICED_SECOND * voiced_seconds)
-        self.parts.append(Evidence(start, end, seconds, of_speaking_face(curves, self._threshold)))
+        seconds = min(max(map(_visible_seconds, faces)), _SPEECH_PER_VOICED_SECOND * voiced_seconds)
+        self.parts.append(LagCurve(start, end, seconds, of_speaking_face(curves, self._threshold)))
         speaker = int(np.max(curves, axis=1).argmax())
-        if (height := float(curves[speaker].max())) > self._excerpt.height:
-            self._excerpt = _excerpt(height, faces[speaker], sound)
+        if (height := float(curves[speaker].max())) > self._traces.height:
+            self._traces = _traces(height, faces[speaker], sound)
 
     def _score(self, face: FaceWindow, sound: SoundWindow) -> Floats:
         scores = np.asarray(self._scorer.score(face, sound, LAGS_MS / 1000), np.float64)
@@ -86,25 +88,25 @@ class Assessment:
             judge(self.parts, self._threshold, tolerance_ms),
             lags_ms=tuple(LAGS_MS.tolist()),
             lag_scores=tuple(float(f"{score:.3g}") for score in whole.scores),
-            trace_start_s=round(self._excerpt.start, 3),
+            trace_start_s=round(self._traces.start, 3),
             trace_rate=float(_TRACE_RATE),
-            mouth_trace=self._excerpt.mouth,
-            audio_trace=self._excerpt.audio,
+            mouth_trace=self._traces.mouth,
+            audio_trace=self._traces.audio,
             evidence_s=round(whole.seconds, 2),
             span_s=(round(whole.start, 3), round(whole.end, 3)),
             threshold=self._threshold,
         )
 
 
-def _seconds_seen(face: FaceWindow) -> float:
+def _visible_seconds(face: FaceWindow) -> float:
     steps = np.diff(face.times)
     return float(steps[steps <= mouth.LONGEST_STEP].sum())
 
 
-def _excerpt(height: float, face: FaceWindow, sound: SoundWindow) -> _Excerpt:
+def _traces(height: float, face: FaceWindow, sound: SoundWindow) -> _Traces:
     def unit(values: Floats) -> tuple[float, ...]:
         return tuple(np.round((values - values.min()) / (np.ptp(values) or 1), 2).tolist())
 
     times = np.arange(face.times[0], face.times[-1], 1 / _TRACE_RATE)
     lips = np.interp(times, face.times, mouth.opening(face))
-    return _Excerpt(height, float(times[0]), unit(lips), unit(voice.loudness(sound, times)))
+    return _Traces(height, float(times[0]), unit(lips), unit(voice.loudness(sound, times)))

@@ -1,4 +1,4 @@
-"""The default scorer: correlate the mixes of mouth and voice features that go together."""
+"""The default scorer: correlate fitted linear mixes of mouth features and voice features."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ import numpy as np
 
 from avsync.content.lipsync.mouth import mouth_features
 from avsync.content.lipsync.scorer import FaceWindow, Floats, SoundWindow
-from avsync.content.lipsync.signals import RATE, TINY, Features, inverse_root, power
+from avsync.content.lipsync.signals import RATE, TINY, Features, inverse_root, power, valid_count
 from avsync.content.lipsync.voice import voice_features
 
-_MEMORY = np.arange(0, 30, 2)  # the delays, in steps, over which a feature resembles itself
+_DELAYS = np.arange(0, 30, 2)  # in steps; a feature's autocorrelation is gone after these
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,34 +45,34 @@ class CorrelationScorer:
         shifts = (mouth.start + lags - voice.start) * RATE
         first, last, count = math.floor(shifts.min()), math.ceil(shifts.max()), len(mouth.valid)
         voice = voice.excerpt(first, last - first + count)
-        seen = _mixed(mouth, self.mouth_mix) * self.strengths
-        heard = _mixed(voice, self.voice_mix)
-        products = sum(np.correlate(a, b) for a, b in zip(heard.T, seen.T, strict=True))
+        visual = _mixed(mouth, self.mouth_mix) * self.strengths
+        audio = _mixed(voice, self.voice_mix)
+        products = sum(np.correlate(a, b) for a, b in zip(audio.T, visual.T, strict=True))
 
         # A lag that overlaps more of the speech has larger products by chance alone.
-        energy = (heard**2).sum(1)
-        overlapped = np.correlate(energy, mouth.valid / max(int(mouth.valid.sum()), 1))
-        energy = (overlapped + power(heard, voice.valid).sum()) / 2
-        scores = products / np.sqrt(_chance_variance(seen, heard) * energy + TINY)
+        energy = (audio**2).sum(1)
+        overlapped = np.correlate(energy, mouth.valid / valid_count(mouth.valid))
+        energy = (overlapped + power(audio, voice.valid).sum()) / 2
+        scores = products / np.sqrt(_chance_variance(visual, audio) * energy + TINY)
         return np.asarray(np.interp(shifts, np.arange(first, last + 1), scores))
 
 
 def _mixed(features: Features, mix: Floats) -> Floats:
-    """Partly whitened, so that one event that shows in every mix is not counted in each."""
+    """The mixed signals, partly whitened so that an event in all of them counts only once."""
     signals = features.values @ mix
     signals /= np.sqrt(power(signals, features.valid))
-    return signals @ inverse_root(signals.T @ signals / max(int(features.valid.sum()), 1), 1.0)
+    return signals @ inverse_root(signals.T @ signals / valid_count(features.valid), 1.0)
 
 
-def _chance_variance(seen: Floats, heard: Floats) -> float:
+def _chance_variance(visual: Floats, audio: Floats) -> float:
     """Bartlett's variance of the summed products for unrelated signals, per unit of sound power.
 
     Slow signals hold few independent samples, so they correlate well by chance.
     """
 
     def covariances(signals: Floats) -> Floats:
-        return np.array([signals[d:].T @ signals[: max(len(signals) - d, 0)] for d in _MEMORY])
+        return np.array([signals[d:].T @ signals[: max(len(signals) - d, 0)] for d in _DELAYS])
 
-    terms = (covariances(seen) * covariances(heard)).sum((1, 2)) / ((heard**2).sum() + TINY)
+    terms = (covariances(visual) * covariances(audio)).sum((1, 2)) / ((audio**2).sum() + TINY)
     terms *= 1 - np.arange(len(terms)) / len(terms)
-    return max(float(_MEMORY[1] * (2 * terms.sum() - terms[0])), float(terms[0]))
+    return max(float(_DELAYS[1] * (2 * terms.sum() - terms[0])), float(terms[0]))

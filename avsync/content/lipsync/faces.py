@@ -7,7 +7,7 @@ import threading
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ from avsync.media.picture import Pixels
 from avsync.timeline.exact import Ints
 
 _MARGIN = 1.5  # the landmark network expects a crop this much wider than the face
-_NEAREST_FROM = 1.4  # source pixels to a crop pixel, from which blending is not worth its time
+_NEAREST_FROM = 1.4  # when shrinking by this much or more, interpolation is not worth its time
 _EYE_CORNERS = 33, 263
 _LEVEL_ENOUGH = math.radians(20)  # the network copes with this tilt, and turning a crop is slow
 
@@ -45,7 +45,7 @@ class Region:
         cos, sin = math.cos(self.tilt), math.sin(self.tilt)
         size = math.ceil(CROP_SIZE * (abs(cos) + abs(sin)))
         square = _square(picture, self.x, self.y, self.side * size / CROP_SIZE, size)
-        left, top = (size / 2 - CROP_SIZE / 2 * turn for turn in (cos - sin, sin + cos))
+        left, top = (size / 2 - CROP_SIZE / 2 * reach for reach in (cos - sin, sin + cos))
         upright = Image.fromarray(square).transform(
             (CROP_SIZE, CROP_SIZE),
             Image.Transform.AFFINE,
@@ -64,7 +64,7 @@ class Region:
         return np.asarray((points - (self.x, self.y)) @ np.linalg.inv(self._axes()) + CROP_SIZE / 2)
 
     def _axes(self) -> Floats:
-        cos, sin = (turn(self.tilt) * self.side / CROP_SIZE for turn in (math.cos, math.sin))
+        cos, sin = (trig(self.tilt) * self.side / CROP_SIZE for trig in (math.cos, math.sin))
         return np.array([[cos, sin], [-sin, cos]])
 
     def refitted(self, landmarks: Floats) -> Region:
@@ -126,10 +126,13 @@ def _taps(centre: float, side: float, size: int, length: int) -> tuple[Ints, NDA
     return np.clip(taps, 0, length - 1).astype(np.int64), weights.astype(np.uint16)
 
 
+def _import_runtime() -> Any:
+    return require("ai_edge_litert.interpreter", extra="lipsync", purpose="Lip sync")
+
+
 class _Network:
     def __init__(self, path: Path) -> None:
-        runtime = require("ai_edge_litert.interpreter", extra="lipsync", purpose="Lip sync")
-        self._interpreter = runtime.Interpreter(str(path), num_threads=1)
+        self._interpreter = _import_runtime().Interpreter(str(path), num_threads=1)
         self._interpreter.allocate_tensors()
         self._lock = threading.Lock()  # one interpreter serves every thread of the process
         (entry,) = self._interpreter.get_input_details()
@@ -189,6 +192,6 @@ class FaceNetworks:
 
 @cache
 def load_networks(folder: str | None) -> FaceFinder:
-    """Once per process."""
-    require("ai_edge_litert.interpreter", extra="lipsync", purpose="Lip sync")  # before a download
+    """The networks in `folder`, loaded once per process."""
+    _import_runtime()  # a missing extra should fail before the download
     return FaceNetworks(models.find_models(folder))

@@ -40,13 +40,15 @@ def find_models(folder: str | None = None) -> Path:
     if named := folder or os.environ.get("AVSYNC_MODELS"):
         path = Path(named).expanduser()
         for name in SHA256:
-            if (name != FAR_DETECTOR or (path / name).exists()) and (fault := _fault(path, name)):
-                raise MissingDependencyError(f"{fault}. {_REMEDY}", str(path))
+            if name == FAR_DETECTOR and not (path / name).exists():
+                continue
+            if problem := _problem(path, name):
+                raise MissingDependencyError(f"{problem}. {_REMEDY}", str(path))
         return path
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "avsync" / "models"
-    if any(_fault(cache, name) for name in SHA256):
+    if any(_problem(cache, name) for name in SHA256):
         try:
-            _fill(cache)
+            _fill_cache(cache)
         except OSError as error:
             raise MissingDependencyError(
                 f"the face models cannot be cached here ({error}). Set XDG_CACHE_HOME to a "
@@ -56,7 +58,7 @@ def find_models(folder: str | None = None) -> Path:
     return cache
 
 
-def _fault(folder: Path, name: str) -> str | None:
+def _problem(folder: Path, name: str) -> str | None:
     try:
         digest = hashlib.sha256((folder / name).read_bytes()).hexdigest()
     except OSError as error:
@@ -66,7 +68,7 @@ def _fault(folder: Path, name: str) -> str | None:
     return None
 
 
-def _fill(cache: Path) -> None:
+def _fill_cache(cache: Path) -> None:
     """Racing processes each stage the same bytes and rename them, so no lock is needed."""
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".download-", dir=cache) as name:
@@ -75,12 +77,12 @@ def _fill(cache: Path) -> None:
         for wheel in staging.glob("*.whl"):
             _unpack(wheel, staging)
         for model in SHA256:
-            if fault := _fault(staging, model):
+            if problem := _problem(staging, model):
                 raise MissingDependencyError(
-                    f"the package index served an unexpected mediapipe wheel: {fault}. {_REMEDY}"
+                    f"the package index served an unexpected mediapipe wheel: {problem}. {_REMEDY}"
                 )
         for model in SHA256:
-            if _fault(cache, model):  # Windows cannot replace a file that a faster process uses
+            if _problem(cache, model):  # Windows cannot replace a file that a faster process uses
                 (staging / model).replace(cache / model)
 
 

@@ -1,4 +1,4 @@
-"""What the mouth does: its shape from landmarks, and its look and motion from pixels.
+"""Mouth features: shape from landmarks, and appearance and motion from pixels.
 
 Positions are complex numbers in the face's own frame: x + iy from the nose, in face widths.
 """
@@ -48,6 +48,9 @@ class _Pose:
         """The mean of these landmarks in each frame."""
         return np.asarray((self._mesh[:, indices].mean(1) - self._nose) / self._unit)
 
+    def lip_gap(self) -> Floats:
+        return (self.at(_LOWER_INNER) - self.at(_UPPER_INNER)).imag
+
     def in_crops(self, centres: Points, grid: Points) -> Points:
         """[T, *grid.shape]: `grid` laid around each of `centres`."""
         unit, origin = self._unit[:, None, None], self._nose + centres * self._unit
@@ -56,14 +59,13 @@ class _Pose:
 
 def opening(face: FaceWindow) -> Floats:
     """The gap between the lips in each frame, in face widths."""
-    pose = _Pose(face)
-    return (pose.at(_LOWER_INNER) - pose.at(_UPPER_INNER)).imag
+    return _Pose(face).lip_gap()
 
 
 def mouth_features(face: FaceWindow) -> Features:
     """The syllable-paced motion of each measure of the mouth, at equal strength."""
     pose = _Pose(face)
-    by_frame = np.column_stack([*_shape(pose), *_look(face, pose), *_flow(face, pose)])
+    by_frame = np.column_stack([*_shape(pose), *_appearance(face, pose), *_flow(face, pose)])
     times = face.times[0] + np.arange(int((face.times[-1] - face.times[0]) * RATE) + 1) / RATE
     following = np.clip(np.searchsorted(face.times, times), 1, len(face.times) - 1)
     valid = np.diff(face.times)[following - 1] <= LONGEST_STEP
@@ -73,7 +75,7 @@ def mouth_features(face: FaceWindow) -> Features:
 
 
 def _shape(pose: _Pose) -> list[Floats]:
-    gap = (pose.at(_LOWER_INNER) - pose.at(_UPPER_INNER)).imag
+    gap = pose.lip_gap()
     return [
         gap,
         np.log(np.maximum(gap, 0) + 0.02),  # the last millimetres of a closure change sound most
@@ -84,15 +86,15 @@ def _shape(pose: _Pose) -> list[Floats]:
     ]
 
 
-def _look(face: FaceWindow, pose: _Pose) -> list[Floats]:
+def _appearance(face: FaceWindow, pose: _Pose) -> list[Floats]:
     """Brightness, contrast, cavity, lip colour, teeth and edges between the lips."""
-    places = pose.in_crops(pose.at(_LIPS), _LIP_GRID)
-    red, green, blue = (_sample(face.crops, channel, places) for channel in range(3))
+    points = pose.in_crops(pose.at(_LIPS), _LIP_GRID)
+    red, green, blue = (_sample(face.crops, channel, points) for channel in range(3))
     luma = _LUMA[0] * red + _LUMA[1] * green + _LUMA[2] * blue
     luma /= luma.mean() + 1
     redness = (red - green) / (red + green + 20)
     redness = (redness - redness.mean()) / (redness.std() + 1e-3)
-    weights = _blob(_LIP_GRID, 0, 0.16, 0.07)
+    weights = _gaussian(_LIP_GRID, 0, 0.16, 0.07)
 
     def mean(maps: Floats) -> Floats:
         return np.asarray((maps * weights).sum((1, 2)) / weights.sum())
@@ -125,7 +127,7 @@ def _flow(face: FaceWindow, pose: _Pose) -> list[Floats]:
     down, right = np.gradient((patches[1:] + patches[:-1]) / 2, axis=(1, 2))
 
     def travel(slope: Floats, centre: complex, width: float, height: float) -> Floats:
-        weights = _blob(_JAW_GRID, centre, width, height).ravel()
+        weights = _gaussian(_JAW_GRID, centre, width, height).ravel()
         texture = (slope**2).reshape(len(slope), -1) @ weights
         moved = -(slope * change).reshape(len(slope), -1) @ weights
         return np.append(0, np.cumsum(moved / (texture + 0.1 * texture.mean() + 1)))
@@ -140,17 +142,17 @@ def _flow(face: FaceWindow, pose: _Pose) -> list[Floats]:
     ]
 
 
-def _blob(grid: Points, centre: complex, width: float, height: float) -> Floats:
+def _gaussian(grid: Points, centre: complex, width: float, height: float) -> Floats:
     """Gaussian weights around `centre` and its mirror image."""
     across, down = (np.abs(grid.real) - centre.real) / width, (grid.imag - centre.imag) / height
     return np.asarray(np.exp(-0.5 * (across**2 + down**2)), np.float32)
 
 
-def _sample(crops: Pixels, channel: int, places: Points) -> Floats:
-    """Bilinear samples of each crop at its own `places`."""
+def _sample(crops: Pixels, channel: int, points: Points) -> Floats:
+    """Bilinear samples of each crop at its own `points`."""
     x, y = (
         np.clip(axis.astype(np.float32) - 0.5, 0, CROP_SIZE - 1.001)
-        for axis in (places.real, places.imag)
+        for axis in (points.real, points.imag)
     )
     left, top = np.floor(x), np.floor(y)
     frames = np.arange(len(crops))[:, None, None]

@@ -1,4 +1,4 @@
-"""Let the segments of one source file share their evidence."""
+"""Combine the lag curves of one file's segments, which are often too short to judge alone."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from avsync.content.lipsync.evidence import LAGS_MS, Evidence
+from avsync.content.lipsync.lag_curve import LAGS_MS, LagCurve
 from avsync.content.lipsync.result import DEFAULT_TOLERANCE_MS, LipSync
 from avsync.content.lipsync.verdict import (
     DISTINCT_MS,
-    LEAST_DISSENT,
+    MIN_SECOND_OFFSET_SHARE,
     SUPPORT,
     constant_offset,
     judge,
@@ -32,7 +32,7 @@ def pool(
         return list(results)
     # Segments may have different audio_offsets, so all are compared under the first one's.
     applied, threshold = scored[0].applied_ms, max(result.threshold for result in scored)
-    parts = _without_overlaps([_evidence(r).delayed(applied - r.applied_ms) for r in scored])
+    parts = _without_overlaps([_curve_of(r).delayed(applied - r.applied_ms) for r in scored])
     joint = judge(parts, threshold, tolerance_ms)
     if len(parts) < 2 or joint.offset_ms is None or not joint.correctable:
         return list(results)
@@ -42,15 +42,15 @@ def pool(
         own = result.offset_ms
         return 0.0 if own is None else abs(own - result.applied_ms - file_offset)
 
-    dissent = sum(result.evidence_s for result in scored if gap(result) >= DISTINCT_MS)
-    if dissent >= LEAST_DISSENT * sum(result.evidence_s for result in scored):
+    disagreeing = sum(result.evidence_s for result in scored if gap(result) >= DISTINCT_MS)
+    if disagreeing >= MIN_SECOND_OFFSET_SHARE * sum(result.evidence_s for result in scored):
         return list(results)
 
     def pooled(result: LipSync) -> LipSync:
         offset = file_offset + result.applied_ms
         if not result.lag_scores or gap(result) > DISTINCT_MS / 2:
             return result
-        if _evidence(result).at(offset) < SUPPORT * threshold:
+        if _curve_of(result).at(offset) < SUPPORT * threshold:
             return result
         answer = constant_offset(offset, joint.confidence, tolerance_ms)
         return replace(
@@ -65,13 +65,13 @@ def pool(
     return [pooled(result) for result in results]
 
 
-def _evidence(result: LipSync) -> Evidence:
+def _curve_of(result: LipSync) -> LagCurve:
     scores = np.interp(LAGS_MS, result.lags_ms, result.lag_scores, 0, 0)
-    return Evidence(*result.span_s, result.evidence_s, scores)
+    return LagCurve(*result.span_s, result.evidence_s, scores)
 
 
-def _without_overlaps(parts: Sequence[Evidence]) -> list[Evidence]:
-    """In order of time. A stretch that was counted twice would turn chance into confidence."""
+def _without_overlaps(parts: Sequence[LagCurve]) -> list[LagCurve]:
+    """`parts` by time, less overlapping ones: counting a stretch twice inflates the confidence."""
     kept, reached = [], -math.inf
     for part in sorted(parts, key=lambda part: (part.start, -part.end)):
         if reached - part.start <= 0.1 * (part.end - part.start):

@@ -1,4 +1,4 @@
-"""The answer for one record."""
+"""`LipSync`: the measurement of one record."""
 
 from __future__ import annotations
 

@@ -42,24 +42,29 @@ def smoothed(values: Floats, valid: Flags, width: float) -> Floats:
 
 
 def syllabic(values: Floats, valid: Flags) -> Floats:
-    """What changes at the pace of syllables."""
+    """A band-pass filter that keeps what changes at the pace of syllables."""
     return (smoothed(values, valid, _JITTER) - smoothed(values, valid, _POSTURE)) * valid[:, None]
+
+
+def valid_count(valid: Flags) -> int:
+    """At least 1, so that it can be divided by."""
+    return max(int(valid.sum()), 1)
 
 
 def power(values: Floats, valid: Flags) -> Floats:
     """The mean square of each channel over the valid rows."""
-    mean: Floats = (values**2).sum(0) / max(int(valid.sum()), 1) + TINY
+    mean: Floats = (values**2).sum(0) / valid_count(valid) + TINY
     return mean
 
 
 def levelled(values: Floats, valid: Flags) -> Floats:
-    """With loud stretches turned down, since one big event matches any other big event."""
+    """Turn loud stretches down, since any two large events would correlate well."""
     local = smoothed((values**2).mean(1, keepdims=True), valid, _PHRASE)
     return np.asarray(values / np.sqrt(local + _QUIET * power(values, valid).mean()))
 
 
 def inverse_root(covariance: Floats, ridge: float) -> Floats:
-    """A whitening matrix, held back by `ridge` times the mean variance."""
+    """A whitening matrix, regularised by `ridge` times the mean variance."""
     variances, axes = np.linalg.eigh(covariance)
     root: Floats = axes / np.sqrt(variances + ridge * variances.mean() + TINY) @ axes.T
     return root

@@ -17,7 +17,7 @@ MAX_FACES = 6  # the largest are followed; each costs as much as the first
 _SMALLEST_SIDE = 48  # pixels of a crop; below this the lips are a pixel or two thick
 _SAME_FACE = 0.35  # regions closer than this, in sides, hold the same face
 _SEARCH_SECONDS = 2.0
-# While a face is missing, by the number of searches in a row that have found none.
+# The wait between searches while a face is missing. It grows with each search that finds none.
 _EAGER_SEARCH_SECONDS = 0.4, 0.4, 0.4, 0.6, 1.0
 _MESH_SECONDS = 0.07  # between runs of the landmark network; pixels carry the quicker motion
 _CROWDED_MESH_SECONDS = 0.095
@@ -27,30 +27,29 @@ _CUT_LEVELS = 12.0  # mean change of a thumbnail, of 255, beyond twice its recen
 
 
 @dataclass(eq=False)
-class _Track:
+class _FaceTrack:
     region: Region
     lost: bool = False
     crops: list[tuple[float, Region, Pixels]] = field(default_factory=list)
     meshes: dict[float, Floats] = field(default_factory=dict)  # by time, in the picture
 
     @property
-    def meshed(self) -> float:
-        """When the landmarks were last found."""
+    def last_mesh_time(self) -> float:
         return next(reversed(self.meshes), -math.inf)
 
     def lose(self) -> None:
         self.lost = True
-        self.crops = [entry for entry in self.crops if entry[0] <= self.meshed]
+        self.crops = [entry for entry in self.crops if entry[0] <= self.last_mesh_time]
 
     def window(self) -> FaceWindow:
         """With landmarks interpolated for the frames that the network did not see."""
         times, regions, crops = zip(*self.crops, strict=True)
         meshes = list(self.meshes.values())
-        places = np.interp(times, list(self.meshes), range(len(meshes)))
+        positions = np.interp(times, list(self.meshes), range(len(meshes)))
         landmarks = []
-        for region, place in zip(regions, places.tolist(), strict=True):
-            before, after = meshes[math.floor(place)], meshes[math.ceil(place)]
-            landmarks.append(region.to_crop(before + (after - before) * (place % 1)))
+        for region, position in zip(regions, positions.tolist(), strict=True):
+            before, after = meshes[math.floor(position)], meshes[math.ceil(position)]
+            landmarks.append(region.to_crop(before + (after - before) * (position % 1)))
         return FaceWindow(np.array(times), np.stack(crops), np.array(landmarks, np.float32))
 
 
@@ -76,8 +75,8 @@ class Tracker:
 
     def __init__(self, finder: FaceFinder) -> None:
         self._finder, self._cuts = finder, CutDetector()
-        self._tracks: list[_Track] = []
-        self._searched = self._zoomed = -math.inf
+        self._tracks: list[_FaceTrack] = []
+        self._last_search = self._last_zoom = -math.inf
         self._empty_searches = 0
 
     def shots(self, frames: Iterable[Frame]) -> Iterator[list[FaceWindow]]:
@@ -87,27 +86,28 @@ class Tracker:
                 continue
             picture = render()
             if self._cuts.is_cut(picture) and self._tracks:
-                yield self._hand_over()
-                self._tracks, self._searched, self._zoomed = [], -math.inf, -math.inf
-            for track in self._tracks:
-                if not track.lost:
-                    self._follow(track, time, picture)
+                yield self._flush()
+                self._tracks, self._last_search, self._last_zoom = [], -math.inf, -math.inf
+            for track in self._active():
+                self._follow(track, time, picture)
             if self._is_search_due(time):
                 self._search(time, picture)
-        yield self._hand_over()
+        yield self._flush()
+
+    def _active(self) -> list[_FaceTrack]:
+        return [track for track in self._tracks if not track.lost]
 
     def _is_search_due(self, time: float) -> bool:
         if self._tracks and not any(track.lost for track in self._tracks):
-            return time - self._searched >= _SEARCH_SECONDS
+            return time - self._last_search >= _SEARCH_SECONDS
         wait = _EAGER_SEARCH_SECONDS[min(self._empty_searches, len(_EAGER_SEARCH_SECONDS) - 1)]
-        return time - self._searched >= wait
+        return time - self._last_search >= wait
 
-    def _follow(self, track: _Track, time: float, picture: Pixels) -> None:
+    def _follow(self, track: _FaceTrack, time: float, picture: Pixels) -> None:
         old, crop = track.region, track.region.crop(picture)
         track.crops.append((time, old, crop))
-        crowded = sum(not other.lost for other in self._tracks) > 1
-        wait = _CROWDED_MESH_SECONDS if crowded else _MESH_SECONDS
-        if not track.lost and time - track.meshed < wait:
+        wait = _CROWDED_MESH_SECONDS if len(self._active()) > 1 else _MESH_SECONDS
+        if not track.lost and time - track.last_mesh_time < wait:
             return
         landmarks = self._finder.landmarks(crop)
         if landmarks is None:
@@ -115,7 +115,7 @@ class Tracker:
             return
         new = old.refitted(landmarks)
         # A track that slid onto a neighbour's face would count that face twice.
-        if self._is_followed(new, but=track) or not _is_usable(new, picture):
+        if self._is_followed(new, excluding=track) or not _is_usable(new, picture):
             track.lose()
             return
         track.lost, track.meshes[time] = False, old.to_picture(landmarks)
@@ -123,15 +123,15 @@ class Tracker:
         if max(errors) > _SLACK:
             track.region = new
 
-    def _is_followed(self, region: Region, but: _Track | None = None) -> bool:
-        others = (track for track in self._tracks if track is not but and not track.lost)
+    def _is_followed(self, region: Region, excluding: _FaceTrack | None = None) -> bool:
+        others = (track for track in self._active() if track is not excluding)
         return any(region.distance(track.region) < _SAME_FACE for track in others)
 
     def _search(self, time: float, picture: Pixels) -> None:
-        self._searched = time
+        self._last_search = time
         found = self._finder.detect(picture)
-        if not found and time - self._zoomed >= _SEARCH_SECONDS:
-            self._zoomed, found = time, list(self._detect_in_halves(picture))
+        if not found and time - self._last_zoom >= _SEARCH_SECONDS:
+            self._last_zoom, found = time, list(self._detect_in_halves(picture))
         self._empty_searches = 0 if found else self._empty_searches + 1
         distinct: list[Region] = []
         for region in found:
@@ -140,7 +140,7 @@ class Tracker:
         for region in sorted(distinct, key=lambda region: -region.side):
             if self._is_followed(region) or not _is_usable(region, picture):
                 continue
-            if sum(not track.lost for track in self._tracks) >= MAX_FACES:
+            if len(self._active()) >= MAX_FACES:
                 return
             # A detector's box is rough, and landmarks from it would begin the track with a jump.
             landmarks = self._finder.landmarks(region.crop(picture))
@@ -156,18 +156,19 @@ class Tracker:
                 for region in self._finder.detect(picture[:, top : top + side, left : left + side]):
                     yield replace(region, x=region.x + left, y=region.y + top)
 
-    def _track_at(self, region: Region) -> _Track:
+    def _track_at(self, region: Region) -> _FaceTrack:
         """The track that was lost there, or else a new one."""
         for track in self._tracks:
             if track.lost and region.distance(track.region) < 2 * _SAME_FACE:
                 track.region = region
                 return track
-        self._tracks.append(_Track(region))
+        self._tracks.append(_FaceTrack(region))
         return self._tracks[-1]
 
-    def _hand_over(self) -> list[FaceWindow]:
+    def _flush(self) -> list[FaceWindow]:
+        """Return the faces collected so far, and drop their crops from the tracks."""
         faces = [track.window() for track in self._tracks if track.crops]
-        self._tracks = [_Track(track.region) for track in self._tracks if not track.lost]
+        self._tracks = [_FaceTrack(track.region) for track in self._active()]
         return faces
 
 

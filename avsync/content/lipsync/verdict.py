@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from avsync.content.lipsync.evidence import SEARCH_MS, Evidence, combined, peak_of
+from avsync.content.lipsync.lag_curve import SEARCH_MS, LagCurve, combined, peak_of
 from avsync.content.lipsync.result import LipSync
 
 DISTINCT_MS = 80  # offsets closer than this may differ by the measurement's own error
-LEAST_DISSENT = 0.1  # share of the evidence that a second offset needs
+MIN_SECOND_OFFSET_SHARE = 0.1  # of the seconds scored
 
 # Multiples of the scorer's threshold.
 SUPPORT = 0.4  # the score at a lag chosen elsewhere that counts as agreeing with it
@@ -21,25 +21,25 @@ _DRIFT_GAIN = 0.2  # how much higher the peak has to be with drift than without
 
 _STEEPEST_MS_PER_S = 50  # 25 fps played as 24 is 42
 _CHANGE_STEP_MS = 20
-_OPENINGS = 8, 32, 128, 512, 2048  # counts of parts
+_PREFIXES = 8, 32, 128, 512, 2048  # drift is also sought in this many parts from the start
 
 
-class _Account(NamedTuple):
-    """An explanation of the evidence, and the height of the peak that it gives."""
+class _Hypothesis(NamedTuple):
+    """An alternative to one constant offset, and the height of the peak under it."""
 
     height: float
     result: LipSync
 
 
-def judge(parts: Sequence[Evidence], threshold: float, tolerance_ms: float) -> LipSync:
+def judge(parts: Sequence[LagCurve], threshold: float, tolerance_ms: float) -> LipSync:
     """The verdict on `parts`, which are in order of time."""
     peak = peak_of(combined(parts))
-    accounts = [_drift(parts, threshold), _two_offsets(parts, threshold)]
-    # Drift can leave the search early in a long file, and then only the opening shows it.
-    accounts += [_drift(parts[:count], threshold) for count in _OPENINGS if count < len(parts)]
-    better = [account for account in accounts if account and account.height > peak.height]
+    others = [_drift(parts, threshold), _two_offsets(parts, threshold)]
+    # In a long file, drift soon leaves the searched range, so only the beginning shows it.
+    others += [_drift(parts[:count], threshold) for count in _PREFIXES if count < len(parts)]
+    better = [other for other in others if other and other.height > peak.height]
     if better:
-        return max(better, key=lambda account: account.height).result
+        return max(better, key=lambda other: other.height).result
     if peak.confidence >= threshold:
         return constant_offset(peak.lag_ms, peak.confidence, tolerance_ms)
     return LipSync.undetermined(
@@ -62,14 +62,14 @@ def _late_or_early(offset_ms: float) -> str:
     return f"{abs(offset_ms):.0f} ms {'late' if offset_ms >= 0 else 'early'}"
 
 
-def _drift(parts: Sequence[Evidence], threshold: float) -> _Account | None:
-    """The straight line through the parts' curves, if it beats a level one."""
+def _drift(parts: Sequence[LagCurve], threshold: float) -> _Hypothesis | None:
+    """An offset that changes linearly with time, if that fits better than a constant one."""
     if len(parts) < 3:  # any two offsets lie on a line
         return None
-    level, span = combined(parts), parts[-1].middle - parts[0].middle
+    whole, span = combined(parts), parts[-1].middle - parts[0].middle
 
-    def straightened(slope: float) -> Evidence:
-        return combined([part.delayed(slope * (level.middle - part.middle)) for part in parts])
+    def straightened(slope: float) -> LagCurve:
+        return combined([part.delayed(slope * (whole.middle - part.middle)) for part in parts])
 
     steps = int(min(2 * SEARCH_MS, _STEEPEST_MS_PER_S * span) / _CHANGE_STEP_MS)
     if not steps:
@@ -79,21 +79,21 @@ def _drift(parts: Sequence[Evidence], threshold: float) -> _Account | None:
     peak = peak_of(straightened(slope))
     if (
         abs(slope) * span < DISTINCT_MS
-        or peak.height < level.scores.max() + _DRIFT_GAIN * threshold
+        or peak.height < whole.scores.max() + _DRIFT_GAIN * threshold
         or peak.confidence < _WIDER_SEARCH * threshold
     ):
         return None
-    first, last = (peak.lag_ms + slope * (time - level.middle) for time in (level.start, level.end))
+    first, last = (peak.lag_ms + slope * (time - whole.middle) for time in (whole.start, whole.end))
     reason = (
         f"the sound drifts by {slope:+.2g} ms a second, from {_late_or_early(first)} at "
-        f"{level.start:.0f} s to {_late_or_early(last)} at {level.end:.0f} s, so no constant "
+        f"{whole.start:.0f} s to {_late_or_early(last)} at {whole.end:.0f} s, so no constant "
         "offset corrects it"
     )
     offset, confidence = round(peak.lag_ms, 1), round(peak.confidence, 2)
-    return _Account(peak.height, LipSync(offset, confidence, "offset", reason, round(slope, 3)))
+    return _Hypothesis(peak.height, LipSync(offset, confidence, "offset", reason, round(slope, 3)))
 
 
-def _two_offsets(parts: Sequence[Evidence], threshold: float) -> _Account | None:
+def _two_offsets(parts: Sequence[LagCurve], threshold: float) -> _Hypothesis | None:
     """A second offset, if the parts that do not support the best one agree on it."""
     whole = combined(parts)
     best = peak_of(whole).lag_ms
@@ -107,7 +107,7 @@ def _two_offsets(parts: Sequence[Evidence], threshold: float) -> _Account | None
     one, other = peak_of(main), peak_of(rest)
     if (
         abs(one.lag_ms - other.lag_ms) < DISTINCT_MS
-        or rest.seconds < LEAST_DISSENT * whole.seconds
+        or rest.seconds < MIN_SECOND_OFFSET_SHARE * whole.seconds
         or min(one.confidence, other.confidence) < threshold
     ):
         return None
@@ -118,4 +118,4 @@ def _two_offsets(parts: Sequence[Evidence], threshold: float) -> _Account | None
         "record, and check its parts"
     )
     result = LipSync(round(one.lag_ms, 1), round(one.confidence, 2), "offset", reason)
-    return _Account(height / math.sqrt(whole.seconds), result)
+    return _Hypothesis(height / math.sqrt(whole.seconds), result)

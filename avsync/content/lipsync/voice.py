@@ -1,4 +1,4 @@
-"""What the sound says: whether anyone speaks, and how its spectrum moves."""
+"""Voice features: whether anyone speaks, and how the spectrum moves."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _HARMONICS_HZ = 80, 2000
 _PERIODS = slice(SAMPLE_RATE // 440, SAMPLE_RATE // 70)
 _PERIODIC = 0.35
 _SILENT_DB = -70
-_ABOVE_BACKGROUND_DB = 5  # a hum is periodic too, but never rises above itself
+_ABOVE_BACKGROUND_DB = 5  # a hum is periodic too, but is no louder than the background
 _SHORTEST_VOWEL = 5  # steps
 
 
@@ -32,9 +32,9 @@ def voiced_seconds(sound: SoundWindow) -> float:
     hertz = np.fft.rfftfreq(_PITCH_FFT, 1 / SAMPLE_RATE)
     spectra[:, (hertz < _HARMONICS_HZ[0]) | (hertz > _HARMONICS_HZ[1])] = 0
     level = 10 * np.log10(spectra.sum(1) + TINY)
-    if not (heard := _valid_steps(sound)).any():
+    if not (valid := _valid_steps(sound)).any():
         return 0.0
-    loud = level > max(_SILENT_DB, np.percentile(level[heard], 10) + _ABOVE_BACKGROUND_DB)
+    loud = level > max(_SILENT_DB, np.percentile(level[valid], 10) + _ABOVE_BACKGROUND_DB)
 
     # Flattening the spectrum keeps one strong resonance from passing for a pitch.
     similarity = np.fft.irfft(spectra**0.6)

@@ -1,4 +1,4 @@
-"""Lag curves, how they add up, and how sure their peak is."""
+"""Lag curves: a match score for each offset of the sound. Combine them, and find the peak."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ LAGS_MS: Floats = np.arange(-SEARCH_MS - 50, SEARCH_MS + 51, LAG_STEP_MS, dtype=
 
 _PEAK_WIDTH_MS = 120
 _CONFIDENCE_PER_LEAD = 6  # caps the confidence in a peak, however high, that has a near equal
-_DECISIVENESS = 10  # a face whose peak trails by a tenth of the threshold weighs 1 / e as much
+_SOFTMAX_SCALE = 10  # a face whose peak trails by a tenth of the threshold weighs 1 / e as much
 _CROWD_PENALTY = 0.2
 _TOP_STEPS = 3  # on either side of a peak, for its parabola
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class LagCurve:
     """The score at each of `LAGS_MS`, from `seconds` of speech between `start` and `end`."""
 
     start: float
@@ -38,10 +38,10 @@ class Evidence:
     def at(self, lag_ms: float) -> float:
         return float(np.interp(lag_ms, LAGS_MS, self.scores, 0, 0))
 
-    def delayed(self, ms: float) -> Evidence:
-        """As if the sound were `ms` later."""
+    def delayed(self, ms: float) -> LagCurve:
+        """The curve that results if the sound is `ms` later."""
         scores = np.interp(LAGS_MS - ms, LAGS_MS, self.scores, 0, 0)
-        return Evidence(self.start, self.end, self.seconds, scores)
+        return LagCurve(self.start, self.end, self.seconds, scores)
 
 
 class Peak(NamedTuple):
@@ -50,27 +50,28 @@ class Peak(NamedTuple):
     confidence: float
 
 
-def combined(parts: Sequence[Evidence]) -> Evidence:
-    """Stouffer's sum: chance stays as large as in one part, while a true peak grows."""
+def combined(parts: Sequence[LagCurve]) -> LagCurve:
+    """Stouffer's weighted sum, in which a true peak grows and the noise does not."""
     seconds = np.array([part.seconds for part in parts])
     scores = np.sqrt(seconds / seconds.sum()) @ np.array([part.scores for part in parts])
     start, end = min(part.start for part in parts), max(part.end for part in parts)
-    return Evidence(start, end, float(seconds.sum()), scores)
+    return LagCurve(start, end, float(seconds.sum()), scores)
 
 
 def of_speaking_face(curves: Sequence[Floats], threshold: float) -> Floats:
     """The curve of the face with the highest peak, blended with any that come close to it.
 
-    It is shrunk so that a crowd, with more chances to match, is answered no more often by chance.
+    More faces give more chances of a false match, so the curve is scaled down to make up for it.
     """
     heights = np.max(curves, axis=1)
-    weights = np.exp(_DECISIVENESS * (heights - heights.max()) / threshold)
+    weights = np.exp(_SOFTMAX_SCALE * (heights - heights.max()) / threshold)
     spread = np.linalg.norm(weights) * np.sqrt(1 + _CROWD_PENALTY * np.log(len(curves)))
     return np.asarray(weights @ np.array(curves) / spread)
 
 
-def peak_of(evidence: Evidence) -> Peak:
-    scores = evidence.scores
+def peak_of(curve: LagCurve) -> Peak:
+    """The best lag. Its confidence grows with its height and its lead over any other peak."""
+    scores = curve.scores
     top = int(scores.argmax())
     height, lag = float(scores[top]), float(LAGS_MS[top])
     if not _TOP_STEPS <= top < len(scores) - _TOP_STEPS:
