@@ -1,0 +1,39 @@
+"""`ClipLoader` does not call a dataset's `__getitem__`, and says so to those who override it."""
+
+import warnings
+
+import pytest
+
+from avsync import ClipDataset, ClipLoader, ClipSpec
+from tests.support.media import video
+
+
+class Overriding(ClipDataset):
+    def __getitem__(self, index):
+        return super().__getitem__(index)
+
+
+class InheritingTheOverride(Overriding):
+    pass
+
+
+class Extending(ClipDataset):
+    def describe(self):
+        return f"{len(self)} clips"
+
+
+def batch_sizes(dataset_class):
+    dataset = dataset_class([video("mp4_25")] * 2, ClipSpec(num_frames=2, size=(16, 16)))
+    return [len(batch) for batch in ClipLoader(dataset, 2)]
+
+
+@pytest.mark.parametrize("dataset_class", [Overriding, InheritingTheOverride])
+def test_an_overridden_getitem_gives_a_warning_that_names_the_transform_hook(dataset_class):
+    with pytest.warns(UserWarning, match="transform"):
+        assert batch_sizes(dataset_class) == [2]
+
+
+@pytest.mark.parametrize("dataset_class", [ClipDataset, Extending])
+def test_other_datasets_give_no_warning(dataset_class):
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        assert batch_sizes(dataset_class) == [2]
