@@ -183,6 +183,10 @@ class SyncError(RecordError):
     code = "out_of_sync"
 
 
+# These concern one window, so another window of the same record may still load.
+WINDOW_ERRORS = (AudioGapError, FrameGapError, ShortAudioError, ShortClipError)
+
+
 @contextmanager
 def blaming(source: str) -> Iterator[None]:
     """Name `source` in record errors from code that does not know which file it works on."""

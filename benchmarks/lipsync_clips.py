@@ -9,16 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
+from avsync.clips.opened import OpenedRecord
 from avsync.content.lipsync import CorrelationScorer, FaceWindow, SoundWindow
 from avsync.content.lipsync.assessment import LEAST_VOICED_SECONDS, Assessment
 from avsync.content.lipsync.faces import load_networks
-from avsync.content.lipsync.footage import SOUND_MARGIN, Footage, Window
+from avsync.content.lipsync.footage import SOUND_MARGIN, Footage, Stretch
 from avsync.content.lipsync.measure import scenes
 from avsync.content.lipsync.mouth import mouth_features
 from avsync.content.lipsync.scorer import SAMPLE_RATE, Floats
 from avsync.content.lipsync.voice import voice_features, voiced_seconds
-from avsync.media.files import Files
-from avsync.record import Record
 
 ONE_SPEAKER, SEVERAL, NO_SPEECH = "one speaker", "several speakers or noise", "no visible speech"
 RELIABLE_CLOSURES = 3
@@ -40,16 +39,17 @@ class Clip:
     seconds: float
     speaker: str
     label_ms: float | None  # only where it rests on enough closures
-    scenes: list[tuple[Window, list[FaceWindow]]] = field(default_factory=list)
-    sounds: dict[Window, SoundWindow] = field(default_factory=dict)
+    scenes: list[tuple[Stretch, list[FaceWindow]]] = field(default_factory=list)
+    sounds: dict[Stretch, SoundWindow] = field(default_factory=dict)
     wave: Floats = field(default_factory=lambda: np.zeros(0))
 
     def track(self, models: str | None) -> None:
-        with Files() as files, Footage(files, Record(self.path)) as footage:
-            windows = footage.windows
+        with OpenedRecord(self.path) as opened:
+            footage = Footage(opened)
+            windows = footage.stretches
             self.scenes = list(scenes(footage, windows, load_networks(models)))
             self.sounds = {window: footage.sound(window) for window in windows}
-            whole = footage.sound(Window(windows[0].indices, windows[0].start, windows[-1].end))
+            whole = footage.sound(Stretch(windows[0].indices, windows[0].start, windows[-1].end))
         self.wave = whole.samples[whole.valid]
 
 
@@ -70,7 +70,7 @@ def list_clips(folder: Path) -> list[Clip]:
 
 
 @cache
-def _dubbed(clip: Clip, voice: Clip, window: Window) -> SoundWindow:
+def _dubbed(clip: Clip, voice: Clip, window: Stretch) -> SoundWindow:
     """`voice`'s sound from the first frame of `clip` to its end, repeated if it is shorter."""
     first = round((window.start - SOUND_MARGIN) * SAMPLE_RATE)
     places = first + np.arange(len(clip.sounds[window].samples))

@@ -9,37 +9,35 @@ import numpy as np
 
 from avsync.auditing.findings import Finding, error, warning
 from avsync.auditing.thresholds import Thresholds
-from avsync.clips.probe import PlacedSound
-from avsync.errors import CorruptMediaError, blaming
-from avsync.media.geometry import plan_geometry
+from avsync.clips.opened import OpenedRecord
+from avsync.errors import CorruptMediaError
+from avsync.media.geometry import Geometry, plan_geometry
 from avsync.media.mixing import mix
-from avsync.media.picture import Converter, Pixels
+from avsync.media.picture import Pixels
 from avsync.media.video import Video
 from avsync.timeline.exact import decimal
-from avsync.timeline.frames import Segment
 
 THUMBNAIL = 48, 48
 _SHORTEST_FREEZE = 0.5  # seconds
-_PIECE = 30  # seconds of sound in memory at a time
 _FULL_SCALE = 0.999
 _UNDECODED = 0.05  # seconds of listed sound that may be lost to a cut-off last packet
 
 
-def decode_all(video: Video, segment: Segment, limits: Thresholds | None) -> Iterator[Finding]:
-    """Raises on damage. With `limits`, also looks at whether the picture ever changes."""
-    size = video.picture.display_size
-    geometry = plan_geometry(size, THUMBNAIL, "stretch")
-    converter = Converter(geometry, video.picture.orientation, size, mask=False)
+def thumbnails(video: Video) -> Geometry:
+    return plan_geometry(video.picture.display_size, THUMBNAIL, "stretch")
+
+
+def watch(opened: OpenedRecord, limits: Thresholds) -> Iterator[Finding]:
+    """Raises on damage, and looks at whether the picture ever changes."""
+    video, segment = opened.video, opened.segment
     first: Pixels | None = None
-    change, watching = 0, limits is not None
-    with blaming(video.name):
-        for decoded in video.decode(np.arange(segment.first, segment.stop)):
-            if watching and limits:
-                pixels = np.empty((3, *THUMBNAIL), np.uint8)
-                converter.write(decoded.frame, decoded.pixel_aspect, pixels)
-                first = pixels if first is None else first
-                change = max(change, int(np.abs(pixels - first.astype(np.int16)).mean(0).max()))
-                watching = change <= limits.frozen_levels
+    change, watching = 0, True
+    for frame in opened.frames(geometry=thumbnails(video)):
+        if watching:
+            pixels = frame.pixels()
+            first = pixels if first is None else first
+            change = max(change, int(np.abs(pixels - first.astype(np.int16)).mean(0).max()))
+            watching = change <= limits.frozen_levels
     seconds = segment.end - segment.start
     if watching and not video.is_still and seconds >= _SHORTEST_FREEZE:
         yield error(
@@ -50,21 +48,18 @@ def decode_all(video: Video, segment: Segment, limits: Thresholds | None) -> Ite
         )
 
 
-def listen(
-    placed: PlacedSound, segment: Segment, channels: int, limits: Thresholds
-) -> Iterator[Finding]:
+def listen(opened: OpenedRecord, limits: Thresholds) -> Iterator[Finding]:
     """Raises on damage."""
-    sound, times = placed.sound, placed.times
-    first, stop = times.sample_at(segment.start), times.sample_at(segment.end)
+    soundtrack, segment = opened.soundtrack, opened.segment
+    sound, span = soundtrack.sound, soundtrack.times.between(segment.start, segment.end)
     peak, clipped, decoded = 0.0, 0, 0
-    for at in range(first, stop, _PIECE * sound.rate):
-        wave, real = sound.read(at, min(_PIECE * sound.rate, stop - at), min(sound.channels, 2))
-        if not np.isfinite(wave).all():
-            raise CorruptMediaError("its audio is not all numbers. Re-encode it.", sound.name)
-        peak = max(peak, float(np.abs(mix(wave, channels)).max()))  # channels can cancel out
+    for _, (wave, real) in soundtrack.stream(span, min(sound.channels, 2)):
+        mixed = mix(wave, opened.spec.channels)  # channels can cancel out
+        peak = max(peak, float(np.abs(mixed).max()))
         clipped += int((np.abs(wave) >= _FULL_SCALE).any(axis=0).sum())
         decoded += int(real.sum())
-    listed = sum(max(0, min(b, stop) - max(a, first)) for a, b in times.held)
+    first, stop = span.first, span.first + span.count
+    listed = sum(max(0, min(b, stop) - max(a, first)) for a, b in sound.present)
     if listed - decoded > _UNDECODED * sound.rate:
         raise CorruptMediaError(
             f"only {decimal(decoded / sound.rate)} s of its {decimal(listed / sound.rate)} s of "

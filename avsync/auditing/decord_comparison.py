@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avsync.auditing.content_checks import THUMBNAIL
+from avsync.auditing.content_checks import THUMBNAIL, thumbnails
 from avsync.auditing.findings import Finding, warning
 from avsync.auditing.thresholds import Thresholds
-from avsync.clips.probe import PlacedSound
+from avsync.clips.opened import OpenedRecord
+from avsync.clips.sound import Soundtrack
 from avsync.errors import require
 from avsync.jobs.isolation import WorkerLost, isolated
 from avsync.media.audio import AudioStream
-from avsync.media.geometry import plan_geometry
-from avsync.media.video import Video
 
 _PROBES = 9
 _NEARBY = 300  # frames either side among which decord's is looked for
@@ -44,23 +43,24 @@ def _signature(pixels: NDArray[Any]) -> NDArray[np.float32]:
     return np.asarray((grey - grey.mean()) / (grey.std() + 1), np.float32)
 
 
-def _heard_at(placed: PlacedSound, seconds: float) -> float:
+def _true_time(soundtrack: Soundtrack, seconds: float) -> float:
     """The true time of the sample that lies `seconds` into the whole sound, decoded in one go."""
-    sound, sample = placed.sound, round(seconds * placed.sound.rate)
+    sound, sample = soundtrack.sound, round(seconds * soundtrack.sound.rate)
     if isinstance(sound, AudioStream):
         positions, counts = sound.index.positions, sound.index.counts
         if positions is not None and counts is not None:
             counted = positions[0] + np.cumsum(counts) - counts
             packet = max(0, int(np.searchsorted(counted, sample, "right")) - 1)
             sample += int(positions[packet] - counted[packet])
-    return float(placed.times.time(sample))
+    return float(soundtrack.times.time(sample))
 
 
 def compare_with_decord(
-    video: Video, placed: PlacedSound | None, limits: Thresholds, patience: float
+    opened: OpenedRecord, limits: Thresholds, timeout: float
 ) -> Iterator[Finding]:
+    video, soundtrack = opened.video, opened.soundtrack if opened.spec.sample_rate else None
     try:  # in a process of its own, since decord's crashes are not the file's fault
-        fps, frames = isolated(_ask_decord, (video.name,), patience)
+        fps, frames = isolated(_ask_decord, (video.name,), timeout)
     except WorkerLost as loss:
         yield warning(
             "decord_fails",
@@ -71,8 +71,8 @@ def compare_with_decord(
     nearby = [
         np.arange(max(0, min(n, last) - _NEARBY), min(n + _NEARBY, last) + 1) for n, _ in frames
     ]
-    geometry = plan_geometry(video.picture.display_size, THUMBNAIL, "stretch")
-    ours = {n: _signature(p) for n, p in video.stream(np.unique(np.concatenate(nearby)), geometry)}
+    decoded = opened.frames(np.unique(np.concatenate(nearby)), thumbnails(video), precise=True)
+    ours = {frame.index: _signature(frame.pixels()) for frame in decoded}
 
     errors = []
     for (index, pixels), candidates in zip(frames, nearby, strict=True):
@@ -82,8 +82,8 @@ def compare_with_decord(
         closest = min(distances, key=distances.__getitem__)
         if distances[closest] < _CLEARLY_CLOSER * distances[shown]:
             shown = closest
-        heard = _heard_at(placed, index / fps) if placed else index / fps
-        errors.append((float(video.times.time(shown)) - heard, index))
+        sound_time = _true_time(soundtrack, index / fps) if soundtrack else index / fps
+        errors.append((float(video.times.time(shown)) - sound_time, index))
     worst, index = max(errors, key=lambda pair: abs(pair[0]))
     if abs(worst) > limits.decord_error:
         yield warning(

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -17,24 +16,19 @@ from avsync.auditing.decord_comparison import compare_with_decord
 from avsync.auditing.findings import Finding
 from avsync.auditing.sidecar import check_sidecar
 from avsync.auditing.thresholds import Thresholds
-from avsync.clips.plan import Planner
-from avsync.clips.probe import PlacedSound, picture_track_kind, place_sound, probe, record_segment
-from avsync.clips.randomness import Randomness
-from avsync.clips.read import ReadOptions, read_reference, with_files
+from avsync.clips.opened import NO_DEADLINE, OpenedRecord
+from avsync.clips.references import read_references
 from avsync.content.lipsync import LipSyncScorer, measure_lipsync
-from avsync.errors import NoAudioError, RecordError, blaming
+from avsync.errors import WINDOW_ERRORS, NoAudioError, RecordError, blaming
 from avsync.jobs import Job, Row
-from avsync.jobs.job import PASSING_CODES
-from avsync.media.files import Files
+from avsync.jobs.job import TRANSIENT_CODES
+from avsync.media.array import ArrayFile
 from avsync.media.picture import refuse_hdr
-from avsync.media.video import StaleIndexError, Video
+from avsync.media.video import StaleIndexError
 from avsync.record import Record, source_name
 from avsync.spec import ArrayTrack, ClipSpec
 from avsync.storage.sources import is_url
 from avsync.timeline.exact import exact
-from avsync.timeline.frames import Segment
-
-_WINDOW_CODES = {"short_clip", "short_audio", "audio_gap", "frame_gap"}
 
 
 @dataclass(frozen=True)
@@ -55,7 +49,7 @@ class CheckJob(Job):
     limits: Thresholds
     quick: bool
     decord: bool
-    patience: float
+    timeout: float
     lipsync: bool | LipSyncScorer
     models: str | None
 
@@ -65,7 +59,8 @@ class CheckJob(Job):
         return json.dumps([__version__, *chosen], default=str)
 
     def run(self, record: Record, key: str) -> Row:
-        return with_files(record.video, ReadOptions(timeout=None), partial(_inspect, self, record))
+        with OpenedRecord(record, self.spec, NO_DEADLINE) as opened:
+            return opened.run(lambda _: _Inspection(self, opened).row())
 
     def lost(self, record: Record, code: str, message: str) -> Row:
         return _row(record, [findings.error(code, message)], {})
@@ -86,138 +81,115 @@ def _row(record: Record, found: list[Finding], measured: Row) -> Row:
         "status": status,
         "findings": found,
         "usable": 0.0 if status == "error" else measured["usable"],
-        "retry": any(finding["code"] in PASSING_CODES for finding in found),
+        "retry": any(finding["code"] in TRANSIENT_CODES for finding in found),
     }
-
-
-def _inspect(job: CheckJob, record: Record, files: Files) -> Row:
-    inspection = _Inspection(job, record, files)
-    with inspection.noting():
-        inspection.run()
-    return _row(record, inspection.found, inspection.measured)
 
 
 class _Inspection:
     """Goes on past a fault wherever it can, so that one run shows all that is wrong."""
 
-    def __init__(self, job: CheckJob, record: Record, files: Files) -> None:
-        self.job, self.record, self.files = job, record, files
+    def __init__(self, job: CheckJob, opened: OpenedRecord) -> None:
+        self.job, self.opened, self.record = job, opened, opened.record
         self.found: list[Finding] = []
         self.measured: Row = {}
 
+    def row(self) -> Row:
+        with self._noting_errors():
+            self._check_all()
+        return _row(self.record, self.found, self.measured)
+
     @contextmanager
-    def noting(self) -> Iterator[None]:
+    def _noting_errors(self) -> Iterator[None]:
         try:
-            yield
+            with blaming(self.opened.name):
+                yield
         except StaleIndexError:
             raise
         except RecordError as failure:
             if (finding := findings.from_exception(failure)) not in self.found:
                 self.found.append(finding)
 
-    @property
-    def _sound_so_far(self) -> bool:
-        return findings.status_of(self.found) != "error"
+    def _check_all(self) -> None:
+        job, opened = self.job, self.opened
+        height, width = opened.video.picture.display_size
+        self.measured |= {"width": width, "height": height, "fps": float(opened.video.times.rate)}
+        self.measured["duration"] = float(opened.segment.end - opened.segment.start)
+        refuse_hdr(opened.video.picture.hdr)
 
-    def run(self) -> None:
-        job, record = self.job, self.record
-        video = self.files.video(record.video)
-        height, width = video.picture.display_size
-        self.measured |= {"width": width, "height": height, "fps": float(video.times.rate)}
-        with blaming(video.name):
-            segment = record_segment(record, video.times)
-            self.measured["duration"] = float(segment.end - segment.start)
-            refuse_hdr(video.picture.hdr)
-
-        self.found += timing_checks.check_picture(video, segment, exact(job.spec.max_frame_error))
+        self.found += timing_checks.check_picture(opened)
         if not job.quick:
-            with self.noting():
-                self.found += content_checks.decode_all(video, segment, job.limits)
-        placed = None
+            with self._noting_errors():
+                self.found += content_checks.watch(opened, job.limits)
         if job.spec.sample_rate:
-            with self.noting():
-                placed = place_sound(self.files, record)
-                self._check_sound(video, segment, placed)
-        for name in record.tracks:
-            with self.noting():
-                self._check_track(name, video, segment)
-        with self.noting():
+            with self._noting_errors():
+                self._check_sound()
+        for name in self.record.tracks:
+            with self._noting_errors():
+                self._check_track(name)
+        with self._noting_errors():
             self._check_windows()
-        if self._sound_so_far:
-            self._check_on_request(video, placed)
+        if findings.status_of(self.found) != "error":
+            self._check_on_request()
 
-    def _check_sound(self, video: Video, segment: Segment, placed: PlacedSound) -> None:
-        job, record = self.job, self.record
-        start = placed.times.start - exact(record.audio_offset)
-        self.measured |= {"sample_rate": placed.sound.rate, "audio_start": float(start)}
-        self.found += timing_checks.check_sound(record, video, segment, placed, job.limits)
-        if job.quick:
+    def _check_sound(self) -> None:
+        opened, limits, record = self.opened, self.job.limits, self.record
+        soundtrack, offset = opened.soundtrack, exact(record.audio_offset)
+        start = float(soundtrack.times.start - offset)
+        self.measured |= {"sample_rate": soundtrack.sound.rate, "audio_start": start}
+        self.found += timing_checks.check_sound(opened, limits)
+        if self.job.quick:
             return
-        self.found += content_checks.listen(placed, segment, job.spec.channels, job.limits)
+        self.found += content_checks.listen(opened, limits)
         if record.audio not in (None, record.video):
-            try:
-                embedded = place_sound(self.files, Record(record.video))
-                offset = float(exact(record.audio_offset))
-                self.found += check_sidecar(placed, embedded, segment, offset, job.limits)
-            except NoAudioError:
-                pass
+            with suppress(NoAudioError):
+                embedded = opened.beside(record.video).soundtrack
+                self.found += check_sidecar(
+                    soundtrack, embedded, opened.segment, float(offset), limits
+                )
 
-    def _check_track(self, name: str, video: Video, segment: Segment) -> None:
-        source = self.record.tracks[name]
-        kind = self.job.spec.tracks.get(name) or picture_track_kind(self.files, name, source)
-        if kind is None or isinstance(kind, ArrayTrack):
-            self._check_array(name, kind, video)
+    def _check_track(self, name: str) -> None:
+        opened, limits = self.opened, self.job.limits
+        kind, track, segment = opened.track_kind(name), opened.track(name), opened.segment
+        if isinstance(track, ArrayFile):
+            if isinstance(kind, ArrayTrack) and kind.rate and kind.align == "time":
+                seconds = float(track.shape[0] / exact(kind.rate))
+                self.found += timing_checks.check_track_length(
+                    name, track.name, seconds, track.shape[0], opened.video, limits
+                )
             return
-        track = self.files.video(source)
-        self.found += timing_checks.check_track(name, kind, track, video, self.job.limits)
+        assert kind is not None and not isinstance(kind, ArrayTrack)
+        self.found += timing_checks.check_track(name, kind, track, opened.video, limits)
         with blaming(track.name):
             refuse_hdr(track.picture.hdr)
         if not self.job.quick and track.times.end > segment.start:
             first = max(0, track.times.showing_at(segment.start))
-            within = track.times.segment(track.times.time(first), segment.end)
-            self.found += content_checks.decode_all(track, within, None)
-
-    def _check_array(self, name: str, kind: ArrayTrack | None, video: Video) -> None:
-        array = self.files.array(self.record.tracks[name])
-        if kind and kind.rate and kind.align == "time":
-            seconds = array.shape[0] / exact(kind.rate)
-            self.found += timing_checks.check_track_length(
-                name, array.name, float(seconds), array.shape[0], video, self.job.limits
-            )
+            indices = np.arange(first, track.times.count_before(segment.end))
+            for _ in opened.frames(indices, of=track):
+                pass  # damage raises
 
     def _check_windows(self) -> None:
-        record, spec = self.record, self.job.spec
         try:
-            planner = Planner(record, spec, probe(self.files, record, spec))
-            planner.plan("random", Randomness((0,)))
-        except RecordError as failure:
-            if failure.code not in _WINDOW_CODES:
-                raise
+            self.opened.plan("random")
+        except WINDOW_ERRORS as failure:
             self.found.append(findings.error("no_window", str(failure)))
             return
-        starts = planner.frames.stamps[planner.loadable] * float(planner.frames.time_base)
-        ends = np.minimum(
-            starts + float(planner.windows.real / planner.fps), float(planner.segment.end)
-        )
-        self.measured["usable"] = float(
-            (np.minimum(ends, np.r_[starts[1:], np.inf]) - starts).sum()
-        )
-        for reference in record.references if spec.references else ():
-            if self.job.quick:
-                self.files.container(reference.path)
-            elif spec.references:
-                read_reference(self.files, reference, spec.references)
+        self.measured["usable"] = self.opened.planner.usable_seconds
+        if not self.job.quick:
+            read_references(self.opened)
+        elif self.job.spec.references:
+            for reference in self.record.references:
+                self.opened.files.container(reference.path)
 
-    def _check_on_request(self, video: Video, placed: PlacedSound | None) -> None:
-        job, record = self.job, self.record
-        if job.decord and isinstance(record.video, str) and not is_url(record.video):
+    def _check_on_request(self) -> None:
+        job, opened, record = self.job, self.opened, self.record
+        is_local = isinstance(record.video, str) and not is_url(record.video)
+        if job.decord and is_local and not opened.video.is_still:
             # decord's users have no audio_offset, so the comparison is made without it.
-            plain = placed and place_sound(self.files, replace(record, audio_offset=0))
-            if not video.is_still:
-                self.found += compare_with_decord(video, plain, job.limits, job.patience / 2)
+            plain = opened.beside(replace(record, audio_offset=0))
+            self.found += compare_with_decord(plain, job.limits, job.timeout / 2)
         if job.lipsync:
             result = measure_lipsync(
-                self.files,
+                opened.files,
                 record,
                 models=job.models,
                 scorer=None if job.lipsync is True else job.lipsync,

@@ -5,21 +5,18 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
 
 from avsync.auditing import findings
 from avsync.auditing.findings import Finding
-from avsync.clips.plan import ClipPlan, Planner
-from avsync.clips.probe import probe
-from avsync.clips.randomness import Randomness
 from avsync.clips.survey import survey
 from avsync.content.lipsync import LipSync, pool
+from avsync.errors import RecordError
 from avsync.jobs import Results
 from avsync.manifests import Manifest
-from avsync.media.files import Files
 from avsync.record import Record
 from avsync.spec import ClipSpec
 from avsync.storage.tables import with_column
@@ -82,13 +79,10 @@ def with_corrections(
         if offset != float(exact(record.audio_offset))
     }
 
-    def plan(record: Record, files: Files) -> ClipPlan:
-        return Planner(record, spec, probe(files, record, spec)).plan("random", Randomness((0,)))
-
     found, usable = results["findings"].to_pylist(), results["usable"].to_pylist()
-    jobs = ((record, partial(plan, record)) for record in moved.values())
-    for row, window in zip(moved, survey(jobs, timeout), strict=True):
-        if window is None:
+    plans = survey(zip(moved.values(), repeat(spec)), lambda opened: opened.plan("random"), timeout)
+    for row, plan in zip(moved, plans, strict=True):
+        if isinstance(plan, RecordError):
             message = (
                 f"{results['video'][row]}: once its sound is moved by {offsets[row]} s, it covers "
                 "no window. Ask for fewer frames, or raise max_audio_gap."

@@ -23,10 +23,11 @@ from avsync.content.lipsync import LipSyncScorer, find_models
 from avsync.errors import SpecError
 from avsync.fields import checked, instance_of, one_of
 from avsync.jobs import Ledger, Progress, Results, Runner, run_job
-from avsync.jobs.stored import format_note, table_writer
+from avsync.jobs.stored import format_note
 from avsync.manifests import Manifest, ManifestSource, as_manifest, rewriting
 from avsync.spec import ClipSpec
 from avsync.storage.output import refuse_overwriting
+from avsync.storage.parquet import table_writer
 
 DEFAULT_SPEC = ClipSpec(num_frames=16, short_clip="shorten")
 _PIECE = 4096  # records
@@ -119,6 +120,6 @@ def _pieces(
         rows, records = (pooled or results).rows(span), manifest[span]
         columns = records.to_arrow()
         if correct_lipsync:
-            rows, offsets = lip_results.with_corrections(rows, records, job.spec, job.patience)
+            rows, offsets = lip_results.with_corrections(rows, records, job.spec, job.timeout)
             columns = rewriting.with_field(columns, "audio_offset", offsets)
         yield rows, columns

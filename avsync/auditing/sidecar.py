@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from avsync.auditing.findings import Finding, error, warning
 from avsync.auditing.thresholds import Thresholds
-from avsync.clips.probe import PlacedSound
-from avsync.media.mixing import resample_soxr
+from avsync.clips.sound import Soundtrack
 from avsync.timeline.frames import Segment
 
 Floats = NDArray[np.float64]
@@ -28,10 +27,11 @@ _ON_THE_LINE = 0.008  # seconds
 _AUDIBLE = 1e-4
 
 
-def _mono(placed: PlacedSound, start: Fraction, seconds: Fraction) -> Floats:
-    rate = placed.sound.rate
-    wave, _ = placed.sound.read(placed.times.sample_at(start), int(seconds * rate), 1)
-    return np.asarray(resample_soxr(wave, rate, _RATE)[0], np.float64)
+def _mono(soundtrack: Soundtrack, start: Fraction, seconds: Fraction) -> tuple[Floats, float]:
+    """The samples, and the seconds by which the first of them is after `start`."""
+    span = soundtrack.times.between(start, start + seconds, _RATE)
+    rounding = soundtrack.times.origin + Fraction(span.first, _RATE) - start
+    return soundtrack.read(span, 1).wave[0].astype(np.float64), float(rounding)
 
 
 def _sums(values: Floats, length: int) -> Floats:
@@ -62,32 +62,34 @@ def _lag(probe: Floats, around: Floats, least: float, *, either_sign: bool) -> f
     return float(best + between) / _RATE - _SEARCH
 
 
-def measure_shifts(sidecar: PlacedSound, embedded: PlacedSound, segment: Segment) -> Floats | None:
+def measure_shifts(sidecar: Soundtrack, embedded: Soundtrack, segment: Segment) -> Floats | None:
     """Rows of (time, seconds by which the sidecar is late). None if the embedded sound is mute."""
     for length, by_wave in ((_WAVE_PROBE, True), (_LOUDNESS_PROBE, False)):
         room = max(Fraction(0), segment.end - segment.start - length)
         step = max(_WAVE_PROBE, room / (_PROBES - 1))
         found, audible = [], 0
         for at in (segment.start + n * step for n in range(room // step + 1)):
-            probe = _mono(embedded, at, length)
+            probe, probe_rounding = _mono(embedded, at, length)
             if probe.std() <= _AUDIBLE:
                 continue
             audible += 1
-            around = _mono(sidecar, at - _SEARCH, 2 * _SEARCH + length)
+            around, rounding = _mono(sidecar, at - _SEARCH, 2 * _SEARCH + length)
             if by_wave:
                 lag = _lag(probe, around, _SAME_WAVE, either_sign=True)
             else:
                 lag = _lag(_loudness(probe), _loudness(around), _SAME_LOUDNESS, either_sign=False)
-            found += [] if lag is None else [(float(at + length / 2), lag)]
+            found += (
+                [] if lag is None else [(float(at + length / 2), lag + rounding - probe_rounding)]
+            )
         if not audible:
             return None
-        shifts = _borne_out(np.array(found).reshape(-1, 2))
+        shifts = _confirmed(np.array(found).reshape(-1, 2))
         if len(shifts) >= audible * (0.75 if by_wave else 0.4):
             return shifts
     return np.zeros((0, 2))
 
 
-def _borne_out(shifts: Floats) -> Floats:
+def _confirmed(shifts: Floats) -> Floats:
     """The probes that a neighbour agrees with. That drops chance peaks, but keeps a step."""
     if len(shifts) < 2:
         return shifts
@@ -99,10 +101,10 @@ def _borne_out(shifts: Floats) -> Floats:
 
 
 def check_sidecar(
-    sidecar: PlacedSound, embedded: PlacedSound, segment: Segment, offset: float, limits: Thresholds
+    sidecar: Soundtrack, embedded: Soundtrack, segment: Segment, offset: float, limits: Thresholds
 ) -> Iterator[Finding]:
     """`sidecar` already has the record's `offset`, and `embedded` does not."""
-    shifts, name = measure_shifts(sidecar, embedded, segment), sidecar.sound.name
+    shifts, name = measure_shifts(sidecar, embedded, segment), sidecar.name
     if shifts is None:
         return
     if not len(shifts):

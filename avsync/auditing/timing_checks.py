@@ -9,10 +9,9 @@ import numpy as np
 
 from avsync.auditing.findings import Finding, error, warning
 from avsync.auditing.thresholds import Thresholds
-from avsync.clips.probe import PlacedSound
+from avsync.clips.opened import OpenedRecord
 from avsync.media.geometry import same_shape
 from avsync.media.video import Video
-from avsync.record import Record
 from avsync.spec import ImageTrack, MaskTrack, VideoTrack
 from avsync.timeline.exact import decimal, exact
 from avsync.timeline.frames import Segment
@@ -30,8 +29,8 @@ def stalls(segment: Segment, longer_than: Fraction) -> list[tuple[float, float]]
     return [(times[at], times[at + 1]) for at in np.flatnonzero(np.diff(times) > limit)]
 
 
-def check_picture(video: Video, segment: Segment, max_frame_error: Fraction) -> Iterator[Finding]:
-    picture, times, name = video.picture, video.times, video.name
+def check_picture(opened: OpenedRecord) -> Iterator[Finding]:
+    picture, times, name = opened.video.picture, opened.video.times, opened.name
     if not times.is_constant_rate():
         average = float(len(times) / times.end)
         yield warning(
@@ -41,7 +40,7 @@ def check_picture(video: Video, segment: Segment, max_frame_error: Fraction) -> 
             nominal_fps=float(times.rate),
             average_fps=average,
         )
-    if found := stalls(segment, max_frame_error):
+    if found := stalls(opened.segment, exact(opened.spec.max_frame_error)):
         begins, ends = max(found, key=lambda stall: stall[1] - stall[0])
         yield warning(
             "stall",
@@ -67,10 +66,13 @@ def check_picture(video: Video, segment: Segment, max_frame_error: Fraction) -> 
         )
 
 
-def check_sound(
-    record: Record, video: Video, segment: Segment, placed: PlacedSound, limits: Thresholds
-) -> Iterator[Finding]:
-    times, name, offset = placed.times, placed.sound.name, exact(record.audio_offset)
+def check_sound(opened: OpenedRecord, limits: Thresholds) -> Iterator[Finding]:
+    record, video, segment = opened.record, opened.video, opened.segment
+    times, name, offset = (
+        opened.soundtrack.times,
+        opened.soundtrack.name,
+        exact(record.audio_offset),
+    )
     start, end, picture_end = (
         float(times.start - offset),
         float(times.end - offset),

@@ -101,7 +101,7 @@ def check(
 
 
 def _summary(audit: Audit, *, saved: bool) -> Iterator[str]:
-    from avsync.auditing.audit import duration_text
+    from avsync.report import duration_text
 
     counts = audit.counts
     earlier = f" ({audit.reused:,} from an earlier run)" * bool(audit.reused)

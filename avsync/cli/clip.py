@@ -34,8 +34,8 @@ def clip(
     timeout: Timeout = 60,
 ) -> None:
     """Load one clip (by default up to 81 frames) and write exactly what a model would get."""
+    from avsync.clips.opened import ReadOptions, read_clip
     from avsync.clips.preview import save_preview
-    from avsync.clips.read import ReadOptions, read_clip
     from avsync.record import Record
     from avsync.storage.output import refuse_overwriting
 

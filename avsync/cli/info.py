@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -19,12 +18,13 @@ def info(
 ) -> None:
     """Show a file's streams, its true frame rate, and where its sound lies."""
     from avsync.clips.describe import describe
-    from avsync.clips.read import ReadOptions, with_files
+    from avsync.clips.opened import OpenedRecord, ReadOptions
 
     failed = False
     for file in files:
         try:
-            facts = with_files(file, ReadOptions(timeout), partial(describe, source=file))
+            with OpenedRecord(file, options=ReadOptions(timeout)) as opened:
+                facts = opened.run(describe)
         except RecordError as error:
             print_error(error)
             failed = True

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, is_dataclass
 from fractions import Fraction
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
+
+from numpy.typing import NDArray
 
 from avsync.clips.plan import ClipPlan
+from avsync.errors import RecordError
 from avsync.timeline.exact import decimal
 
 A = TypeVar("A")
+
+_HOLD_NO_ARRAYS = {"plan", "plans", "extra", "extras", "failures"}  # at least none of our own
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -33,16 +38,6 @@ class Arrays(Generic[A]):
     mismatched_audio_valid: A | None = None
     mismatched_mel: A | None = None
     inpaint_mask: A | None = None
-
-    def _mapped(self, convert: Callable[[A], Any]) -> dict[str, Any]:
-        """The array fields, each passed through `convert`."""
-
-        def each(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {name: convert(array) for name, array in value.items()}
-            return None if value is None else convert(value)
-
-        return {name: each(getattr(self, name)) for name in ARRAY_FIELDS}
 
     def _describe(self) -> Iterator[str]:
         def line(label: str, array: Any, valid: Any) -> str:
@@ -74,10 +69,6 @@ class LoadedReference(Generic[A]):
     audio_valid: A | None = None
     sample_rate: int | None = None
 
-    def _converted(self, convert: Callable[[A], Any]) -> LoadedReference[Any]:
-        arrays = {name: getattr(self, name) for name in ("video", "audio", "audio_valid")}
-        return replace(self, **{k: convert(v) for k, v in arrays.items() if v is not None})
-
     def __repr__(self) -> str:
         video, audio = (getattr(array, "shape", None) for array in (self.video, self.audio))
         parts = [f"video {list(video)}"] if video else []
@@ -95,6 +86,10 @@ class Failure:
     code: str
     message: str
 
+    @classmethod
+    def of(cls, index: int, name: str, error: RecordError) -> Failure:
+        return cls(index, name, error.code, str(error))
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ClipData(Arrays[A]):
@@ -108,12 +103,27 @@ class ClipData(Arrays[A]):
     index: int | None = None
     failures: tuple[Failure, ...] = ()
 
-    def _fields(self, convert: Callable[[A], Any]) -> dict[str, Any]:
-        values = {f.name: getattr(self, f.name) for f in fields(self)} | self._mapped(convert)
-        return values | {"references": tuple(r._converted(convert) for r in self.references)}
-
     def __repr__(self) -> str:
         plan, rate = self.plan, f", {self.sample_rate} Hz" if self.sample_rate else ""
         span = f"{decimal(plan.start)}-{decimal(plan.end)} s at {decimal(self.fps)} fps{rate}"
         lines = [f"Clip({self.id!r}, {span}", *self._describe()]
         return "\n".join([*lines, *(f"  {reference}" for reference in self.references), ")"])
+
+
+ArrayClip: TypeAlias = ClipData[NDArray[Any]]
+
+
+def map_arrays(value: Any, convert: Callable[[Any], Any], into: type | None = None) -> Any:
+    """A copy of a clip, a batch or a part of one, with each array passed through `convert`."""
+    if hasattr(value, "dtype"):
+        return convert(value)
+    if isinstance(value, dict):
+        return {name: map_arrays(item, convert) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map_arrays(item, convert) for item in value)
+    if value is None or not is_dataclass(value):
+        return value
+    parts = {part.name: getattr(value, part.name) for part in fields(value)}
+    for name in parts.keys() - _HOLD_NO_ARRAYS:
+        parts[name] = map_arrays(parts[name], convert)
+    return (into or type(value))(**parts)

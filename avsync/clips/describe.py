@@ -7,21 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from avsync.errors import RecordError, blaming
+from avsync.clips.opened import OpenedRecord
+from avsync.errors import RecordError
 from avsync.media.container import as_fraction, codec_name
 from avsync.media.files import Files
 from avsync.media.video import Video, VideoStream
-from avsync.record import Source, source_name
+from avsync.record import Source
 from avsync.timeline.audio import AudioTimes
 
 
-def describe(files: Files, source: Source) -> dict[str, Any]:
+def describe(opened: OpenedRecord) -> dict[str, Any]:
     """Plain values, ready for JSON. Times are seconds from the first frame."""
+    files, source = opened.files, opened.record.video
     container = files.container(source)
-    with blaming(source_name(source)):
-        video = files.video(source) if not container or container.streams("video") else None
+    video = opened.video if not container or container.streams("video") else None
     facts: dict[str, Any] = {
-        "file": source_name(source),
+        "file": opened.name,
         "format": container.format if container else "image",
         "video": video and _describe_video(video),
         "audio": [],
@@ -76,7 +77,7 @@ def _describe_sound(
 ) -> dict[str, Any]:
     sound = files.sound(source, number)
     origin = sound.origin - video.origin if video else Fraction(0)
-    times = AudioTimes(sound.rate, origin, sound.held)
+    times = AudioTimes(sound.rate, origin, sound.present)
     return {
         "codec": sound.codec,
         "sample_rate": sound.rate,

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from avsync.clips.read import ArrayClip
+from avsync.clips.clip import ArrayClip
 from avsync.errors import OutputError
 from avsync.media.writer import Mp4Writer
 from avsync.storage.output import atomically

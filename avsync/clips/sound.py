@@ -1,30 +1,106 @@
-"""A clip's audio, its context and its mel features, from one read and one resample."""
+"""A record's sound: any span of it at any rate, and the audio and mel features of a clip."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from avsync.clips.plan import ClipPlan, Planner
+from avsync.clips.plan import AudioPlan, ClipPlan
 from avsync.errors import SyncError, blaming, require
 from avsync.limits import check_clip_bytes
+from avsync.media.audio import Sound
 from avsync.media.mixing import Wave, resample_soxr, resample_torchaudio, torchaudio_resampler
 from avsync.spec import ClipSpec, Mel
+from avsync.spec.clip import Resampler
 from avsync.timeline.audio import AudioSpan, AudioTimes, sample_count
 from avsync.timeline.exact import Flags, round_half_up, runs_of
 
 _MEL_FLOOR = 1e-10
 
 
-class Heard(NamedTuple):
-    """Samples, and which of them are real."""
+class Audio(NamedTuple):
+    """Samples, and which of them are real. The others are zero."""
 
     wave: Wave
     valid: Flags
+
+
+@dataclass(frozen=True)
+class Soundtrack:
+    """A sound, and where its samples lie on the video's clock."""
+
+    sound: Sound
+    times: AudioTimes
+
+    @property
+    def name(self) -> str:
+        return self.sound.name
+
+    def read(self, span: AudioSpan, channels: int, resampler: Resampler = "soxr") -> Audio:
+        return Excerpt(self, span, channels, resampler).audio(span)
+
+    def stream(
+        self, span: AudioSpan, channels: int, resampler: Resampler = "soxr", seconds: int = 30
+    ) -> Iterator[tuple[int, Audio]]:
+        """The pieces of a span that may not fit in memory, each with its offset in the span."""
+        step = seconds * span.sample_rate
+        for at in range(0, span.count, step):
+            yield at, self.read(span.part(at, min(step, span.count - at)), channels, resampler)
+
+
+class Excerpt:
+    """The native samples around `span`, read and resampled once for all its parts.
+
+    Attributes:
+        decoded: Where those that really decoded lie.
+    """
+
+    def __init__(
+        self, soundtrack: Soundtrack, span: AudioSpan, channels: int, resampler: Resampler
+    ) -> None:
+        self._name, self._span, self._resampler = soundtrack.name, span, resampler
+        first, self._count, self._lead = span.with_filter_margin()
+        # A bare slice is rounded to native samples, so it can stick out by one or two.
+        self._slack = 0 if resampler == "soxr" else 2
+        self._first, count = first - self._slack, self._count + 2 * self._slack
+        with blaming(self._name):
+            check_clip_bytes(4 * channels * max(count, span.count))
+        self._native, decoded = soundtrack.sound.read(self._first, count, channels)
+        present = [(self._first + a, self._first + b) for a, b in runs_of(decoded)]
+        self.decoded = replace(soundtrack.times, present=present)
+
+    @cached_property
+    def _resampled(self) -> Wave:
+        resample = resample_soxr if self._resampler == "soxr" else resample_torchaudio
+        native = self._native[:, self._slack : self._slack + self._count]
+        return resample(native, self._span.native_rate, self._span.sample_rate)[:, self._lead :]
+
+    def audio(self, part: AudioSpan, *, bare: bool = False) -> Audio:
+        """`bare` resamples the part's own native samples alone, as inference pipelines do."""
+        if bare:
+            native = self._native[:, part.native_first - self._first :][:, : part.native_count]
+            wave = resample_torchaudio(native, part.native_rate, part.sample_rate)[:, : part.count]
+        else:
+            wave = self._resampled[:, part.first - self._span.first :][:, : part.count]
+        if wave.shape[1] < part.count or not np.isfinite(wave).all():
+            raise SyncError(
+                f"{part.count} finite audio samples were planned, but "
+                f"{np.isfinite(wave[0]).sum()} came. Re-encode the audio.",
+                self._name,
+            )
+        present = self.decoded.present
+        if isinstance(part, AudioPlan):
+            low, high = part.audible
+            present = [(a if low is None else max(a, low), b) for a, b in present]
+            present = [(a, b if high is None else min(b, high)) for a, b in present]
+        valid = part.mask(present)
+        return Audio(np.where(valid, wave, np.float32(0)), valid)
 
 
 def import_audio_extras(spec: ClipSpec) -> None:
@@ -35,79 +111,39 @@ def import_audio_extras(spec: ClipSpec) -> None:
         _mel_filters(spec.mel, spec.sample_rate)
 
 
-class WindowSound:
-    """The sound around the window of `plan`'s length that begins at `start`."""
+def read_sound(soundtrack: Soundtrack, plan: ClipPlan, spec: ClipSpec) -> dict[str, Any]:
+    """The audio fields of the clip, by name."""
+    arrays: dict[str, Any] = {}
+    bare, mel_margin = spec.resampler == "torchaudio", spec.mel.n_fft if spec.mel else 0
+    for prefix, span in (("", plan.audio), ("mismatched_", plan.audio and plan.audio.mismatched)):
+        if span is None:
+            continue
+        context = sample_count(spec.audio_context, plan.fps, span.sample_rate)
+        widest = span.widened(max(context, mel_margin))
+        excerpt = Excerpt(soundtrack, widest, spec.channels, spec.resampler)
+        with blaming(soundtrack.name):
+            excerpt.decoded.check_covers(*span.required, span.max_gap)
+        arrays[f"{prefix}audio"], arrays[f"{prefix}audio_valid"] = excerpt.audio(span, bare=bare)
+        if spec.mel:
+            wave = excerpt.audio(span.widened(mel_margin), bare=bare).wave
+            frames = len(plan.frame_indices)
+            arrays[f"{prefix}mel"] = _mel(spec.mel, wave, span.sample_rate, plan.fps, frames)
+        if context and not prefix:
+            wide = excerpt.audio(span.widened(context), bare=bare)
+            arrays["audio_with_context"], arrays["audio_with_context_valid"] = wide
+    return arrays
 
-    def __init__(self, planner: Planner, plan: ClipPlan, start: Fraction) -> None:
-        placed, spec = planner.probe.audio, planner.spec
-        assert placed is not None and spec.sample_rate is not None
-        self._spec, self._plan, times = spec, plan, placed.times
-        self._span = times.span(start, len(plan.frame_indices), plan.fps, spec.sample_rate)
-        self._context = sample_count(spec.audio_context, plan.fps, spec.sample_rate)
-        self._mel_margin = spec.mel.n_fft if spec.mel else 0
-        self._widest = self._span.widened(max(self._context, self._mel_margin))
 
-        self._first, count, self._lead = self._widest.with_filter_margin()
-        # torchaudio's slice is rounded to native samples, so it can stick out by one or two.
-        self._slack = 0 if spec.resampler == "soxr" else 2
-        with blaming(placed.sound.name):
-            check_clip_bytes(4 * spec.channels * max(count, self._widest.count))
-            self._first -= self._slack
-            self._native, decoded = placed.sound.read(
-                self._first, count + 2 * self._slack, spec.channels
-            )
-            held = [(self._first + a, self._first + b) for a, b in runs_of(decoded)]
-            end, until = start + plan.real_frames / plan.fps, planner.sound_until
-            really = AudioTimes(times.rate, times.origin, held)
-            really.check_covers(start, end if until is None else min(end, until), planner.max_gap)
-
-        if plan.real_frames < len(plan.frame_indices):  # held frames have no sound of their own
-            until = end if until is None else min(end, until)
-        low = self._first if planner.sound_from is None else times.sample_at(planner.sound_from)
-        high = self._first + len(decoded) if until is None else times.sample_at(until)
-        self._held = [(max(a, low), min(b, high)) for a, b in held if a < high and b > low]
-        self._source = placed.sound.name
-        self._resampled: Wave | None = None
-
-    def clip(self) -> Heard:
-        return self._render(self._span)
-
-    def with_context(self) -> Heard | None:
-        return self._render(self._span.widened(self._context)) if self._context else None
-
-    def mel(self) -> NDArray[np.float32] | None:
-        """[channels, bands, steps]. Column j is centred on j / (fps * steps_per_frame)."""
-        mel, span = self._spec.mel, self._span
-        if mel is None:
-            return None
-        wave = self._render(span.widened(self._mel_margin)).wave
-        hop = span.sample_rate / (self._plan.fps * mel.steps_per_frame)
-        steps = len(self._plan.frame_indices) * mel.steps_per_frame
-        # Each centre is rounded on its own, so a fractional hop does not drift.
-        centres = np.array([round_half_up(step * hop) for step in range(steps)])
-        window, bank = _mel_filters(mel, span.sample_rate)
-        starts = centres + self._mel_margin - mel.n_fft // 2
-        spectrum = np.fft.rfft(wave[:, starts[:, None] + np.arange(mel.n_fft)] * window)
-        power = bank @ (np.abs(spectrum) ** 2).swapaxes(1, 2)
-        return np.asarray(np.log10(np.maximum(power, _MEL_FLOOR)), np.float32)
-
-    def _render(self, span: AudioSpan) -> Heard:
-        rates = span.native_rate, span.sample_rate
-        if self._spec.resampler == "torchaudio":
-            at = span.native_first - self._first
-            wave = resample_torchaudio(self._native[:, at : at + span.native_count], *rates)
-        else:
-            if self._resampled is None:
-                self._resampled = resample_soxr(self._native, *rates)
-            wave = self._resampled[:, self._lead + span.first - self._widest.first :]
-        if wave.shape[1] < span.count or not np.isfinite(wave[:, : span.count]).all():
-            raise SyncError(
-                f"{span.count} finite audio samples were planned, but "
-                f"{np.isfinite(wave[0, : span.count]).sum()} came. Re-encode the audio.",
-                self._source,
-            )
-        valid = span.mask(self._held)
-        return Heard(np.where(valid, wave[:, : span.count], np.float32(0)), valid)
+def _mel(mel: Mel, wave: Wave, sample_rate: int, fps: Fraction, frames: int) -> NDArray[np.float32]:
+    """[channels, bands, steps], from a `wave` that begins `n_fft` samples before the clip."""
+    hop = sample_rate / (fps * mel.steps_per_frame)
+    # Each centre is rounded on its own, so a fractional hop does not drift.
+    centres = np.array([round_half_up(step * hop) for step in range(frames * mel.steps_per_frame)])
+    window, bank = _mel_filters(mel, sample_rate)
+    starts = centres + mel.n_fft - mel.n_fft // 2
+    spectrum = np.fft.rfft(wave[:, starts[:, None] + np.arange(mel.n_fft)] * window)
+    power = bank @ (np.abs(spectrum) ** 2).swapaxes(1, 2)
+    return np.asarray(np.log10(np.maximum(power, _MEL_FLOOR)), np.float32)
 
 
 @lru_cache(maxsize=8)

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from fractions import Fraction
-from itertools import islice
+from copy import copy
 from typing import TypeVar
 
-from avsync.clips.plan import Planner
-from avsync.clips.probe import probe
-from avsync.clips.read import ReadOptions, usable_cores, with_files
+from avsync.clips.opened import OpenedRecord, ReadOptions, usable_cores
 from avsync.errors import RecordError
-from avsync.media.files import Files
 from avsync.record import Record
 from avsync.spec import ClipSpec
+from avsync.storage.threads import map_ahead
 
 T = TypeVar("T")
 
@@ -22,21 +18,17 @@ _QUEUED = 512
 
 
 def survey(
-    jobs: Iterable[tuple[Record, Callable[[Files], T]]], timeout: float | None
-) -> Iterator[T | None]:
-    """Each job's result in order, or None for a record that fails. Loading it will say why."""
+    records: Iterable[tuple[Record, ClipSpec]],
+    work: Callable[[OpenedRecord], T],
+    timeout: float | None,
+) -> Iterator[T | RecordError]:
+    """The result of `work` on each record under its spec, in order, or else its error."""
 
-    def run(job: tuple[Record, Callable[[Files], T]]) -> T | None:
+    def look(item: tuple[Record, ClipSpec]) -> T | RecordError:
         try:
-            return with_files(job[0].video, ReadOptions(timeout), job[1])
-        except RecordError:
-            return None
+            with OpenedRecord(*item, ReadOptions(timeout)) as opened:
+                return opened.run(work)
+        except RecordError as error:
+            return copy(error)  # without the traceback, which holds the record's indexes
 
-    jobs = iter(jobs)
-    with ThreadPoolExecutor(min(16, 2 * usable_cores())) as pool:
-        while chunk := list(islice(jobs, _QUEUED)):
-            yield from pool.map(run, chunk)
-
-
-def sweep_starts(record: Record, spec: ClipSpec, files: Files) -> list[Fraction]:
-    return Planner(record, spec, probe(files, record, spec)).sweep()
+    return map_ahead(look, records, min(16, 2 * usable_cores()), _QUEUED)

@@ -2,32 +2,49 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from avsync.clips.plan import Retimed, TrackPlan
 from avsync.errors import FrameGapError, TrackError
 from avsync.media.array import ArrayFile
 from avsync.media.geometry import Box, Geometry, plan_geometry, same_shape
 from avsync.media.video import Video
-from avsync.spec import ArrayTrack, ClipSpec, ImageTrack, MaskTrack, Track
+from avsync.spec import ArrayTrack, ClipSpec, ImageTrack, MaskTrack, Track, VideoTrack
 from avsync.timeline.exact import Ints, decimal, exact
-from avsync.timeline.frames import FrameTimes
+from avsync.timeline.frames import FrameTimes, Segment
 from avsync.timeline.selection import choose_frames
 from avsync.timeline.windows import StartRange, Window, Windows
 
 _COORDINATES = {"values": 0, "points": 2, "boxes": 4}
 
 
-@dataclass(frozen=True)
-class TrackPlan:
-    """The track's own frame or row for each of the clip's frames, and how it is cropped."""
+def usual_kind(name: str) -> Track:
+    """The kind of a picture track that the spec does not describe."""
+    if name == "ref":
+        return ImageTrack(size="native")
+    return MaskTrack() if name == "mask" else VideoTrack(size="native" if name == "face" else None)
 
-    indices: tuple[int, ...]
-    geometry: Geometry
+
+def retime(
+    source: Segment,
+    start: Fraction,
+    fps: Fraction,
+    count: int,
+    max_error: Fraction,
+    geometry: Geometry,
+    rounding: Fraction = Fraction(0),
+) -> Retimed:
+    """Up to `count` ticks from `start`. A stalled frame is not repeated, so it stays a stall."""
+    count = min(count, source.ticks_from(start, fps))
+    indices, close = choose_frames(source, start, fps, count, max_error, rounding)
+    repeats = np.diff(indices, prepend=-1) == 0
+    ticks = np.flatnonzero(~(repeats & np.isin(indices, indices[~close])))
+    return Retimed(ticks, indices[ticks], geometry)
 
 
 class TrackAligner:
@@ -90,6 +107,20 @@ class TrackAligner:
             indices = self._by_time(self._times, window)
         return TrackPlan(tuple(indices.tolist()), self._geometry(main))
 
+    def retime(self, main: Retimed, start: Fraction, fps: Fraction, count: int) -> Retimed:
+        """The track beside `count` ticks of the video. An array keeps its own rate."""
+        times, geometry = self._times, self._geometry(main.geometry)
+        if self._timeless:
+            return Retimed(np.zeros(1, np.int64), np.zeros(1, np.int64), geometry)
+        if times is None:
+            return replace(main, geometry=geometry)
+        if isinstance(self._source, ArrayFile):
+            fps, count = times.rate, int(count / fps * times.rate) + 1
+        if not times.segment().ticks_from(start, fps):
+            raise self._error("ends before the record's segment. Make it again.")
+        rounding = self._main.times.rounding
+        return retime(times.segment(), start, fps, count, self._max_error, geometry, rounding)
+
     def _by_time(self, times: FrameTimes, window: Window) -> Ints:
         if window.start > self._last_start(times, window.real, window.fps):
             raise self._error(
@@ -137,8 +168,8 @@ def filled_shape(kind: Track, frames: int, main: Geometry) -> tuple[int, ...]:
     return picture if isinstance(kind, ImageTrack) else (frames, *picture)
 
 
-def read_rows(source: ArrayFile, kind: ArrayTrack, plan: TrackPlan) -> NDArray[Any]:
-    rows = source.rows(np.array(plan.indices))
+def read_rows(source: ArrayFile, kind: ArrayTrack, plan: TrackPlan | Retimed) -> NDArray[Any]:
+    rows = source.rows(np.asarray(plan.indices))
     if kind.holds == "values":
         return rows
     geometry, count = plan.geometry, _COORDINATES[kind.holds]

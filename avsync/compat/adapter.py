@@ -15,6 +15,7 @@ from torch.utils.data import Dataset, get_worker_info
 
 from avsync import errors
 from avsync.loading.dataset import ClipDataset
+from avsync.loading.fetcher import Fetcher
 from avsync.manifests import Manifest, ManifestSource
 from avsync.manifests.read import Place, read_preferring
 from avsync.spec import ClipSpec
@@ -39,7 +40,9 @@ class Adapter(Dataset[Sample], ABC):
     def __init__(self, manifest: Manifest, spec: ClipSpec, **options: Any) -> None:
         """`options` are `ClipDataset`'s."""
         self.manifest, self.spec = manifest, spec
-        self._clips = ClipDataset(manifest, spec, max_replacements=_MAX_REPLACEMENTS, **options)
+        self.source = ClipDataset(
+            manifest, spec, max_replacements=_MAX_REPLACEMENTS, **options
+        ).source
         # Shared with the workers, and a row for each, so that counting needs no lock.
         self._failed = torch.zeros(1 + _MOST_WORKERS, len(_CODES), dtype=torch.int64)
         self._failed.share_memory_()  # type: ignore[no-untyped-call]
@@ -52,7 +55,7 @@ class Adapter(Dataset[Sample], ABC):
         return len(self.manifest)
 
     def __getitem__(self, index: int) -> Sample:
-        clip = self._clips._drawn(index, random.getrandbits(62))
+        clip = Fetcher(self.source).sample(index, random.getrandbits(62))
         worker = get_worker_info()
         row = 0 if worker is None else 1 + worker.id % _MOST_WORKERS
         for failure in clip.failures:

@@ -122,6 +122,6 @@ def check_store(
                     )
             report.add(index, arrays[feature], store.path(feature, index))
         except RecordError as error:
-            report.failures.append(Failure(index, error.source or "", error.code, str(error)))
+            report.failures.append(Failure.of(index, error.source or "", error))
         progress(done, len(indices))
     return report

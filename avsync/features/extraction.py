@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,18 +13,22 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from avsync.clips.clip import Failure
-from avsync.errors import SpecError, StateError
+from avsync.clips.clip import ARRAY_FIELDS, Failure, map_arrays
+from avsync.errors import RecordError, SpecError, StateError
 from avsync.features.layout import NUMERIC_KINDS
-from avsync.features.windows import WindowLoader, Windows
 from avsync.features.writer import StoreWriter, plan_as_json
 from avsync.fields import Size, checked, instance_of, number, one_of, whole
 from avsync.loading import state
-from avsync.loading.dataset import ClipDataset
-from avsync.loading.failures import FailureBudget
+from avsync.loading.buckets import Buckets
+from avsync.loading.dataset import ClipDataset, source_of
+from avsync.loading.fetcher import FailureBudget, Fetched, Fetcher, Task
 from avsync.loading.loader import place_in_world
-from avsync.loading.workers import Loaded, Workers
-from avsync.tensors.batch import Batch
+from avsync.loading.source import SampleSource
+from avsync.loading.sweep import SWEPT_TOGETHER, sweep_windows, window_key
+from avsync.loading.workers import Workers
+from avsync.tensors.batch import Batch, BatchMemory, collate_in
+from avsync.tensors.clip import Clip
+from avsync.timeline.exact import Ints
 
 Encoder = Callable[[Batch], Any]
 
@@ -81,16 +84,13 @@ def write_features(
     checked("workers", workers, one_of("processes", "threads"))
     checked("max_failure_rate", max_failure_rate, number(0, 1))
     rank, world_size = place_in_world(rank, world_size)
-    buckets = dataset._buckets(sizes, frame_counts)
-    run = {
-        "spec": json.loads(dataset.spec.to_json()),
-        "spec_fingerprint": dataset.spec.fingerprint,
-        "manifest": f"{len(dataset)} records, {dataset.manifest.fingerprint}",
+    source = source_of(dataset)
+    buckets = source.buckets(sizes, frame_counts)
+    run = source.identity() | {
+        "spec_fingerprint": source.spec.fingerprint,
         "buckets": [[kind.size, kind.num_frames] for kind in buckets.kinds],
-        "seed": dataset.seed,
         "sweep": bool(sweep),
         "tag": str(tag),
-        **dataset._settings(),
     }
     writer = StoreWriter(folder, list(encoders), run)
     if changes := state.differences(writer.metadata, writer.wanted):
@@ -100,28 +100,30 @@ def write_features(
             os.fspath(folder),
         )
 
-    windows = Windows(dataset, buckets, writer, sweep=sweep, rank=rank, world_size=world_size)
-    missing = writer.missing(windows.own)
-    kept, written, failures = len(windows.own) - len(missing), 0, list(windows.failures)
-    budget = FailureBudget(max_failure_rate, replacing=False)
-    budget.charge(Loaded(None, len(windows.own) if failures else 0, failures, []))
+    windows, failures = _windows(source, buckets, writer, sweep, rank, world_size)
+    own = np.flatnonzero(windows[:, 0] % world_size == rank)  # a record stays on one rank
+    missing = writer.missing(own)
+    kept, written = len(own) - len(missing), 0
+    # A rerun begins with all that failed before, so the rate is judged over the whole store.
+    budget = FailureBudget(max_failure_rate, replacing=False, planned=len(own) + len(failures))
+    budget.charge(Fetched(None, [], failures, []))
     pool = Workers(
-        WindowLoader(dataset, buckets, replacing=False, threads=1 if num_workers else None),
+        Fetcher(source, replacing=False, threads=1 if num_workers else None, collate=_unpadded),
         num_workers,
         threads=workers == "threads",
         prefetch=1,
         pin=False,
         multiprocessing_context=multiprocessing_context,
     )
-    with closing(pool.run(windows.tasks(missing, batch_size))) as results:
-        for loaded in results:
-            budget.charge(loaded)
-            failures += loaded.failures
-            if loaded.batch is not None:
-                _encode_and_write(writer, encoders, *loaded.batch)
-                written += loaded.samples
+    with closing(pool.run(_tasks(windows, missing, buckets, batch_size))) as results:
+        for fetched in results:
+            budget.charge(fetched)
+            failures += fetched.failures
+            for places, batch in fetched.batch or ():
+                _encode_and_write(writer, encoders, [fetched.keys[n].draw for n in places], batch)
+            written += len(fetched.keys)
             if progress:
-                progress(kept + written, len(windows.own))
+                progress(kept + written, len(own))
     if failures:
         warnings.warn(
             f"{len(failures):,} loads failed, and are not in the store. The result's `failures` "
@@ -129,6 +131,53 @@ def write_features(
             stacklevel=2,
         )
     return Extraction(written, kept, tuple(failures))
+
+
+def _windows(
+    source: SampleSource[Clip, Batch],
+    buckets: Buckets,
+    writer: StoreWriter,
+    sweep: bool,
+    rank: int,
+    world_size: int,
+) -> tuple[NDArray[np.float64], list[Failure]]:
+    """The (record, start) of each sample, and this rank's records that cannot be swept."""
+    records = range(len(source.manifest))
+    if not sweep:
+        return writer.windows(lambda: np.column_stack([records, [np.nan] * len(records)])), []
+    windows = writer.windows(lambda: sweep_windows(source, buckets, records)[0])
+    unlisted = np.setdiff1d(records[rank::world_size], windows[:, 0]).tolist()
+    mended, failures = sweep_windows(source, buckets, unlisted)
+    if len(mended) and world_size == 1:
+        writer.extend_windows(windows := np.concatenate([windows, mended]))
+    elif len(mended):  # ranks cannot agree on new numbers without talking
+        problem = (
+            "it failed when the store was planned, and loads now. Write the store once with "
+            "world_size=1 to add it."
+        )
+        names = {index: source.name(index) for index in map(int, mended[:, 0])}
+        failures += [Failure.of(n, name, RecordError(problem, name)) for n, name in names.items()]
+    return windows, failures
+
+
+def _tasks(
+    windows: NDArray[np.float64], samples: Ints, buckets: Buckets, batch_size: int
+) -> Iterator[Task]:
+    """Neighbouring windows are in one task, so that they share a pass through their file."""
+    by_bucket = np.argsort(buckets.of_record[windows[samples, 0].astype(np.int64)], kind="stable")
+    samples, step = samples[by_bucket], batch_size * max(1, SWEPT_TOGETHER // batch_size)
+    for first in range(0, len(samples), step):
+        keys = [window_key(windows, n, buckets) for n in samples[first : first + step].tolist()]
+        yield [keys[at : at + batch_size] for at in range(0, len(keys), batch_size)]
+
+
+def _unpadded(clips: Sequence[Clip], memory: BatchMemory) -> list[tuple[list[int], Batch]]:
+    """One batch for each shape, with the places of its clips among `clips`."""
+    alike: dict[str, list[int]] = {}
+    for place, clip in enumerate(clips):
+        shapes = map_arrays([getattr(clip, name) for name in ARRAY_FIELDS], lambda t: t.shape)
+        alike.setdefault(repr(shapes), []).append(place)
+    return [(own, collate_in([clips[n] for n in own], memory)) for own in alike.values()]
 
 
 def _encode_and_write(

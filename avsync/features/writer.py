@@ -8,6 +8,7 @@ import re
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 from avsync.clips.plan import ClipPlan
 from avsync.errors import OutputError, SpecError, StateError
 from avsync.features import layout, store
+from avsync.media.geometry import Box
 from avsync.storage.output import atomically, write_bytes
 from avsync.storage.sources import is_url
 from avsync.timeline.exact import Ints
@@ -112,11 +114,14 @@ def plan_as_json(plan: ClipPlan) -> dict[str, Any]:
     """Times and rates are exact, as text that `Fraction` reads."""
 
     def plain(value: Any) -> Any:
-        if hasattr(value, "_asdict"):
+        if isinstance(value, Box):
             return value._asdict()
-        if hasattr(value, "__dataclass_fields__") or isinstance(value, Mapping):
-            items = value if isinstance(value, Mapping) else vars(value)
-            return {name: plain(item) for name, item in items.items()}
+        if is_dataclass(value):  # fields that only the reader needs are not shown
+            value = {
+                field.name: getattr(value, field.name) for field in fields(value) if field.repr
+            }
+        if isinstance(value, Mapping):
+            return {name: plain(item) for name, item in value.items()}
         if isinstance(value, tuple):
             return list(map(plain, value))
         return value if value is None or isinstance(value, int) else str(value)

@@ -9,48 +9,46 @@ from typing import Any
 import numpy as np
 import torch
 
-from avsync.clips.plan import ClipPlan, Planner, Start
-from avsync.clips.probe import probe
+from avsync.clips.opened import OpenedRecord
+from avsync.clips.plan import ClipPlan, Start
 from avsync.clips.randomness import Randomness
-from avsync.clips.read import read_planned
 from avsync.errors import InvalidRecordError, LimitError
 from avsync.interleaved.tasks import Cell
-from avsync.media.files import Files
 from avsync.record import Record, Source
 from avsync.spec import ClipSpec
-from avsync.tensors.clip import Clip
+from avsync.tensors.clip import as_tensors
 
 
 class RowMedia:
     """Each method gives the fields of an `Element`."""
 
-    def __init__(self, files: Files, record: Record, spec: ClipSpec, start: Start) -> None:
-        self._files, self._record, self._spec, self._start = files, record, spec, start
+    def __init__(self, opened: OpenedRecord, start: Start) -> None:
+        self._opened, self._start = opened, start
         self._leader: ClipPlan | None = None
 
     def clip(
         self, cell: Cell, source: Source, randomness: Randomness, *, main: bool, aligned: bool
     ) -> Mapping[str, Any]:
         """The record's sidecar, tracks and segment belong to its `main` video alone."""
-        record, spec, start = self._record, self._spec, self._start
+        record, spec, start = self._opened.record, self._opened.spec, self._start
         if not main:
             record = Record(source, id=record.id, crop=record.crop if aligned else None)
             spec = replace(spec, tracks={}, references=None)
-        is_still = self._files.video(record.video).is_still
+        is_still = self._opened.files.video(record.video).is_still
         if is_still or cell.kind == "image":
             record, spec, start = replace(record, start=None, end=None), _for_still(spec), "first"
         elif aligned and self._leader:
             spec, start = _following(spec, self._leader), self._leader.start
-        planner = Planner(record, spec, probe(self._files, record, spec))
-        (arrays,) = read_planned(self._files, planner, [planner.plan(start, randomness)])
+        own = self._opened.beside(record, spec)
+        (arrays,) = own.read([own.plan(start, randomness)])
         kind = "image" if is_still else cell.kind
         if kind == "video":
             self._leader = self._leader or arrays.plan
         shape = len(arrays.video), *arrays.plan.geometry.size
-        return {"kind": kind, "clip": Clip._wrap(arrays), "shape": shape}
+        return {"kind": kind, "clip": as_tensors(arrays), "shape": shape}
 
     def latents(self, cell: Cell, source: Source, stride: tuple[int, ...]) -> Mapping[str, Any]:
-        file, spec = self._files.array(source), self._spec
+        file, spec = self._opened.files.array(source), self._opened.spec
         if len(file.shape) not in (3, 4):
             raise InvalidRecordError(
                 f"latents of shape {list(file.shape)} are neither [C, T, H, W] nor [C, H, W]. "
@@ -60,11 +58,11 @@ class RowMedia:
         steps, rows, columns = (1, *file.shape[1:])[-3:]
         frames, height, width = (steps - 1) * stride[0] + 1, rows * stride[1], columns * stride[2]
         most_frames = 1 if cell.kind == "image" else spec.num_frames or frames
-        room = spec.size if isinstance(spec.size, tuple) else (height, width)
-        if frames > most_frames or height * width > room[0] * room[1]:
+        most = spec.size if isinstance(spec.size, tuple) else (height, width)
+        if frames > most_frames or height * width > most[0] * most[1]:
             raise LimitError(
                 f"the latents stand for {frames} frames of {height}x{width}, more than the spec's "
-                f"{most_frames} of {room[0]}x{room[1]}. Check latent_stride, or widen the spec.",
+                f"{most_frames} of {most[0]}x{most[1]}. Check latent_stride, or widen the spec.",
                 file.name,
             )
         array = file.rows(np.arange(file.shape[0])).reshape(-1, steps, rows, columns)

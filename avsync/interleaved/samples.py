@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from avsync.clips.clip import Failure
 from avsync.interleaved.tasks import Kind
 from avsync.loading.buckets import TokenBudget
+from avsync.tensors.batch import Movable
 from avsync.tensors.clip import Clip
 
 
@@ -47,14 +47,6 @@ class Element:
         role = "target" if self.is_target else "condition"
         return f"Element({self.kind} {role} from {self.column}: {content})"
 
-    def _with(self, convert: Callable[[Tensor], Tensor]) -> Element:
-        return replace(
-            self,
-            input_ids=None if self.input_ids is None else convert(self.input_ids),
-            latents=None if self.latents is None else convert(self.latents),
-            clip=self.clip and Clip(**self.clip._fields(convert)),
-        )
-
 
 @dataclass(kw_only=True, eq=False)
 class InterleavedSample:
@@ -79,7 +71,7 @@ class InterleavedSample:
 
 
 @dataclass(frozen=True, eq=False)
-class InterleavedBatch:
+class InterleavedBatch(Movable):
     """Samples side by side. They are not stacked, since models pack them into one sequence."""
 
     samples: tuple[InterleavedSample, ...]
@@ -103,17 +95,3 @@ class InterleavedBatch:
 
     def tokens(self, budget: TokenBudget) -> int:
         return sum(sample.tokens(budget) for sample in self)
-
-    def to(
-        self, device: torch.device | str | int, *, non_blocking: bool = False
-    ) -> InterleavedBatch:
-        """The batch with every tensor on `device`."""
-        return self._with(lambda tensor: tensor.to(torch.device(device), non_blocking=non_blocking))
-
-    def pin_memory(self) -> InterleavedBatch:
-        return self._with(lambda tensor: tensor.pin_memory())
-
-    def _with(self, convert: Callable[[Tensor], Tensor]) -> InterleavedBatch:
-        return InterleavedBatch(
-            tuple(replace(s, elements=tuple(e._with(convert) for e in s.elements)) for s in self)
-        )

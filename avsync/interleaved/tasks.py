@@ -47,9 +47,9 @@ class Counts(NamedTuple):
     def of(cls, cells: Sequence[Cell]) -> Counts:
         return cls(*(sum(cell.kind == kind for cell in cells) for kind in _KINDS))
 
-    def fit_in(self, room: Counts) -> bool:
-        pictures = self.image + self.video <= room.image + room.video
-        return self.text <= room.text and self.video <= room.video and pictures
+    def fit_in(self, capacity: Counts) -> bool:
+        pictures = self.image + self.video <= capacity.image + capacity.video
+        return self.text <= capacity.text and self.video <= capacity.video and pictures
 
 
 def _elements(value: Any) -> tuple[str, ...]:

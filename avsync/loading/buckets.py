@@ -5,28 +5,45 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from avsync.clips.probe import record_segment
+from avsync.clips.opened import OpenedRecord
 from avsync.clips.survey import survey
-from avsync.errors import SpecError
+from avsync.errors import RecordError, SpecError
 from avsync.fields import Size, checked, instance_of, normalise, picture_size, whole
-from avsync.loading.keys import Bucket, bucket_spec
 from avsync.manifests import Manifest, Mixture, as_mixture
-from avsync.media.files import Files
-from avsync.record import Record
-from avsync.spec import ClipSpec
+from avsync.spec.clip import ClipSpec, clip_rate
 from avsync.timeline.exact import Ints, exact
 
 Floats = NDArray[np.float64]
 
 _WORTH_A_WARNING = 5000  # files to open before the first batch
 _SORTED_AT_ONCE = 1 << 16  # records
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """What the clips of one batch have in common. None is the spec's own value."""
+
+    size: Size | None = None
+    num_frames: int | None = None
+
+
+@lru_cache(maxsize=1024)
+def bucket_spec(spec: ClipSpec, bucket: Bucket) -> ClipSpec:
+    if bucket.size:
+        spec = replace(spec, size=bucket.size, portrait_size=None)
+    if bucket.num_frames:
+        least = min(spec.min_frames, bucket.num_frames)
+        spec = replace(spec, num_frames=bucket.num_frames, min_frames=least)
+    return spec
 
 
 def three_sizes(value: Sequence[int]) -> tuple[int, int, int]:
@@ -70,6 +87,9 @@ class Buckets:
     kinds: Sequence[Bucket]
     of_record: Ints
 
+    def of(self, index: int) -> Bucket:
+        return self.kinds[int(self.of_record[index])]
+
 
 def fixed_shape(spec: ClipSpec) -> tuple[int, int, int]:
     if spec.num_frames is None or not isinstance(spec.size, tuple):
@@ -103,7 +123,7 @@ def sort_into_buckets(
     for piece, (height, width, rate, seconds) in _measured(manifest, needed, timeout):
         numbers = np.zeros(len(piece), np.int64)
         if by_shape:
-            aspect = np.nan_to_num(np.log(width / height * piece._crop_aspects()))
+            aspect = np.nan_to_num(np.log(width / height * piece.selection.crop_aspects()))
             numbers += _nearest(aspect, np.log([w / h for h, w in shapes])) * max(len(counts), 1)
         if by_length:
             frames = np.nan_to_num(_frames_available(spec, rate, seconds))
@@ -122,13 +142,19 @@ def _frames_available(spec: ClipSpec, rate: Floats, seconds: Floats) -> Floats:
     """Counted up to the last frame's start, since listed durations are often a little long."""
     seconds = seconds * float(1 - exact(spec.trim_head) - exact(spec.trim_tail))
     if spec.fps is None:
-        cap = np.inf if spec.max_fps is None else float(exact(spec.max_fps))
-        allowed = cap + float(exact(spec.fps_tolerance or 0))
-        fps = np.minimum(cap, rate / np.maximum(spec.stride, np.ceil(rate / allowed - 1e-9)))
+        rates, rate_of = np.unique(rate, return_inverse=True)
+        fps = np.array([_clip_rate(spec, one) for one in rates.tolist()])[rate_of]
     else:
         fps = np.full(len(rate), float(exact(spec.fps)))
     last_frame = np.where(np.isnan(rate), 1 / fps, 1 / rate)
     return np.asarray(np.floor((seconds - last_frame + 0.002) * fps) + 1)
+
+
+def _clip_rate(spec: ClipSpec, listed: float) -> float:
+    """A manifest lists NTSC rates as floats, and the timeline's rule needs the fractions back."""
+    if not math.isfinite(listed):
+        return math.nan
+    return float(clip_rate(spec, Fraction(listed).limit_denominator(100_000)))
 
 
 def _measured(
@@ -136,10 +162,12 @@ def _measured(
 ) -> Iterator[tuple[Manifest, Floats]]:
     """Pieces with their heights, widths, rates and seconds: from columns, or else the files."""
     opened = 0
-    for piece in (p for part in as_mixture(manifest).parts for p in part._pieces(_SORTED_AT_ONCE)):
-        segment = piece._numbers("end") - np.fmax(piece._numbers("start"), 0)
-        seconds = np.fmin(piece._numbers("duration", "seconds"), segment)
-        measures = np.array([*map(piece._numbers, ("height", "width", "fps")), seconds])
+    parts, size = as_mixture(manifest).parts, _SORTED_AT_ONCE
+    for piece in (part[at : at + size] for part in parts for at in range(0, len(part), size)):
+        numbers = piece.selection.numbers
+        segment = numbers("end") - np.fmax(numbers("start"), 0)
+        seconds = np.fmin(numbers("duration", "seconds"), segment)
+        measures = np.array([*map(numbers, ("height", "width", "fps")), seconds])
         measures[measures <= 0] = np.nan
         unknown = np.flatnonzero(np.isnan(measures)[needed].any(axis=0))
         if opened <= _WORTH_A_WARNING < (opened := opened + len(unknown)):
@@ -148,14 +176,13 @@ def _measured(
                 "`avsync check` writes has their sizes and durations, and starts at once.",
                 stacklevel=5,
             )
-        jobs = ((record, partial(_measure, record)) for record in piece[unknown])
-        for index, found in zip(unknown, survey(jobs, timeout), strict=True):
-            if found:
+        records = zip(piece[unknown], repeat(ClipSpec()))
+        for index, found in zip(unknown, survey(records, _measure, timeout), strict=True):
+            if not isinstance(found, RecordError):  # loading the record will say what is wrong
                 measures[:, index] = found
         yield piece, measures
 
 
-def _measure(record: Record, files: Files) -> tuple[int, int, float, float]:
-    video = files.video(record.video)
-    segment = record_segment(record, video.times)
+def _measure(opened: OpenedRecord) -> tuple[int, int, float, float]:
+    video, segment = opened.video, opened.segment
     return *video.picture.display_size, float(video.times.rate), float(segment.end - segment.start)

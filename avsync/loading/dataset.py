@@ -1,30 +1,71 @@
-"""`ClipDataset`."""
+"""`ClipDataset`, and what it shares with every dataset that `ClipLoader` can drive."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Generic
 
 import numpy as np
 import torch
+from torch.utils.data import Dataset
 
-from avsync.clips.frames import Allocate
-from avsync.clips.plan import Start, checked_start
+from avsync.clips.opened import ReadOptions, read_clips
+from avsync.clips.plan import Start
 from avsync.clips.randomness import Randomness
-from avsync.clips.read import ReadOptions, read_clips
 from avsync.errors import SpecError
-from avsync.fields import checked, number, optional
-from avsync.loading.keys import SampleKey, bucket_spec
-from avsync.loading.replacing import ReplacingDataset
-from avsync.manifests import ManifestSource, Mixture
+from avsync.fields import checked, optional
+from avsync.loading.buckets import Bucket, bucket_spec
+from avsync.loading.fetcher import Fetcher
+from avsync.loading.source import B, Draw, S, SampleSource
+from avsync.manifests import Manifest, ManifestSource, Mixture, as_manifest
 from avsync.spec import ClipSpec
 from avsync.storage.deadline import DEFAULT_TIMEOUT
 from avsync.tensors import inpainting
 from avsync.tensors.batch import Batch, BatchMemory, collate_in
-from avsync.tensors.clip import Clip
+from avsync.tensors.clip import Clip, as_tensors
 
 
-class ClipDataset(ReplacingDataset[Clip, Batch]):
+def _of_the_source(name: str) -> Any:
+    return property(
+        lambda self: getattr(self.source, name), lambda self, to: setattr(self.source, name, to)
+    )
+
+
+class SourceDataset(Dataset[S], Generic[S, B]):
+    """A sample source as a torch dataset. `ClipLoader` reads the source itself."""
+
+    source: SampleSource[S, B]  # for avsync's own use, and free to change
+    manifest: Manifest | Mixture = _of_the_source("manifest")
+    spec: ClipSpec = _of_the_source("spec")
+    seed: int = _of_the_source("seed")
+
+    def __len__(self) -> int:
+        return len(self.manifest)
+
+    def __getitem__(self, index: int) -> S:
+        """A sample drawn with torch's generator, which differs by worker and by epoch."""
+        return Fetcher(self.source).sample(index, int(torch.randint(1 << 62, ())))
+
+
+def source_of(dataset: SourceDataset[S, B]) -> SampleSource[S, B]:
+    """For a caller that passes the dataset's `__getitem__` by, which a subclass must hear of."""
+    if type(dataset).__getitem__ is not SourceDataset.__getitem__:
+        warnings.warn(
+            f"{type(dataset).__name__}.__getitem__ is not called here, because samples are read "
+            "by key. Move that code into ClipDataset's `transform(clip, rng)`, or use a plain "
+            "DataLoader.",
+            stacklevel=3,
+        )
+    return dataset.source
+
+
+def as_records(manifest: ManifestSource | Mixture) -> Manifest | Mixture:
+    return manifest if isinstance(manifest, Mixture) else as_manifest(manifest)
+
+
+class ClipDataset(SourceDataset[Clip, Batch]):
     """One clip per record, under a `ClipLoader` or any DataLoader.
 
     A record that fails is replaced by another, and listed in that clip's `failures`.
@@ -53,50 +94,55 @@ class ClipDataset(ReplacingDataset[Clip, Batch]):
         timeout: float | None = DEFAULT_TIMEOUT,
         threads: int | None = None,
     ) -> None:
-        self._start = checked_start(start)
-        self._text_dropout = float(checked("text_dropout", text_dropout, number(0, 1)))
-        self._inpaint = checked("inpaint", inpaint, optional(inpainting.chances))
-        self._transform = transform
-        super().__init__(manifest, spec, seed, max_replacements, timeout, threads)
+        self.source = ClipSource(
+            manifest=as_records(manifest),
+            spec=spec,
+            seed=seed,
+            start=start,
+            text_dropout=text_dropout,
+            inpaint=checked("inpaint", inpaint, optional(inpainting.chances)),
+            transform=transform,
+            max_replacements=max_replacements,
+            timeout=timeout,
+            threads=threads,
+        )
 
     def __repr__(self) -> str:
         return f"ClipDataset({len(self):,} records, {self.spec})"
 
-    def _settings(self) -> dict[str, Any]:
-        return {
-            "start": str(self._start),
-            "text_dropout": self._text_dropout,
-            "inpaint": self._inpaint,
-        }
 
-    def _collate(self, memory: BatchMemory, samples: Sequence[Clip]) -> Batch:
-        return collate_in(memory, samples)
+@dataclass(kw_only=True, eq=False)
+class ClipSource(SampleSource[Clip, Batch]):
+    inpaint: dict[str, float] | None
+    transform: Callable[[Clip, np.random.Generator], Clip] | None
 
-    def _read(
-        self,
-        index: int,
-        draws: Sequence[tuple[SampleKey, Randomness]],
-        options: ReadOptions,
-        allocate: Allocate,
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"inpaint": self.inpaint}
+
+    def collate(self, samples: Sequence[Clip], memory: BatchMemory) -> Batch:
+        return collate_in(samples, memory)
+
+    def read(
+        self, index: int, bucket: Bucket, draws: Sequence[Draw], options: ReadOptions
     ) -> list[Clip]:
-        spec = bucket_spec(self.spec, draws[0][0].bucket)
-        starts = [(self._start if key.start is None else key.start, r) for key, r in draws]
-        loaded = read_clips(self.manifest[index], spec, starts, options, allocate)
+        record, spec = self.manifest[index], bucket_spec(self.spec, bucket)
+        starts = [(draw.start, draw.randomness) for draw in draws]
+        loaded = read_clips(record, spec, starts, options, [draw.allocate for draw in draws])
         return [
-            self._augmented(Clip._wrap(arrays), index, randomness)
-            for arrays, (_, randomness) in zip(loaded, draws, strict=True)
+            self._augmented(as_tensors(arrays), index, draw.randomness)
+            for arrays, draw in zip(loaded, draws, strict=True)
         ]
 
     def _augmented(self, clip: Clip, index: int, randomness: Randomness) -> Clip:
         clip.index = index
-        if self._text_dropout and randomness.for_("text").random() < self._text_dropout:
+        if self.text_dropout and randomness.for_("text").random() < self.text_dropout:
             clip.text = ""
-        if self._inpaint:
+        if self.inpaint:
             shape = len(clip.video), *clip.plan.geometry.size
-            mask = inpainting.draw_mask(self._inpaint, shape, randomness.for_("inpaint"))
+            mask = inpainting.draw_mask(self.inpaint, shape, randomness.for_("inpaint"))
             clip.inpaint_mask = torch.from_numpy(mask)
-        if self._transform:
-            clip = self._transform(clip, randomness.for_("transform"))
+        if self.transform:
+            clip = self.transform(clip, randomness.for_("transform"))
             if not isinstance(clip, Clip):
                 raise SpecError(f"`transform` returned {type(clip).__name__}. Return the clip.")
         return clip

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import math
 import shutil
 import warnings
@@ -20,12 +19,12 @@ import torch.distributed
 from avsync.errors import SpecError
 from avsync.fields import Size, checked, instance_of, number, one_of, optional, whole
 from avsync.loading import state
-from avsync.loading.buckets import TokenBudget
-from avsync.loading.failures import FailureBudget
-from avsync.loading.keys import bucket_spec
-from avsync.loading.replacing import B, ReplacingDataset
+from avsync.loading.buckets import TokenBudget, bucket_spec
+from avsync.loading.dataset import SourceDataset, source_of
+from avsync.loading.fetcher import FailureBudget, Fetcher
 from avsync.loading.sampler import Sampler, Sampling
-from avsync.loading.workers import TaskLoader, Workers
+from avsync.loading.source import B
+from avsync.loading.workers import Workers
 
 _SHARED_MEMORY = "/dev/shm"
 
@@ -38,7 +37,7 @@ class ClipLoader(Generic[B]):
     Args:
         batch_size: Clips per batch on each rank, or a `TokenBudget`.
         shuffle: By default, on for training and off for evaluation.
-        drop_last: Leave out batches that are not full, and those that do not go round the ranks.
+        drop_last: Leave out batches that are not full, and those that not every rank would get.
         sizes: Aspect-ratio buckets, each a (height, width).
         frame_counts: Length buckets.
         evaluate: Sweep every window of every record. Nothing is dropped, repeated or replaced.
@@ -56,7 +55,7 @@ class ClipLoader(Generic[B]):
 
     def __init__(
         self,
-        dataset: ReplacingDataset[Any, B],
+        dataset: SourceDataset[Any, B],
         batch_size: int | TokenBudget = 1,
         *,
         shuffle: bool | None = None,
@@ -77,7 +76,8 @@ class ClipLoader(Generic[B]):
         prefetch_factor: int | None = None,
         multiprocessing_context: Any = None,
     ) -> None:
-        self.dataset = checked("dataset", dataset, instance_of(ReplacingDataset))
+        self.dataset = checked("dataset", dataset, instance_of(SourceDataset))
+        source = self._source = source_of(dataset)
         self.rank, self.world_size = place_in_world(rank, world_size)
         checked("clips_per_visit", clips_per_visit, whole(1))
         checked("shuffle_buffer", shuffle_buffer, optional(whole(1)))
@@ -91,9 +91,9 @@ class ClipLoader(Generic[B]):
                 "endless and clips_per_visit."
             )
 
-        self._buckets = dataset._buckets(sizes, frame_counts)
+        self._buckets = source.buckets(sizes, frame_counts)
         if isinstance(batch_size, TokenBudget):
-            tokens = (dataset._tokens(kind, batch_size) for kind in self._buckets.kinds)
+            tokens = (source.tokens(kind, batch_size) for kind in self._buckets.kinds)
             batch_sizes = list(map(batch_size.batch_size, tokens))
         else:
             batch_sizes = [checked("batch_size", batch_size, whole(1))] * len(self._buckets.kinds)
@@ -107,7 +107,7 @@ class ClipLoader(Generic[B]):
             clips_per_visit=int(clips_per_visit),
             shuffle_buffer=int(buffer) if clips_per_visit > 1 else 0,
         )
-        self._sampler = Sampler(dataset, self._buckets, self._sampling, self.rank)
+        self._sampler = Sampler(source, self._buckets, self._sampling, self.rank)
         if not self._sampler.count(0) and not evaluate:
             raise SpecError(
                 f"{len(dataset)} records fill no batch on each of {self.world_size} ranks. "
@@ -119,8 +119,8 @@ class ClipLoader(Generic[B]):
         in_flight = (num_workers * prefetch + 1) * batches_per_task
         threads = workers == "threads" or (num_workers > 0 and not self._fits_shared(in_flight))
         self._workers = Workers(
-            TaskLoader(
-                dataset, self._buckets, replacing=not evaluate, threads=1 if num_workers else None
+            Fetcher(
+                source, self._buckets, replacing=not evaluate, threads=1 if num_workers else None
             ),
             num_workers,
             threads=threads,
@@ -133,32 +133,32 @@ class ClipLoader(Generic[B]):
         self._budget = FailureBudget(rate, replacing=not evaluate)
         self._seconds = dict.fromkeys(("read", "decode", "convert", "wait"), 0.0)
         self._endless, self._epoch, self._consumed = endless, 0, 0
-        self._stay = False  # whether set_epoch asked for an epoch that is already consumed
-        self._turn = object()  # the iteration that may move the position
+        self._epoch_was_set = False  # if so, a finished epoch is not left by itself
+        self._iteration = object()  # stands for the one iterator that may move the position
 
     def __len__(self) -> int:
         """Batches in an epoch on this rank."""
         return self._sampler.count(self.epoch)
 
     def __iter__(self) -> Iterator[B]:
-        if not self._stay:
+        if not self._epoch_was_set:
             self.set_epoch(self.epoch)
-        self._stay, self._turn = False, object()
-        return self._batches(self._turn)
+        self._epoch_was_set, self._iteration = False, object()
+        return self._batches(self._iteration)
 
-    def _batches(self, turn: object) -> Iterator[B]:
+    def _batches(self, iteration: object) -> Iterator[B]:
         while True:
             began, tasks = perf_counter(), self._sampler.tasks(self._epoch, self._consumed)
             with closing(self._workers.run(tasks)) as run:
-                for loaded in run:
+                for fetched in run:
                     self._seconds["wait"] += perf_counter() - began
-                    for stage, seconds in loaded.seconds.items():
+                    for stage, seconds in fetched.seconds.items():
                         self._seconds[stage] += seconds
-                    self._budget.charge(loaded)
+                    self._budget.charge(fetched)
                     self._consumed += 1
-                    if loaded.batch is not None:
-                        yield loaded.batch
-                    if turn is not self._turn:
+                    if fetched.batch is not None:
+                        yield fetched.batch
+                    if iteration is not self._iteration:
                         raise SpecError("The loader was moved or iterated again. Call iter() anew.")
                     began = perf_counter()
             self._epoch, self._consumed = self._epoch + 1, 0
@@ -173,8 +173,8 @@ class ClipLoader(Generic[B]):
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of `epoch`. If the loader is already in it, it keeps its place."""
         if checked("epoch", epoch, whole(0)) != self._epoch:
-            self._epoch, self._consumed, self._turn = int(epoch), 0, object()
-        self._stay = True
+            self._epoch, self._consumed, self._iteration = int(epoch), 0, object()
+        self._epoch_was_set = True
 
     @property
     def failures(self) -> Counter[str]:
@@ -193,21 +193,15 @@ class ClipLoader(Generic[B]):
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Continue from a saved position, with any number of workers."""
         self._epoch, self._consumed = state.restore(state_dict, self._run)
-        self._stay, self._turn = False, object()
+        self._epoch_was_set, self._iteration = False, object()
 
     @cached_property
     def _run(self) -> dict[str, Any]:
-        dataset, buckets = self.dataset, self._buckets
+        buckets = self._buckets
         sorting = repr([(kind.size, kind.num_frames) for kind in buckets.kinds]).encode()
         sorting += buckets.of_record.astype("<i8").tobytes()
-        return {
-            "manifest": f"{len(dataset)} records, {dataset.manifest.fingerprint}",
-            "spec": json.loads(dataset.spec.to_json()),
-            "seed": dataset.seed,
-            "buckets": hashlib.sha256(sorting).hexdigest()[:16],
-            **asdict(self._sampling),
-            **dataset._settings(),
-        }
+        digest = hashlib.sha256(sorting).hexdigest()[:16]
+        return {**self._source.identity(), "buckets": digest, **asdict(self._sampling)}
 
     def _fits_shared(self, batches: int) -> bool:
         """Whether `batches` fit where worker processes hand them over. Warns if they do not."""

@@ -4,24 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
-from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from avsync.clips.randomness import Randomness
-from avsync.clips.survey import survey, sweep_starts
 from avsync.loading.buckets import Buckets
-from avsync.loading.keys import SampleKey, bucket_spec
-from avsync.loading.replacing import ReplacingDataset
-from avsync.loading.schedule import Order, RankBatches, deal
+from avsync.loading.fetcher import Task
+from avsync.loading.schedule import Order, RankBatches, split_into_batches
+from avsync.loading.source import SampleKey, SampleSource
+from avsync.loading.sweep import SWEPT_TOGETHER, sweep_windows, window_key
 from avsync.timeline.exact import Ints
-
-Task: TypeAlias = list[list[SampleKey]]  # batches that are loaded together
-
-SWEPT_TOGETHER = 8  # neighbouring windows that share a pass through their file
 
 
 @dataclass(frozen=True)
@@ -39,21 +32,26 @@ class Sampling:
 
 class Sampler:
     def __init__(
-        self, dataset: ReplacingDataset[Any, Any], buckets: Buckets, how: Sampling, rank: int
+        self, source: SampleSource[Any, Any], buckets: Buckets, how: Sampling, rank: int
     ) -> None:
-        self._buckets, self._how, self._rank, self._seed = buckets, how, rank, dataset.seed
-        self._order = Order(dataset.manifest, dataset.seed, shuffle=how.shuffle)
-        self._sweep = _sweep(dataset, buckets) if how.evaluate else None
-        self._dealt: tuple[int, Ints, RankBatches] | None = None
+        self._buckets, self._how, self._rank, self._seed = buckets, how, rank, source.seed
+        self._order = Order(source.manifest, source.seed, shuffle=how.shuffle)
+        if how.evaluate:
+            windows, failures = sweep_windows(source, buckets, range(len(source.manifest)))
+            # A broken record gets one window, whose load will fail in its turn.
+            windows = np.vstack([windows, *((failure.index, 0) for failure in failures)])
+            self._windows = windows[np.argsort(windows[:, 0], kind="stable")]
+        self._latest: tuple[int, Ints, RankBatches] | None = None
         largest = max(how.batch_sizes)
         together = SWEPT_TOGETHER if how.evaluate else how.shuffle_buffer // how.clips_per_visit
         self.visit_batches = max(1, together // largest)
 
     def _epoch(self, epoch: int) -> tuple[Ints, RankBatches]:
-        if self._dealt is None or self._dealt[0] != epoch:
+        if self._latest is None or self._latest[0] != epoch:
             how = self._how
-            records = self._sweep[0] if self._sweep else self._order.of_epoch(epoch)
-            batches = deal(
+            swept = how.evaluate
+            records = self._windows[:, 0].astype(np.int64) if swept else self._order.of_epoch(epoch)
+            batches = split_into_batches(
                 self._buckets.of_record[records],
                 how.batch_sizes,
                 self._rank,
@@ -62,8 +60,8 @@ class Sampler:
                 may_repeat=not how.evaluate,
                 by_blocks=self._order.by_blocks,
             )
-            self._dealt = epoch, records, batches
-        return self._dealt[1:]
+            self._latest = epoch, records, batches
+        return self._latest[1:]
 
     def count(self, epoch: int) -> int:
         return len(self._epoch(epoch)[1]) * self._how.clips_per_visit
@@ -80,7 +78,7 @@ class Sampler:
             within = 0
 
     def _task(self, epoch: int, records: Ints, visits: list[Ints]) -> Task:
-        """Each visit's nth clip goes into the nth round of batches, among other neighbours."""
+        """The batches of `visits` once for each clip of a visit, regrouped each time."""
         draws, clips = np.concatenate(visits), self._how.clips_per_visit
         bucket_of = self._buckets.of_record[records[draws]]
         cuts = np.cumsum([len(visit) for visit in visits])[:-1]
@@ -96,22 +94,7 @@ class Sampler:
         return task
 
     def _key(self, epoch: int, index: int, draw: int, clip: int) -> SampleKey:
-        bucket = self._buckets.kinds[self._buckets.of_record[index]]
-        if self._sweep:  # every evaluation sees the same crops
-            return SampleKey(index, 0, draw, bucket, float(self._sweep[1][draw]))
-        return SampleKey(index, epoch, draw * self._how.clips_per_visit + clip, bucket)
-
-
-def _sweep(
-    dataset: ReplacingDataset[Any, Any], buckets: Buckets
-) -> tuple[Ints, NDArray[np.float64]]:
-    """The record and the start of every window. A broken record has one, which will fail."""
-    specs = [bucket_spec(dataset.spec, kind) for kind in buckets.kinds]
-    jobs = (
-        (record, partial(sweep_starts, record, specs[bucket]))
-        for record, bucket in zip(dataset.manifest, buckets.of_record, strict=True)
-    )
-    found = [
-        np.array(starts or [Fraction(0)], np.float64) for starts in survey(jobs, dataset._timeout)
-    ]
-    return np.repeat(np.arange(len(found)), list(map(len, found))), np.concatenate(found)
+        if self._how.evaluate:
+            return window_key(self._windows, draw, self._buckets)
+        draw = draw * self._how.clips_per_visit + clip
+        return SampleKey(index, epoch, draw, self._buckets.of(index))

@@ -23,7 +23,7 @@ class Order:
     def __init__(self, manifest: Manifest | Mixture, seed: int, *, shuffle: bool) -> None:
         mixed = as_mixture(manifest)
         self._mixture, self._randomness, self._shuffle = mixed, Randomness((seed,)), shuffle
-        self._blocks = [part._blocks() if shuffle else None for part in mixed.parts]
+        self._blocks = [part.selection.blocks() if shuffle else None for part in mixed.parts]
         self.by_blocks = any(blocks is not None for blocks in self._blocks)
 
     def of_epoch(self, epoch: int) -> Ints:
@@ -61,8 +61,8 @@ class Order:
         if blocks is None:
             return order
         distinct, block_of = np.unique(blocks, return_inverse=True)
-        turn = rng.permutation(len(distinct)) // _BLOCKS_MIXED
-        return order[np.argsort(turn[block_of[order]], kind="stable")]
+        group = rng.permutation(len(distinct)) // _BLOCKS_MIXED
+        return order[np.argsort(group[block_of[order]], kind="stable")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ class RankBatches:
         return self.draws[first:stop]
 
 
-def deal(
+def split_into_batches(
     buckets: Ints,
     batch_sizes: Sequence[int],
     rank: int,
@@ -92,8 +92,8 @@ def deal(
 ) -> RankBatches:
     """Cut an epoch, whose draw n is in `buckets[n]`, into batches, and take one rank's share.
 
-    Every draw is used once, and ranks get equal counts: the last batches are halved until they
-    go round. Only when batches of one are left does `may_repeat` hand some out twice.
+    Every draw is used once, and every rank gets the same number of batches. To make that so, the
+    epoch's last batches are split in two. If none can be, `may_repeat` gives some out twice.
     """
     draws = np.argsort(buckets, kind="stable")
     edges = np.cumsum([0, *np.bincount(buckets, minlength=len(batch_sizes))])

@@ -39,6 +39,6 @@ def differences(saved: Mapping[str, Any], now: Mapping[str, Any], within: str = 
         old, new = saved.get(name, "unset"), now.get(name, "unset")
         if isinstance(old, Mapping) and isinstance(new, Mapping):
             changes += differences(old, new, f"{within}{name}.")
-        elif old != new:
+        elif old != new and not (old != old and new != new):  # a fill may be NaN
             changes.append(f"{within}{name} was {old!s:.{_SHOWN}} and is {new!s:.{_SHOWN}}")
     return changes

@@ -10,9 +10,7 @@ import codecs
 import csv
 import io
 import re
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import IO
@@ -25,6 +23,7 @@ from avsync.manifests import columns, plain_csv
 from avsync.manifests.rows import Rows
 from avsync.manifests.text_files import decode, lines_of
 from avsync.storage.tables import TEXT, thread_count
+from avsync.storage.threads import map_ahead
 from avsync.timeline.exact import Ints
 
 _DELIMITERS = ",;\t|"
@@ -145,7 +144,8 @@ class _Reader:
         parse = partial(
             plain_csv.parse, delimiter=self._delimiter, written=self._written, quoting=self._quoting
         )
-        for block, parsed in _in_threads(parse, blocks):
+        threads = thread_count()
+        for block, parsed in map_ahead(lambda one: (one, parse(one)), blocks, threads, threads):
             if unfinished or not parsed or not self._add_parsed(parsed):
                 unfinished = self._add_carefully(unfinished + block)
         self._add_records(_as_text(unfinished))  # raises if a quote is still open
@@ -225,16 +225,3 @@ class _Reader:
 
     def _error(self, line: int, problem: str) -> ManifestError:
         return ManifestError(f"row {line}: {problem}", self._name)
-
-
-def _in_threads(
-    parse: Callable[[bytes], plain_csv.Parsed | None], blocks: Iterator[bytes]
-) -> Iterator[tuple[bytes, plain_csv.Parsed | None]]:
-    """Each block with its result, in order, with only a few in memory."""
-    with ThreadPoolExecutor(thread_count()) as pool:
-        submitted = ((block, pool.submit(parse, block)) for block in blocks)
-        ahead = deque(islice(submitted, thread_count()))
-        while ahead:
-            ahead.extend(islice(submitted, 1))
-            block, result = ahead.popleft()
-            yield block, result.result()

@@ -37,11 +37,17 @@ class Mixture(Sequence[Record]):
     @overload
     def __getitem__(self, index: slice) -> list[Record]: ...
     def __getitem__(self, index: Any) -> Record | list[Record]:
-        position, edges = range(len(self))[index], self.edges
+        position: int | range = range(len(self))[index]
         if isinstance(position, range):
             return [self[at] for at in position]
-        part = int(np.searchsorted(edges, position, "right")) - 1
-        return self.parts[part][int(position - edges[part])]
+        part, indices = self.part_of(position)
+        return part[position - indices.start]
+
+    def part_of(self, index: int) -> tuple[Manifest, range]:
+        """The part that holds a record, and the indices of all that part's records."""
+        edges = self.edges
+        number = int(edges.searchsorted(index, "right")) - 1
+        return self.parts[number], range(edges[number], edges[number + 1])
 
     @property
     def fingerprint(self) -> str:

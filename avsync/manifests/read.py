@@ -13,8 +13,9 @@ from avsync.errors import ManifestError, RecordError
 from avsync.fields import FrozenMap
 from avsync.manifests import columns as naming
 from avsync.manifests import finding, layouts
+from avsync.manifests.contents import Contents
 from avsync.manifests.fields import parse_fields, with_numbers
-from avsync.manifests.manifest import Contents, Manifest
+from avsync.manifests.manifest import Manifest
 from avsync.manifests.rows import Rows
 from avsync.manifests.shards import embedded
 from avsync.storage import places

@@ -41,7 +41,7 @@ class Sound(ABC):
     codec: str
     rate: int
     channels: int
-    held: Sequence[tuple[int, int]]  # the sample ranges that exist
+    present: Sequence[tuple[int, int]]  # the sample ranges that exist
     origin: Fraction = Fraction(0)
 
     @abstractmethod
@@ -51,7 +51,7 @@ class Sound(ABC):
     def read(self, first: int, count: int, channels: int) -> tuple[Wave, Flags]:
         """`count` samples from `first`, and which were really decoded. The rest are zero."""
         wave, decoded = np.zeros((channels, count), np.float32), np.zeros(count, bool)
-        begin, stop = max(first, 0), min(first + count, self.held[-1][1])
+        begin, stop = max(first, 0), min(first + count, self.present[-1][1])
         if begin < stop:
             with blaming(self.name):
                 for at, piece, names in self._pieces(begin, stop):
@@ -70,10 +70,10 @@ class AudioStream(Sound):
         self.name, self._container = container.name, container
         number = audio_index.choose_stream(container, choice)
         self.index = index = container.remember(
-            ("audio", number), lambda: audio_index.build_index(container, number)
+            ("audio", number), lambda: audio_index.build_index(container.available(), number)
         )
         self.codec, self.rate, self.channels = index.codec, index.rate, index.channels
-        self.held, self.origin = index.held, index.origin
+        self.present, self.origin = index.present, index.origin
 
     def _pieces(self, first: int, stop: int) -> Iterator[tuple[int, Wave, Sequence[str]]]:
         """Unbroken runs, joined in C: converting frame by frame costs as much as decoding."""
@@ -90,8 +90,9 @@ class AudioStream(Sound):
             yield begins, *self._samples(joined, begins)
 
     def _frames(self, first: int, stop: int) -> Iterator[tuple[int, av.AudioFrame]]:
-        packets = in_bursts(_through(stop, self._packets(first - self._pre_roll(), stop)), _BURST)
-        decoder = audio_index.fresh_decoder(self._container, self.index.stream)
+        container, begin = self._container.available(), first - self._pre_roll()
+        packets = in_bursts(_through(stop, self._packets(container, begin, stop)), _BURST)
+        decoder = audio_index.fresh_decoder(container, self.index.stream)
         cursor: int | None = None
         damage: int | None = None
         for position, packet in packets:
@@ -127,9 +128,9 @@ class AudioStream(Sound):
             seconds = _SBR_PRE_ROLL
         return max(round(seconds * self.rate), 2 * self.index.packet_samples if seconds else 0)
 
-    def _packets(self, first: int, stop: int) -> Iterator[tuple[int, Packet]]:
+    def _packets(self, container: Container, first: int, stop: int) -> Iterator[tuple[int, Packet]]:
         """(position, packet), from the packet that holds sample `first`."""
-        index, container = self.index, self._container
+        index = self.index
         if index.packets is None or index.positions is None:
             per_stamp = int(time_base(container.stream(index.stream)) * index.rate)
             stamp = max(0, (first + index.first_sample) // per_stamp)
@@ -174,14 +175,13 @@ class SoundFile(Sound):
     def __init__(self, data: Input) -> None:
         """Raises `soundfile.LibsndfileError` for an encoding that only FFmpeg reads."""
         self.name, self._input = data.label, CallbackInput(data)
-        data.seek(0)
         try:
             self._file = soundfile.SoundFile(self._input, "r")
         finally:
             self._input.raise_failure()
         self.codec = f"{self._file.format} {self._file.subtype}".lower()
         self.rate, self.channels = self._file.samplerate, self._file.channels
-        self.held = [(0, self._file.frames)]
+        self.present = [(0, self._file.frames)]
 
     @property
     def knows_length(self) -> bool:

@@ -17,7 +17,7 @@ from avsync.errors import CorruptMediaError, NoAudioError, UnsupportedMediaError
 from avsync.limits import check_channels
 from avsync.media.container import Container, codec_name, time_base
 from avsync.media.packets import Packet, PacketTable, side_data
-from avsync.timeline.anchoring import held_ranges, place_packets
+from avsync.timeline.anchoring import covered_ranges, place_packets
 from avsync.timeline.exact import Ints, round_half_up
 
 _FIXED_PACKET_CODECS = {"aac", "aac_latm", "mp1", "mp2", "mp3", "ac3", "eac3", "alac", "dts"}
@@ -47,7 +47,7 @@ class AudioIndex:
     rate: int
     channels: int
     origin: Fraction  # the time of sample 0 on the container's clock
-    held: list[tuple[int, int]]
+    present: list[tuple[int, int]]
     first_sample: int  # sample 0, counted from stamp zero
     packet_samples: int
     packets: PacketTable | None  # None: the stamps count samples exactly
@@ -56,7 +56,7 @@ class AudioIndex:
 
     @property
     def nbytes(self) -> int:
-        return 100 * len(self.held) + (2 * self.packets.nbytes if self.packets else 0)
+        return 100 * len(self.present) + (2 * self.packets.nbytes if self.packets else 0)
 
 
 def choose_stream(container: Container, choice: int | str | None) -> int:
@@ -108,7 +108,7 @@ def build_index(container: Container, number: int) -> AudioIndex:
 
     packets = positions = counts = None
     if total := _exact_length(container, number, codec, opening):
-        held, begins = [(0, total)], 0
+        present, begins = [(0, total)], 0
     else:
         packets = container.table(number)
         stamps = packets.stamps()
@@ -118,17 +118,17 @@ def build_index(container: Container, number: int) -> AudioIndex:
         positions = place_packets(
             stamps.astype(np.float64) * float(per_stamp), counts, opening.rate
         )
-        held, begins = held_ranges(positions, counts), int(positions[0])
-        held[-1] = held[-1][0], held[-1][1] - packets.end_padding
+        present, begins = covered_ranges(positions, counts), int(positions[0])
+        present[-1] = present[-1][0], present[-1][1] - packets.end_padding
 
-    first, stop = begins + opening.encoder_delay, held[-1][1]
+    first, stop = begins + opening.encoder_delay, present[-1][1]
     if edit.first is not None:
         first = max(first, round_half_up(edit.first * per_stamp))
     if edit.stop is not None:
         stop = min(stop, round_half_up(edit.stop * per_stamp))
-    held = [(max(a, first), min(b, stop)) for a, b in held]
-    held = [(a - first, b - first) for a, b in held if a < b]
-    if not held:
+    present = [(max(a, first), min(b, stop)) for a, b in present]
+    present = [(a - first, b - first) for a, b in present if a < b]
+    if not present:
         raise _no_samples()
     origin = edit.time(0, unit) + Fraction(first, opening.rate)
     if container.format == "matroska":  # FFmpeg rounds the encoder delay to take it off the stamps
@@ -140,7 +140,7 @@ def build_index(container: Container, number: int) -> AudioIndex:
         rate=opening.rate,
         channels=opening.channels,
         origin=origin,
-        held=held,
+        present=present,
         first_sample=first,
         packet_samples=opening.samples,
         packets=packets,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from fractions import Fraction
 from itertools import chain
 from typing import Any, Protocol, TypeVar
@@ -77,6 +77,8 @@ class Container:
         self._declared_size = headers.declared_size(head)
         data.check_size(self._declared_size)
         self._tracks = mp4.read_tracks(data) if headers.is_mp4(head) else {}
+        self._reservations = 0
+        self._spare: Container | None = None
         self._open()
         self.format = self._av.format.name.split(",")[0]
 
@@ -87,7 +89,6 @@ class Container:
             if not any(track.fragmented for track in self._tracks.values()):
                 # The header says all that is needed, so FFmpeg's trial decode is switched off.
                 options |= {"codec_whitelist": "none", "probesize": "32"}
-        self._data.seek(0)
         self._input = CallbackInput(self._data)
         try:
             file: Any = self._input
@@ -108,6 +109,23 @@ class Container:
 
     def close(self) -> None:
         self._av.close()
+        if self._spare:
+            self._spare.close()
+
+    @contextmanager
+    def reserved(self) -> Iterator[None]:
+        """For a decode that pauses between frames, and that a seek for sound would derail."""
+        self._reservations += 1
+        try:
+            yield
+        finally:
+            self._reservations -= 1
+
+    def available(self) -> Container:
+        """This demuxer, or while it is reserved a second one on the same bytes."""
+        if self._reservations and self._spare is None:
+            self._spare = Container(self._data)
+        return self._spare if self._reservations and self._spare else self
 
     def stream(self, number: int) -> Any:
         return self._av.streams[number]

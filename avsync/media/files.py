@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from contextlib import ExitStack, closing
-from typing import Any, TypeVar
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import soundfile
@@ -22,14 +23,40 @@ from avsync.storage.sources import Input, open_input, reporting_io
 T = TypeVar("T")
 
 
-class Files(ExitStack):
+class Files:
     """Opens each source once, picks its reader by content, and closes everything on exit."""
 
     def __init__(self, threads: int = 1) -> None:
-        super().__init__()
         self._threads = threads
         self._opened: dict[object, Any] = {}
-        self.callback(self._opened.clear)
+        self._closing, self._lock = ExitStack(), threading.Lock()
+        self._users, self._closed = 0, False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Puts `close` off: closing a file under a read that has timed out crashes FFmpeg."""
+        with self._lock:
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+            if self._closed:
+                self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if not self._users:
+                self._opened.clear()
+                self._closing.close()
 
     def _once(self, role: Hashable, source: Source, open_it: Callable[[], T]) -> T:
         key = role, id(source) if isinstance(source, bytes) else source  # hashing bytes is slow
@@ -44,7 +71,7 @@ class Files(ExitStack):
             content = self._content(source)
             if isinstance(content, np.ndarray):
                 raise NoAudioError("decoded frames have no sound. Set sample_rate=None.")
-            return self.enter_context(open_input(content, source_name(source)))
+            return self._closing.enter_context(open_input(content, source_name(source)))
 
         return self._once("input", source, open_it)
 
@@ -66,7 +93,7 @@ class Files(ExitStack):
                 self._head(source)
             ):
                 return None
-            return self.enter_context(closing(Container(self._input(source))))
+            return self._closing.enter_context(closing(Container(self._input(source))))
 
         return self._once("container", source, open_it)
 
@@ -100,7 +127,7 @@ class Files(ExitStack):
         data = self._input(source)
         data.check_size(headers.declared_size(self._head(source)))
         try:
-            file = self.enter_context(closing(SoundFile(data)))
+            file = self._closing.enter_context(closing(SoundFile(data)))
         except soundfile.LibsndfileError:
             return None
         return file if file.knows_length else None

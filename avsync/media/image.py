@@ -41,7 +41,7 @@ class Pictures(Video):
     def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
         for index in wanted.tolist():
             pixels = np.ascontiguousarray(self._frames[index])
-            yield DecodedFrame(index, index, av.VideoFrame.from_ndarray(pixels, "rgb24"))
+            yield DecodedFrame(index, av.VideoFrame.from_ndarray(pixels, "rgb24"))
 
 
 def upright_rgb(image: Image.Image) -> Pixels:

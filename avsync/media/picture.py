@@ -101,10 +101,11 @@ class Converter:
         first_size: Size,
         *,
         mask: bool,
-        exact: bool = False,
+        precise: bool = False,
     ) -> None:
-        """`exact` gives up speed for pictures that will be encoded again."""
-        self._exact = exact
+        """`precise` gives up speed for pictures that will be encoded again."""
+        self._precise = precise
+        self.shape = (1 if mask else 3, *geometry.size)
         self._geometry, self._orientation = geometry, orientation
         self._first_size, self._mask = first_size, mask
         self._built_for: tuple[object, ...] = ()
@@ -173,7 +174,7 @@ class Converter:
             # Grey first, so that a palette or chroma cannot blend into the levels.
             grey = [("scale", "out_range=full:sws_dither=none"), ("format", "gray"), crop]
             return [*grey, ("scale", f"{width}:{height}:flags=neighbor")]
-        if box.size == (height, width) and self._exact:
+        if box.size == (height, width) and self._precise:
             return [*_EXACT_RGB, crop]
         if box.size == (height, width):
             return [*_to_rgb(frame.format.name, frame.height, frame.width), crop]
@@ -188,7 +189,7 @@ class Converter:
             resize += ":in_v_chr_pos=-128"
         pixels = height * width
         cheap = pixels <= _SMALL_PICTURE or box.height * box.width >= _STRONG_SHRINK * pixels
-        if cheap or self._exact or (height | width) % 2:
+        if cheap or self._precise or (height | width) % 2:
             return [crop, ("scale", resize), ("format", "gbrp")]
         # Scaling in YUV and converting after is twice as fast. Through 4:2:2 it costs no more
         # than through 4:2:0, and is up to 5 dB closer to an exact resize.

@@ -13,7 +13,7 @@ import av
 import numpy as np
 from av.video.frame import PictureType
 
-from avsync.errors import CorruptMediaError, blaming
+from avsync.errors import CorruptMediaError, SyncError, blaming
 from avsync.limits import check_frame_size
 from avsync.media import video_index
 from avsync.media.container import Container, as_fraction
@@ -42,9 +42,25 @@ class FrameRequest:
 @dataclass(frozen=True)
 class DecodedFrame:
     index: int
-    stamp: int  # as demuxed, counted from the first frame
     frame: av.VideoFrame
     pixel_aspect: Fraction = Fraction(1)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One frame of a stream. It is converted only if its pixels are asked for."""
+
+    index: int
+    _decoded: DecodedFrame
+    _converter: Converter
+    _name: str
+
+    def pixels(self, out: Pixels | None = None) -> Pixels:
+        """[channels, H, W], in `out` if that is given."""
+        out = np.empty(self._converter.shape, np.uint8) if out is None else out
+        with blaming(self._name):
+            self._converter.write(self._decoded.frame, self._decoded.pixel_aspect, out)
+        return out
 
 
 class StaleIndexError(CorruptMediaError):
@@ -67,51 +83,43 @@ class Video(ABC):
 
     @property
     def _burst(self) -> int:
-        """How many frames are small enough to be held at once."""
+        """How many frames are small enough to keep in memory at once."""
         return min(_BURST_PIXELS // math.prod(self.picture.stored_size), _LONGEST_BURST)
 
     @abstractmethod
     def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
         """The frames with the sorted, distinct indices `wanted`."""
 
-    def stream(
-        self, wanted: Ints, geometry: Geometry, channels: int = 3
-    ) -> Iterator[tuple[int, Pixels]]:
-        """(index, pixels) of each of `wanted` in turn, for more frames than fit in memory."""
+    def _converter(self, geometry: Geometry, channels: int, *, precise: bool = False) -> Converter:
         orientation, size = self.picture.orientation, self.picture.display_size
-        converter = Converter(geometry, orientation, size, mask=channels == 1, exact=True)
+        return Converter(geometry, orientation, size, mask=channels == 1, precise=precise)
+
+    def stream(
+        self, wanted: Ints, geometry: Geometry, channels: int, *, precise: bool
+    ) -> Iterator[Frame]:
+        converter = self._converter(geometry, channels, precise=precise)
         with blaming(self.name):
             for decoded in self.decode(wanted):
-                pixels = np.empty((channels, *geometry.size), np.uint8)
-                converter.write(decoded.frame, decoded.pixel_aspect, pixels)
-                yield decoded.index, pixels
+                yield Frame(decoded.index, decoded, converter, self.name)
 
-    def read(self, requests: Sequence[FrameRequest]) -> list[Ints]:
-        """Serve all `requests` in one pass, and return the stamps really decoded for each."""
-        slots: dict[int, dict[int, list[int]]] = {}
-        for number, request in enumerate(requests):
-            for slot, index in enumerate(request.indices.tolist()):
+    def read(self, requests: Sequence[FrameRequest]) -> None:
+        """Serve all `requests` in one pass."""
+        converters: dict[tuple[Geometry, int], Converter] = {}
+        targets: dict[int, dict[Converter, list[Pixels]]] = {}
+        for request in requests:
+            if (style := (request.geometry, request.out.shape[1])) not in converters:
+                converters[style] = self._converter(*style)
+            converter = converters[style]
+            for index, out in zip(request.indices.tolist(), request.out, strict=True):
                 if index >= 0:
-                    slots.setdefault(index, {}).setdefault(number, []).append(slot)
-        styles = [(request.geometry, request.out.shape[1] == 1) for request in requests]
-        orientation, size = self.picture.orientation, self.picture.display_size
-        converters = {s: Converter(s[0], orientation, size, mask=s[1]) for s in set(styles)}
-        uses = [converters[style] for style in styles]
-        stamps = [np.full(len(request.indices), UNSET) for request in requests]
+                    targets.setdefault(index, {}).setdefault(converter, []).append(out)
 
         with blaming(self.name):
-            for decoded in in_bursts(self.decode(np.array(sorted(slots), np.int64)), self._burst):
-                converted: dict[Converter, Pixels] = {}
-                for number, places in slots[decoded.index].items():
-                    for slot in places:
-                        stamps[number][slot] = decoded.stamp
-                        out, converter = requests[number].out[slot], uses[number]
-                        if converter in converted:
-                            out[:] = converted[converter]
-                        else:
-                            converter.write(decoded.frame, decoded.pixel_aspect, out)
-                            converted[converter] = out
-        return stamps
+            for decoded in in_bursts(self.decode(np.array(sorted(targets), np.int64)), self._burst):
+                for converter, (first, *copies) in targets[decoded.index].items():
+                    converter.write(decoded.frame, decoded.pixel_aspect, first)
+                    for out in copies:
+                        out[:] = first
 
 
 class VideoStream(Video):
@@ -139,9 +147,10 @@ class VideoStream(Video):
         # A run is decoded without seeking. It goes on while the next keyframe is no jump ahead.
         reached = np.maximum.accumulate(index.frame_packets[wanted])
         jumps = np.flatnonzero(index.keyframes[keys[1:]] > reached[:-1] + 1) + 1
-        for run, run_keys in zip(np.split(wanted, jumps), np.split(keys, jumps), strict=True):
-            if len(run):
-                yield from self._decode_run(run, int(index.keyframes[run_keys[0]]))
+        with self._container.reserved():
+            for run, run_keys in zip(np.split(wanted, jumps), np.split(keys, jumps), strict=True):
+                if len(run):
+                    yield from self._decode_run(run, int(index.keyframes[run_keys[0]]))
 
     def _decode_run(self, wanted: Ints, keyframe: int) -> Iterator[DecodedFrame]:
         """Try the cheap way, then a careful one, then learn the true order by a full decode."""
@@ -183,7 +192,8 @@ class VideoStream(Video):
         )
         decoder = video_index.video_decoder(self._container, index.stream, self._threads)
         ranks, key_rank = index.ranks, max(int(index.ranks[keyframe]), 0)
-        previous, remaining, drift = key_rank - 1, len(frame_of), {}
+        previous, remaining = key_rank - 1, len(frame_of)
+        demuxed: dict[int, int | None] = {}
         # A keyframe is trusted once it proves to be one. Those of an intra-refresh stream never
         # do, but an index that calls every packet a keyframe is simply wrong.
         grounded = first == 0 or (careful and len(index.keyframes) < len(index.packets))
@@ -192,10 +202,8 @@ class VideoStream(Video):
             if packet is not None:
                 if packet.is_corrupt and number >= keyframe:
                     raise damaged(f"the video {self._near(number)} is damaged")
-                if number in frame_of and packet.pts is not None:
-                    listed = int(index.packets.pts[number])
-                    drift[number] = 0 if listed == UNSET else packet.pts - listed
-                packet.pts = number  # the decoder hands it back on the packet's frame
+                # The decoder hands the number back on the packet's frame.
+                demuxed[number], packet.pts = packet.pts, number
                 if skipping:
                     decoder.skip_frame = "DEFAULT" if number in frame_of else "NONREF"
             try:
@@ -223,12 +231,22 @@ class VideoStream(Video):
                     at = frame_of[source]
                     if at != wanted[-remaining]:
                         raise StaleIndexError(f"a frame {self._near(source)} is missing")
-                    stamp = int(index.times.stamps[at]) + drift.get(source, 0)
-                    yield DecodedFrame(at, stamp, frame, self._pixel_aspect(decoder, frame))
+                    self._check_stamp(at, demuxed.pop(source), int(index.packets.pts[source]))
+                    yield DecodedFrame(at, frame, self._pixel_aspect(decoder, frame))
                     remaining -= 1
                     if not remaining:
                         return
         raise StaleIndexError(f"frames {self._near(stop - 1)} are missing")
+
+    def _check_stamp(self, frame: int, demuxed: int | None, listed: int) -> None:
+        """Plans are made from the listed stamps, so the demuxer has to give those."""
+        if demuxed is not None and listed not in (demuxed, UNSET):
+            planned = self.times.time(frame)
+            decoded = planned + (demuxed - listed) * self.times.time_base
+            raise SyncError(
+                f"frame {frame} was planned at {decimal(planned)} s but decoded at "
+                f"{decimal(decoded)} s. Remux the file, which rebuilds its index."
+            )
 
     def _pixel_aspect(self, decoder: av.VideoCodecContext, frame: av.VideoFrame) -> Fraction:
         picture = self.picture

@@ -8,9 +8,7 @@ import json
 import re
 import secrets
 import tarfile
-from dataclasses import dataclass
-from fractions import Fraction
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,27 +16,17 @@ import pyarrow as pa
 from PIL import Image
 
 from avsync.clips import tracks
-from avsync.clips.plan import clip_geometry
-from avsync.clips.probe import picture_track_kind, place_sound, record_segment
-from avsync.clips.read import ReadOptions, with_files
-from avsync.errors import RecordError, TrackError, blaming
+from avsync.clips.opened import NO_DEADLINE, OpenedRecord
+from avsync.clips.plan import Retimed
+from avsync.errors import RecordError, TrackError
 from avsync.jobs import Job, Row
-from avsync.jobs.job import PASSING_CODES
-from avsync.limits import check_frame_size
+from avsync.jobs.job import TRANSIENT_CODES
 from avsync.media.array import ArrayFile
-from avsync.media.files import Files
-from avsync.media.geometry import Geometry
-from avsync.media.picture import refuse_hdr
 from avsync.media.video import Video
-from avsync.packing.transcode import Frames, kept_ticks, sound_pieces, transcode
+from avsync.packing.transcode import transcode
 from avsync.record import ByteRange, Record, source_name
 from avsync.spec import ArrayTrack, ClipSpec, ImageTrack
-from avsync.spec.clip import clip_rate
 from avsync.storage.output import atomically
-from avsync.timeline.exact import Ints, exact
-from avsync.timeline.frames import FrameTimes, Segment
-from avsync.timeline.selection import choose_frames
-from avsync.timeline.windows import Window
 
 STAGING = ".avsync-staging"  # files on their way into a shard
 # One folder for each worker, since another may be packing and then deleting the same record.
@@ -82,12 +70,13 @@ class PackJob(Job):
     def run(self, record: Record, key: str) -> Row:
         stem = re.sub(r"[^\w-]+", "_", Path(record.name).stem, flags=re.ASCII).strip("_-")[-40:]
         folder = _OWN_STAGE if self.sharded else f"clips/{key[:2]}"
-        packer = partial(_Packer, self, record, f"{folder}/{stem or 'clip'}-{key[:12]}")
+        stem = f"{folder}/{stem or 'clip'}-{key[:12]}"
         try:
-            row = with_files(record.video, ReadOptions(timeout=None), lambda f: packer(f).run())
+            with OpenedRecord(record, self.spec, NO_DEADLINE) as opened:
+                row = opened.run(lambda _: _Packer(self, opened, stem).run())
         except RecordError as error:
             return self.lost(record, error.code, str(error)) | {
-                "retry": error.code in PASSING_CODES
+                "retry": error.code in TRANSIENT_CODES
             }
         return row | {"id": record.name, "video": source_name(record.video), "text": record.text}
 
@@ -99,7 +88,7 @@ class PackJob(Job):
             "message": message,
         }
 
-    def still_stands(self, row: Row) -> bool:
+    def is_reusable(self, row: Row) -> bool:
         places = json.loads(row["files"] or "{}").values()
         return all((self.folder / place.partition("#")[0]).exists() for place in places)
 
@@ -138,33 +127,25 @@ def _add_member(tar: tarfile.TarFile, shard: str, file: Path) -> str:
     return str(ByteRange(shard, member.name, tar.offset - padded, member.size))
 
 
-class _Packer:
-    def __init__(self, job: PackJob, record: Record, stem: str, files: Files) -> None:
-        self.job, self.record, self.stem, self.files = job, record, stem, files
-        self.places: dict[str, str] = {}
-        spec, self.video = job.spec, files.video(record.video)
-        self.max_error = exact(spec.max_frame_error)
-        with blaming(self.video.name):
-            times = self.video.times
-            refuse_hdr(self.video.picture.hdr)
-            # Without an fps the source's rate is kept, so that the spec's stride still applies.
-            retimed = spec.fps is not None and not self.video.is_still
-            self.fps = clip_rate(spec, times.rate) if retimed else times.rate
-            self.segment = record_segment(record, times)
-            self.geometry = clip_geometry(record, spec, self.video.picture.display_size)
-            check_frame_size(*self.geometry.size)
-        self.count = self.segment.ticks_from(self.segment.start, self.fps)
-        self.ticks, self.indices = self._choose(self.segment)
+def _packing_spec(opened: OpenedRecord) -> ClipSpec:
+    """The fields that a pack depends on, with every track that the record has."""
+    values = {name: getattr(opened.spec, name) for name in (*_GRID_FIELDS, *_FORMAT_FIELDS)}
+    values["tracks"] = {name: opened.track_kind(name) for name in opened.record.tracks}
+    for name, kind in values["tracks"].items():
+        if kind is None:
+            problem = f"the array {name!r} has no rate. Give the spec an ArrayTrack for it."
+            raise TrackError(problem, source_name(opened.record.tracks[name]))
+    spec = ClipSpec(**values)
+    # Without an fps the source's rate is kept, so that the spec's stride still applies.
+    return spec if spec.fps else replace(spec, stride=1, max_fps=None, fps_tolerance=None)
 
-    def _choose(self, source: Segment) -> tuple[Ints, Ints]:
-        """The ticks to write from `source`, and their frames."""
-        start, rounding = self.segment.start, self.video.times.rounding
-        count = min(self.count, source.ticks_from(start, self.fps))
-        if not count:
-            raise TrackError("the track ends before the record's segment. Make it again.")
-        indices, close = choose_frames(source, start, self.fps, count, self.max_error, rounding)
-        ticks = kept_ticks(indices, close)
-        return ticks, indices[ticks]
+
+class _Packer:
+    def __init__(self, job: PackJob, opened: OpenedRecord, stem: str) -> None:
+        self.job, self.stem = job, stem
+        self.opened = opened.beside(opened.record, _packing_spec(opened))
+        self.plan = self.opened.planner.plan_segment()
+        self.places: dict[str, str] = {}
 
     def _place(self, field: str, ending: str) -> Path:
         role = "" if field == "video" else re.sub(r"[^\w.-]", "_", field.removeprefix("tracks"))
@@ -172,88 +153,53 @@ class _Packer:
         return self.job.folder / self.places[field]
 
     def run(self) -> Row:
-        job, spec, segment = self.job, self.job.spec, self.segment
+        job, opened, plan = self.job, self.opened, self.plan
         try:
-            for name in self.record.tracks:
-                with blaming(source_name(self.record.tracks[name])):
-                    self._pack_track(name)
-            # Sound is read between frames, so it needs a demuxer of its own.
-            beside = self.files.enter_context(Files())
-            placed = place_sound(beside, self.record) if spec.sample_rate else None
-            if self.video.is_still and not placed:
-                self._save_still("video", self.video, self.geometry, 3)
+            for name, track in opened.tracks.items():
+                self._pack_track(name, track)
+            if opened.video.is_still and not plan.audio:
+                self._save_still("video", opened.video, plan.video, 3)
             else:
-                until = segment.end if self.record.end is not None else segment.end + 1 / self.fps
-                sound = (
-                    None
-                    if placed is None
-                    else sound_pieces(placed, spec, segment.start, self.fps, self.count, until)
-                )
-                frames = Frames(self.video, self.geometry, self.ticks, self.indices)
-                with blaming(self.video.name), atomically(self._place("video", "mp4")) as path:
-                    transcode(path, frames, self.fps, job.crf, sound, spec)
+                with atomically(self._place("video", "mp4")) as path:
+                    transcode(path, opened, opened.video, plan.video, job.crf, audio=plan.audio)
         except RecordError:
             for place in self.places.values():
                 (job.folder / place).unlink(missing_ok=True)
             raise
         return {
             "files": json.dumps(self.places),
-            "height": self.geometry.size[0],
-            "width": self.geometry.size[1],
+            "height": plan.video.geometry.size[0],
+            "width": plan.video.geometry.size[1],
             "bytes": sum((job.folder / place).stat().st_size for place in self.places.values()),
-            "fps": float(self.fps),
-            "duration": float((int(self.ticks[-1]) + 1) / self.fps),
+            "fps": float(plan.fps),
+            "duration": float((int(plan.video.ticks[-1]) + 1) / plan.fps),
         }
 
-    def _pack_track(self, name: str) -> None:
-        source, field = self.record.tracks[name], f"tracks.{name}"
-        kind = self.job.spec.tracks.get(name) or picture_track_kind(self.files, name, source)
-        if kind is None:
-            raise TrackError(f"the array {name!r} has no rate. Give the spec an ArrayTrack for it.")
-        track = (
-            self.files.array(source) if isinstance(kind, ArrayTrack) else self.files.video(source)
-        )
-        alone = ClipSpec(
-            tracks={name: kind}, upscale=self.job.spec.upscale, max_frame_error=1 << 20
-        )
-        first_tick = Window(self.segment.start, self.fps, self.indices[:1], 1)
-        geometry = (
-            tracks.TrackAligner(name, alone, track, self.video)
-            .plan(first_tick, self.geometry)
-            .geometry
-        )
+    def _pack_track(self, name: str, track: Video | ArrayFile) -> None:
+        field, kind, plan = f"tracks.{name}", self.opened.spec.tracks[name], self.plan.tracks[name]
+        channels = tracks.channel_count(kind)
         if isinstance(track, ArrayFile):
             assert isinstance(kind, ArrayTrack)
-            self._save_array(field, track, kind)
+            self._save_array(field, track, kind, plan)
         elif isinstance(kind, ImageTrack) or track.is_still:
-            self._save_still(field, track, geometry, tracks.channel_count(kind))
+            self._save_still(field, track, plan, channels)
         else:
-            by_frame = kind.align == "frame"
-            chosen = (self.ticks, self.indices) if by_frame else self._choose(track.times.segment())
-            frames = Frames(track, geometry, *chosen, tracks.channel_count(kind))
             with atomically(self._place(field, "mp4")) as path:
-                transcode(path, frames, self.fps, self.job.crf)
+                transcode(path, self.opened, track, plan, self.job.crf, channels=channels)
 
-    def _save_still(self, field: str, video: Video, geometry: Geometry, channels: int) -> None:
-        ((_, pixels),) = video.stream(np.zeros(1, np.int64), geometry, channels)
-        with atomically(self._place(field, "png")) as path:
-            Image.fromarray(pixels[0] if channels == 1 else pixels.transpose(1, 2, 0)).save(
-                path, "PNG"
-            )
-
-    def _save_array(self, field: str, array: ArrayFile, kind: ArrayTrack) -> None:
-        """Rows keep their rate and their units, so that the same spec loads them."""
-        indices = self.indices
-        if kind.align == "time" and kind.rate is not None:
-            rate, start = exact(kind.rate), self.segment.start
-            rows = FrameTimes.constant(array.shape[0], rate).segment()
-            count = min(rows.ticks_from(start, rate), int(self.count / self.fps * rate) + 1)
-            indices, _ = choose_frames(rows, start, rate, count, Fraction(1 << 20))
-        values = tracks.read_rows(
-            array, kind, tracks.TrackPlan(tuple(indices.tolist()), self.geometry)
+    def _save_still(self, field: str, video: Video, plan: Retimed, channels: int) -> None:
+        (frame,) = self.opened.frames(
+            plan.indices[:1], plan.geometry, of=video, channels=channels, precise=True
         )
+        pixels = frame.pixels()[0] if channels == 1 else frame.pixels().transpose(1, 2, 0)
+        with atomically(self._place(field, "png")) as path:
+            Image.fromarray(pixels).save(path, "PNG")
+
+    def _save_array(self, field: str, array: ArrayFile, kind: ArrayTrack, plan: Retimed) -> None:
+        """Rows keep their rate and their units, so that the same spec loads them."""
+        values = tracks.read_rows(array, kind, plan)
         if kind.normalized and kind.holds != "values":
             pairs = 1 if kind.holds == "points" else 2
-            values[..., : 2 * pairs] /= self.geometry.size[::-1] * pairs
+            values[..., : 2 * pairs] /= plan.geometry.size[::-1] * pairs
         with atomically(self._place(field, "npy")) as path, path.open("wb") as file:
             np.save(file, values)

@@ -128,7 +128,7 @@ def _packed_manifest(manifest: Manifest, table: pa.Table, results: pa.Table) -> 
     for field in _APPLIED:
         table = rewriting.with_field(table, field, nothing)
     table = rewriting.with_field(table, "id", results["id"])
-    if manifest._has("references"):  # they stay where they are
+    if "references" in manifest.selection.contents.fields:  # they stay where they are
         listed = (
             [{"type": r.type, "path": source_name(r.path)} for r in record.references]
             for record in manifest

@@ -55,10 +55,7 @@ def check_deadline(source: str) -> None:
 
 
 def run_guarded(work: Callable[[], T], timeout: float | None, source: str) -> T:
-    """Run `work`, or raise `ReadTimeoutError` after `timeout` seconds.
-
-    `work` has to open and close its own files: closing one from another thread crashes FFmpeg.
-    """
+    """Run `work`, or raise `ReadTimeoutError` after `timeout` seconds, while it may still run."""
     if timeout is None or _running.deadline:
         return work()
     _stuck[:] = [thread for thread in _stuck if thread.is_alive()]

@@ -125,14 +125,22 @@ class CallbackInput:
     """
 
     def __init__(self, data: Input) -> None:
-        self._data = data
+        self._data, self._position = data, 0  # its own, so that several can read one input
         self._failure: BaseException | None = None
-        self.seek, self.tell = data.seek, data.tell
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        self._position = max(0, offset + (0, self._position, self._data.size)[whence])
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
 
     def read(self, size: int) -> bytes:
         if self._failure is None:
             try:
-                return self._data.read(size)
+                content = self._data.read_at(self._position, size)
+                self._position += len(content)
+                return content
             except BaseException as error:  # func-timeout's is not an Exception
                 self._failure = error
         return b""

@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from avsync.clips.clip import ARRAY_FIELDS, Failure, LoadedReference
+from avsync.clips.clip import ARRAY_FIELDS, Failure, LoadedReference, map_arrays
 from avsync.clips.plan import ClipPlan
 from avsync.errors import SpecError
 from avsync.media.picture import Pixels
 from avsync.tensors.clip import Clip, Tensors
 
 
+class Movable:
+    """A dataclass whose tensors, however deep, move together."""
+
+    def to(self, device: torch.device | str | int, *, non_blocking: bool = False) -> Self:
+        """The batch with every tensor on `device`, and each dtype as it was."""
+        target = torch.device(device)
+        moved: Self = map_arrays(self, lambda tensor: tensor.to(target, non_blocking=non_blocking))
+        return moved
+
+    def pin_memory(self) -> Self:
+        """The batch in page-locked memory. A DataLoader with `pin_memory=True` calls this."""
+        pinned: Self = map_arrays(self, lambda tensor: tensor.pin_memory())
+        return pinned
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
-class Batch(Tensors):
+class Batch(Tensors, Movable):
     """Clips stacked on a new first axis. Shorter ones are padded with zeros, marked not valid.
 
     Attributes:
@@ -46,30 +61,13 @@ class Batch(Tensors):
     def __repr__(self) -> str:
         return "\n".join([f"Batch({len(self)} clips", *self._describe(), ")"])
 
-    def to(self, device: torch.device | str | int, *, non_blocking: bool = False) -> Batch:
-        """The batch with every tensor on `device`, and each dtype as it was."""
-        return self._with(lambda tensor: tensor.to(torch.device(device), non_blocking=non_blocking))
-
-    def pin_memory(self) -> Batch:
-        """The batch in page-locked memory. A DataLoader with `pin_memory=True` calls this."""
-        return self._with(lambda tensor: tensor.pin_memory())
-
-    def _with(self, convert: Callable[[Tensor], Tensor]) -> Batch:
-        return replace(
-            self,
-            **self._mapped(convert),
-            lengths=convert(self.lengths),
-            audio_lengths=None if self.audio_lengths is None else convert(self.audio_lengths),
-            references=[tuple(r._converted(convert) for r in own) for own in self.references],
-        )
-
 
 def _empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """In a worker, shared memory, so that handing the tensor over copies nothing."""
     size = torch.Size(shape).numel() * dtype.itemsize
     if get_worker_info() is None or not size:
         return torch.empty(shape, dtype=dtype)
-    storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
+    storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]  # noqa: SLF001
     return torch.empty(0, dtype=dtype).set_(storage).view(shape)
 
 
@@ -104,10 +102,10 @@ class BatchMemory:
 
 def collate(clips: Sequence[Clip]) -> Batch:
     """Stack clips into a `Batch`, padding those that are shorter in time."""
-    return collate_in(BatchMemory(), clips)
+    return collate_in(clips, BatchMemory())
 
 
-def collate_in(memory: BatchMemory, clips: Sequence[Clip]) -> Batch:
+def collate_in(clips: Sequence[Clip], memory: BatchMemory) -> Batch:
     def stack(part: str, tensors: list[Tensor | None]) -> Tensor | None:
         present = [tensor for tensor in tensors if tensor is not None]
         if not present:

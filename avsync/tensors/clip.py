@@ -8,9 +8,9 @@ from fractions import Fraction
 import torch
 from torch import Tensor
 
-from avsync.clips.clip import Arrays, ClipData
+from avsync.clips.clip import ArrayClip, Arrays, ClipData, map_arrays
+from avsync.clips.opened import ReadOptions, read_clip, usable_cores
 from avsync.clips.plan import Start
-from avsync.clips.read import ArrayClip, ReadOptions, read_clip, usable_cores
 from avsync.errors import SpecError
 from avsync.fields import checked, positive_rate
 from avsync.record import Record, Source
@@ -69,10 +69,6 @@ class Clip(ClipData[Tensor], Tensors):
         plan: The source frames, the audio span and the geometry.
     """
 
-    @classmethod
-    def _wrap(cls, arrays: ArrayClip) -> Clip:
-        return cls(**arrays._fields(torch.from_numpy))
-
     def audio_windows(
         self, features: Tensor | None = None, rate: Number | None = None
     ) -> tuple[Tensor, Tensor]:
@@ -86,16 +82,16 @@ class Clip(ClipData[Tensor], Tensors):
         Returns:
             The windows [T, W, ...], and which of their rows are real [T, W].
         """
-        heard, valid = self.audio_with_context, self.audio_with_context_valid
-        if heard is None:
-            heard, valid = self.audio, self.audio_valid
-        if heard is None or valid is None or self.audio is None or self.sample_rate is None:
+        wave, valid = self.audio_with_context, self.audio_with_context_valid
+        if wave is None:
+            wave, valid = self.audio, self.audio_valid
+        if wave is None or valid is None or self.audio is None or self.sample_rate is None:
             raise SpecError("The clip has no audio, because its spec has sample_rate=None.")
         if (features is None) != (rate is None):
             raise SpecError("Give both `features` and their `rate`, or neither.")
-        rows = heard.T if features is None else features
+        rows = wave.T if features is None else features
         per_second: Fraction = checked("rate", rate or self.sample_rate, positive_rate)
-        context = round((heard.shape[1] - self.audio.shape[1]) * self.fps / self.sample_rate)
+        context = round((wave.shape[1] - self.audio.shape[1]) * self.fps / self.sample_rate)
         width = max(1, round_half_up((context + 1) / self.fps * per_second))
         starts = [round_half_up(k / self.fps * per_second) for k in range(len(self.video))]
         index = torch.tensor(starts)[:, None] + torch.arange(width)
@@ -103,12 +99,17 @@ class Clip(ClipData[Tensor], Tensors):
         if int(index[-1, -1]) - len(rows) >= max(2, width):
             raise SpecError(
                 f"{len(rows)} feature rows at {per_second} a second do not cover "
-                f"{heard.shape[1] / self.sample_rate:.2f} s of audio. Check `rate`, and that "
+                f"{wave.shape[1] / self.sample_rate:.2f} s of audio. Check `rate`, and that "
                 "time is the first axis."
             )
         sample = ((index.double() + 0.5) * float(self.sample_rate / per_second)).long()
         real = (index < len(rows)) & valid.cpu()[sample.clamp(max=len(valid) - 1)]
         return rows[index.clamp(max=len(rows) - 1)], real.to(rows.device)
+
+
+def as_tensors(arrays: ArrayClip) -> Clip:
+    clip: Clip = map_arrays(arrays, torch.from_numpy, Clip)
+    return clip
 
 
 def default_threads() -> int:
@@ -135,4 +136,4 @@ def load_clip(
         threads: Decoder threads for large frames. By default torch's count, and 1 in a worker.
     """
     options = ReadOptions(timeout, default_threads() if threads is None else threads)
-    return Clip._wrap(read_clip(source, spec, start, seed, options))
+    return as_tensors(read_clip(source, spec, start, seed, options))

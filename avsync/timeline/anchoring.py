@@ -56,7 +56,7 @@ def _running_median(values: NDArray[np.float64]) -> NDArray[np.float64]:
     return median
 
 
-def held_ranges(positions: Ints, counts: Ints) -> list[tuple[int, int]]:
+def covered_ranges(positions: Ints, counts: Ints) -> list[tuple[int, int]]:
     """The half-open sample ranges that the packets cover."""
     order = np.argsort(positions, kind="stable")
     starts, ends = positions[order], np.maximum.accumulate((positions + counts)[order])

@@ -71,10 +71,10 @@ class AudioSpan:
         native_stop = math.ceil((self.first + self.count + margin) * ratio)
         return native_first, native_stop - native_first, self.first - meeting * ratio.denominator
 
-    def mask(self, held: Sequence[tuple[int, int]]) -> Flags:
-        """Which output samples lie in the native ranges `held`."""
+    def mask(self, present: Sequence[tuple[int, int]]) -> Flags:
+        """Which output samples lie in the native ranges `present`."""
         valid = np.zeros(self.count, bool)
-        for native_range in held:
+        for native_range in present:
             first, stop = (
                 math.ceil(Fraction(at * self.sample_rate, self.native_rate)) - self.first
                 for at in native_range
@@ -89,7 +89,7 @@ class AudioTimes:
 
     rate: int
     origin: Fraction  # the time of sample 0
-    held: Sequence[tuple[int, int]]  # sorted ranges of the samples that exist
+    present: Sequence[tuple[int, int]]  # sorted ranges of the samples that exist
 
     def time(self, sample: int) -> Fraction:
         return self.origin + Fraction(sample, self.rate)
@@ -99,16 +99,16 @@ class AudioTimes:
 
     @property
     def start(self) -> Fraction:
-        return self.time(self.held[0][0])
+        return self.time(self.present[0][0])
 
     @property
     def end(self) -> Fraction:
-        return self.time(self.held[-1][1])
+        return self.time(self.present[-1][1])
 
     def gaps(self, longer_than: Fraction = Fraction(0)) -> list[tuple[Fraction, Fraction]]:
         """The holes between the first and the last sample."""
         shortest = math.floor(longer_than * self.rate)
-        holes = ((before[1], after[0]) for before, after in pairwise(self.held))
+        holes = ((before[1], after[0]) for before, after in pairwise(self.present))
         return [(self.time(a), self.time(b)) for a, b in holes if b - a > shortest]
 
     def span(self, start: Fraction, frames: int, fps: Fraction, sample_rate: int) -> AudioSpan:
@@ -125,13 +125,17 @@ class AudioTimes:
             native_rate=self.rate,
         )
 
+    def between(self, start: Fraction, end: Fraction, sample_rate: int | None = None) -> AudioSpan:
+        """The samples from `start` to `end`, by default at the native rate."""
+        return self.span(start, 1, 1 / (end - start), sample_rate or self.rate)
+
     def check_covers(self, start: Fraction, end: Fraction, max_gap: Fraction) -> None:
         """Raise if more than `max_gap` in one piece is missing between `start` and `end`."""
         allowed = self._allowance(max_gap)
         need = f"the clip needs {float(start):.2f}-{float(end):.2f} s"
         if end - start <= allowed:
             return
-        if not self.held:
+        if not self.present:
             raise ShortAudioError(f"no audio decodes where {need}. Fetch the file again.")
         if end - self.end > allowed:
             raise ShortAudioError(

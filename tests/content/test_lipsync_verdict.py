@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from avsync.content.lipsync import LipSync, pool
-from avsync.content.lipsync.evidence import LAGS_MS, Evidence, of_speaking_face
+from avsync.content.lipsync.lag_curve import LAGS_MS, LagCurve, of_speaking_face
 from avsync.content.lipsync.verdict import judge
 
 THRESHOLD, TOLERANCE, SECONDS = 5.3, 80, 3.5
@@ -26,7 +26,7 @@ def windows(offsets_ms, height=5.0, noise=1.0, seed=0):
     """One window for each offset; None is one in which the voice is not the face's."""
     rng = np.random.default_rng(seed)
     curves = (noise * chance(rng) + (0 if ms is None else height * bump(ms)) for ms in offsets_ms)
-    return [Evidence(n * SECONDS, (n + 1) * SECONDS, SECONDS, c) for n, c in enumerate(curves)]
+    return [LagCurve(n * SECONDS, (n + 1) * SECONDS, SECONDS, c) for n, c in enumerate(curves)]
 
 
 def verdict(parts):
@@ -58,7 +58,7 @@ def test_chance_is_rarely_an_answer(count):
 
 
 def test_two_equal_peaks_are_no_answer_however_high():
-    assert verdict([Evidence(0, 3, 3, 20 * bump(0) + 19.9 * bump(250))]).verdict == "undetermined"
+    assert verdict([LagCurve(0, 3, 3, 20 * bump(0) + 19.9 * bump(250))]).verdict == "undetermined"
 
 
 def test_a_slope_towards_a_peak_outside_the_search_is_no_answer():
@@ -92,7 +92,7 @@ def test_a_crowd_hides_no_speaker_and_invents_none():
 
     def crowd(speaker):
         curves = [chance(rng) for _ in range(4)] + [chance(rng) + speaker]
-        return verdict([Evidence(0, 3, 3, of_speaking_face(curves, THRESHOLD))])
+        return verdict([LagCurve(0, 3, 3, of_speaking_face(curves, THRESHOLD))])
 
     assert crowd(8 * bump(-300)).offset_ms == pytest.approx(-300, abs=15)
     assert sum(crowd(0).verdict != "undetermined" for _ in range(150)) <= 3

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import avsync
 from avsync import ClipDataset, ClipLoader, ClipSpec, Record, TokenBudget
-from avsync.loading.schedule import deal
+from avsync.loading.schedule import split_into_batches
 from avsync.media.video import VideoStream
 from avsync.tensors import batch as batching
 from tests.support.media import CASES, CORPUS, STORED, heard_at, numbers, video
@@ -188,7 +188,7 @@ def test_the_failure_rate_can_be_tightened():
 def test_ranks_get_equal_counts_and_each_draw_once(buckets, sizes, world, drop_last, by_blocks):
     buckets = np.array(buckets)
     options = {"drop_last": drop_last, "by_blocks": by_blocks}
-    ranks = [deal(buckets, sizes, rank, world, **options) for rank in range(world)]
+    ranks = [split_into_batches(buckets, sizes, rank, world, **options) for rank in range(world)]
     batches = [rank[n] for rank in ranks for n in range(len(rank))]
     drawn = Counter(draw for batch in batches for draw in batch.tolist())
     assert len({len(rank) for rank in ranks}) == 1

@@ -174,7 +174,7 @@ def test_an_ambiguous_tar_is_refused(tmp_path, names, why):
 _PEAK_GROWTH = """
 import re, sys
 from avsync import ClipSpec, read_manifest
-from avsync.clips.read import read_clip
+from avsync.clips.opened import read_clip
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
 before = peak()

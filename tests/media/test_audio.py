@@ -7,8 +7,8 @@ import torch
 
 import avsync
 from avsync import Record
+from avsync.clips.opened import read_clips
 from avsync.clips.randomness import Randomness
-from avsync.clips.read import read_clips
 from fixtures.synckit.signals import render_audio
 from tests.support.media import CASES, SEED, TALK, heard_at, load, video, write
 

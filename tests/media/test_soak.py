@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from avsync import ClipSpec
-from avsync.clips.read import read_clip
+from avsync.clips.opened import read_clip
 from avsync.storage import cache
 from benchmarks import harness
 from benchmarks.soak import soak

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from avsync import AVSyncError, FrameRateError
-from avsync.timeline.anchoring import held_ranges, place_packets
+from avsync.timeline.anchoring import covered_ranges, place_packets
 from avsync.timeline.audio import AudioTimes, sample_count
 from avsync.timeline.exact import exact
 from avsync.timeline.frame_rule import FrameRule
@@ -182,7 +182,7 @@ def test_samples_are_counted_through_wobble_and_reanchored_at_a_step(seed, wobbl
     assert (positions[:200] == true[:200]).all()
     assert {b - a for a, b in pairwise(positions[200:])} == {1024}
     assert abs(positions[200] - true[200]) <= wobble * 48000
-    assert len(held_ranges(positions, counts)) == (2 if step > 0 else 1)
+    assert len(covered_ranges(positions, counts)) == (2 if step > 0 else 1)
 
 
 def test_a_few_uneven_joins_do_not_change_the_rate():

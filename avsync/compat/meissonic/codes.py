@@ -17,7 +17,7 @@ from avsync.errors import LimitError, RecordError, SpecError
 from avsync.features.codes import CodeReport, as_codes, check_store
 from avsync.features.store import FeatureStore
 from avsync.fields import checked, optional, whole
-from avsync.loading.dataset import ClipDataset
+from avsync.loading.fetcher import Fetcher
 from avsync.manifests.read import Place
 
 _CODES, _EMBEDDINGS = "video_codes", "text_embeddings"
@@ -68,15 +68,13 @@ def check_codebook(
     if not isinstance(source, OpenVid1MDataset) or encoder is None:
         raise SpecError("Give a feature store's folder alone, or a video dataset with an encoder.")
     report = CodeReport(codebook_size)
-    clips = ClipDataset(
-        source.manifest, source.spec, start=source._clips._start, max_replacements=0
-    )
-    for index in range(len(clips))[:max_samples]:
+    fetcher = Fetcher(source.source, replacing=False)
+    for index in range(len(source))[:max_samples]:
         try:
-            clip = clips._drawn(index, index)
+            clip = fetcher.sample(index, index)
             with torch.no_grad():
                 codes = encoder(clip.as_float(range=(0, 1), layout="CTHW")[None])
             report.add(index, torch.as_tensor(codes).numpy(force=True), clip.id)
         except RecordError as error:
-            report.failures.append(Failure(index, clips._name(index), error.code, str(error)))
+            report.failures.append(Failure.of(index, source.source.name(index), error))
     return report

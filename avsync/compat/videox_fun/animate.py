@@ -7,7 +7,7 @@ import torch
 
 from avsync.compat.adapter import Sample
 from avsync.compat.videox_fun.base import (
-    Rows,
+    RowDicts,
     SampleSize,
     VideoXAdapter,
     read_annotations,
@@ -92,6 +92,6 @@ class VideoAnimateDataset(VideoXAdapter):
 def _with_videos_repeated(manifest: Manifest, times: int) -> Manifest:
     if not times:
         return manifest
-    is_video = np.array([row["type"] == "video" for row in Rows(manifest)])
+    is_video = np.array([row["type"] == "video" for row in RowDicts(manifest)])
     videos, others = np.flatnonzero(is_video), np.flatnonzero(~is_video)
     return manifest[np.concatenate([others, np.tile(videos, times)])]

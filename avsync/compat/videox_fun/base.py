@@ -23,7 +23,7 @@ _COLUMNS = {"video": "file_path", "text": "text", "audio": "audio_path"}
 _MID_GREY = 127.5  # which no uint8 picture holds, so that Wan-S2V can tell a fill from a frame
 
 
-class Rows(Sequence[dict[str, Any]]):
+class RowDicts(Sequence[dict[str, Any]]):
     """A manifest's rows as dicts, made on demand, with what the bucket sampler needs."""
 
     def __init__(self, manifest: Manifest) -> None:
@@ -35,10 +35,10 @@ class Rows(Sequence[dict[str, Any]]):
     @overload
     def __getitem__(self, index: int) -> dict[str, Any]: ...
     @overload
-    def __getitem__(self, index: slice) -> Rows: ...
-    def __getitem__(self, index: int | slice) -> dict[str, Any] | Rows:
+    def __getitem__(self, index: slice) -> RowDicts: ...
+    def __getitem__(self, index: int | slice) -> dict[str, Any] | RowDicts:
         if isinstance(index, slice):
-            return Rows(self._manifest[index])
+            return RowDicts(self._manifest[index])
         row = self._manifest.row(index)
         row["type"] = row.get("type") or "video"
         row["file_path"] = row.get("file_path") or source_name(self._manifest[index].video)
@@ -61,7 +61,7 @@ class VideoXAdapter(Adapter):
         inpaint = None if enable_bucket else inpaint
         # The originals compare a draw with the ratio, so scripts switch it off with -1.
         super().__init__(manifest, spec, text_dropout=max(0, text_drop_ratio), inpaint=inpaint)
-        self.dataset, self.length = Rows(manifest), len(manifest)
+        self.dataset, self.length = RowDicts(manifest), len(manifest)
         self.enable_bucket = bool(enable_bucket)
         self._inpaint_fill, self._return_file_name = inpaint_fill, return_file_name
 

@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from avsync.clips.opened import OpenedRecord
 from avsync.content.lipsync.assessment import LEAST_VOICED_SECONDS, Assessment
 from avsync.content.lipsync.correlation import CorrelationScorer
 from avsync.content.lipsync.faces import FaceFinder, load_networks
-from avsync.content.lipsync.footage import Footage, Window
+from avsync.content.lipsync.footage import Footage, Stretch
 from avsync.content.lipsync.result import DEFAULT_TOLERANCE_MS, LipSync
 from avsync.content.lipsync.scorer import FaceWindow, LipSyncScorer
 from avsync.content.lipsync.tracking import Tracker
@@ -38,24 +39,24 @@ def measure_lipsync(
     if not 0 <= tolerance_ms < math.inf:
         raise SpecError(f"the lip-sync tolerance is {tolerance_ms} ms. It has to be 0 or more.")
     assessment = Assessment(CorrelationScorer.default() if scorer is None else scorer)
-    with Footage(files, record) as footage:
-        # Sound is cheap, so it decides which pictures are worth decoding.
-        voiced = {window: voiced_seconds(footage.sound(window)) for window in footage.windows}
-        spoken = [window for window in voiced if voiced[window] >= LEAST_VOICED_SECONDS]
-        if not spoken:
-            return LipSync.undetermined("no speech is heard")
-        for window, faces in scenes(footage, spoken, load_networks(models)):
-            assessment.add(faces, footage.sound(window), voiced[window])
+    footage = Footage(OpenedRecord(record, files=files))
+    # Sound is cheap, so it decides which pictures are worth decoding.
+    voiced = {stretch: voiced_seconds(footage.sound(stretch)) for stretch in footage.stretches}
+    spoken = [stretch for stretch in voiced if voiced[stretch] >= LEAST_VOICED_SECONDS]
+    if not spoken:
+        return LipSync.undetermined("no speech is heard")
+    for stretch, faces in scenes(footage, spoken, load_networks(models)):
+        assessment.add(faces, footage.sound(stretch), voiced[stretch])
     applied_ms = float(exact(record.audio_offset) * 1000)
     return replace(assessment.result(tolerance_ms), applied_ms=applied_ms)
 
 
 def scenes(
-    footage: Footage, windows: Sequence[Window], finder: FaceFinder
-) -> Iterator[tuple[Window, list[FaceWindow]]]:
-    """The faces of each shot in each of `windows`."""
+    footage: Footage, stretches: Sequence[Stretch], finder: FaceFinder
+) -> Iterator[tuple[Stretch, list[FaceWindow]]]:
+    """The faces of each shot in each of `stretches`."""
     tracker = Tracker(finder)
-    for window, frames in footage.frames(windows):
+    for stretch, frames in footage.frames(stretches):
         for faces in tracker.shots(frames):
             if faces:
-                yield window, faces
+                yield stretch, faces

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from avsync.content.lipsync.faces import FaceFinder, Region
-from avsync.content.lipsync.footage import Frame
+from avsync.content.lipsync.footage import LazyFrame
 from avsync.content.lipsync.scorer import FaceWindow, Floats
 from avsync.media.picture import Pixels
 
@@ -79,7 +79,7 @@ class Tracker:
         self._last_search = self._last_zoom = -math.inf
         self._empty_searches = 0
 
-    def shots(self, frames: Iterable[Frame]) -> Iterator[list[FaceWindow]]:
+    def shots(self, frames: Iterable[LazyFrame]) -> Iterator[list[FaceWindow]]:
         """The faces of each shot among `frames`."""
         for time, render in frames:
             if not self._tracks and not self._is_search_due(time):

@@ -1,0 +1,234 @@
+"""The opened record: the one way from a record to its plans, clips, frames and sound."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Self, TypeVar
+
+import numpy as np
+
+from avsync.clips.clip import ArrayClip, ClipData
+from avsync.clips.pictures import Allocate, PictureRequests, allocate_private
+from avsync.clips.plan import ClipPlan, Start, checked_start
+from avsync.clips.planner import Planner, record_segment
+from avsync.clips.randomness import Randomness
+from avsync.clips.references import read_references
+from avsync.clips.sound import Soundtrack, import_audio_extras, read_sound
+from avsync.clips.tracks import usual_kind
+from avsync.errors import TrackError, blaming
+from avsync.fields import checked, instance_of, normalise, optional, positive_rate, whole
+from avsync.media.array import ArrayFile
+from avsync.media.files import Files
+from avsync.media.geometry import Geometry, plan_geometry
+from avsync.media.picture import refuse_hdr
+from avsync.media.video import Frame, StaleIndexError, Video
+from avsync.record import Record, Source, as_record, source_name
+from avsync.spec import ArrayTrack, ClipSpec, Track
+from avsync.storage.deadline import DEFAULT_TIMEOUT, run_guarded
+from avsync.timeline.audio import AudioTimes
+from avsync.timeline.exact import Ints, exact
+from avsync.timeline.frames import Segment
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read. None of it changes what a clip holds."""
+
+    timeout: float | None = DEFAULT_TIMEOUT
+    threads: int = 1
+
+    def __post_init__(self) -> None:
+        normalise(self, timeout=optional(lambda v: float(positive_rate(v))), threads=whole(1))
+
+
+NO_DEADLINE = ReadOptions(timeout=None)  # for workers that are killed from outside
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class OpenedRecord:
+    """A record under a spec. Each file is opened on first use, and closed on exit.
+
+    Work on it belongs inside `run`, which sets the deadline.
+    """
+
+    def __init__(
+        self,
+        source: Record | Source,
+        spec: ClipSpec = ClipSpec(),
+        options: ReadOptions = ReadOptions(),
+        *,
+        files: Files | None = None,
+    ) -> None:
+        """`files` are those of another opened record, which then closes them."""
+        self.record = as_record(source)
+        self.spec: ClipSpec = checked("spec", spec, instance_of(ClipSpec))
+        self.name, self._options = source_name(self.record.video), options
+        self.files = files or Files(options.threads)
+        import_audio_extras(spec)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.files.close()
+
+    def beside(self, source: Record | Source, spec: ClipSpec | None = None) -> OpenedRecord:
+        """Another record, or this one under another spec, that shares these files."""
+        return OpenedRecord(source, spec or self.spec, self._options, files=self.files)
+
+    def run(self, work: Callable[[Self], T]) -> T:
+        """`work(self)` under the deadline. Errors that name no file are the video's."""
+
+        def attempt() -> T:
+            with self.files.in_use(), blaming(self.name):
+                while True:
+                    try:
+                        return work(self)
+                    except StaleIndexError:  # raised once per video, which then has a better index
+                        for derived in ("segment", "soundtrack", "planner"):
+                            vars(self).pop(derived, None)
+
+        return run_guarded(attempt, self._options.timeout, self.name)
+
+    @cached_property
+    def video(self) -> Video:
+        return self.files.video(self.record.video)
+
+    @cached_property
+    def segment(self) -> Segment:
+        """The frames from the record's start to its end."""
+        with blaming(self.name):
+            return record_segment(self.record, self.video.times)
+
+    @cached_property
+    def soundtrack(self) -> Soundtrack:
+        """Embedded sound lies where its stamps say. A sidecar starts with the first frame."""
+        record, origin = self.record, exact(self.record.audio_offset)
+        if record.audio is None or record.audio == record.video:
+            sound = self.files.sound(record.video, record.audio_stream)
+            origin += sound.origin - self.video.origin
+        else:
+            sound = self.files.sound(record.audio, record.audio_stream)
+        return Soundtrack(sound, AudioTimes(sound.rate, origin, sound.present))
+
+    def track_kind(self, name: str) -> Track | None:
+        """The spec's kind for one of the record's tracks, or the usual one. An array has none."""
+        if name in self.spec.tracks:
+            return self.spec.tracks[name]
+        return None if self.files.is_array(self.record.tracks[name]) else usual_kind(name)
+
+    def track(self, name: str) -> Video | ArrayFile:
+        kind, source = self.track_kind(name), self.record.tracks[name]
+        is_array = kind is None or isinstance(kind, ArrayTrack)
+        return self.files.array(source) if is_array else self.files.video(source)
+
+    @cached_property
+    def tracks(self) -> dict[str, Video | ArrayFile]:
+        """The tracks that the spec asks for. One that will be filled in is absent."""
+        present = self.record.tracks
+        for name, kind in self.spec.tracks.items():
+            if name not in present and kind.fill is None:
+                raise TrackError(
+                    f"the record has no track {name!r} (it has {sorted(present) or 'none'}). "
+                    "Add it, or give the spec's track a `fill`.",
+                    self.name,
+                )
+        return {name: self.track(name) for name in self.spec.tracks if name in present}
+
+    @cached_property
+    def planner(self) -> Planner:
+        video, soundtrack = self.video, self.soundtrack if self.spec.sample_rate else None
+        with blaming(self.name):
+            refuse_hdr(video.picture.hdr)
+            return Planner(self.record, self.spec, video, soundtrack, self.tracks)
+
+    def plan(self, start: Start = "first", randomness: Randomness = Randomness((0,))) -> ClipPlan:
+        """Choose a clip's frames and samples. Nothing is decoded."""
+        with blaming(self.name):
+            return self.planner.plan(start, randomness)
+
+    def sweep(self) -> list[Fraction]:
+        """The starts of windows that follow each other through the record."""
+        with blaming(self.name):
+            return self.planner.sweep()
+
+    def read(
+        self, plans: Sequence[ClipPlan], allocators: Sequence[Allocate] | None = None
+    ) -> list[ArrayClip]:
+        """One validated clip for each plan, decoding each frame once."""
+        record, requests = self.record, PictureRequests(self.spec, self.video, self.tracks)
+        with blaming(self.name):
+            arrays = list(map(requests.add, plans, allocators or [allocate_private] * len(plans)))
+        # Sound is cheap, so its errors come before the pictures are paid for.
+        for plan, own in zip(plans, arrays, strict=True):
+            own |= read_sound(self.soundtrack, plan, self.spec) if plan.audio else {}
+        for video, wanted in requests.by_video.items():
+            video.read(wanted)
+        references = read_references(self)
+        return [
+            ClipData(
+                **own,
+                fps=plan.fps,
+                sample_rate=self.spec.sample_rate,
+                plan=plan,
+                id=record.name,
+                text=record.text,
+                extra=record.extra,
+                references=references,
+            )
+            for plan, own in zip(plans, arrays, strict=True)
+        ]
+
+    def frames(
+        self,
+        indices: Ints | None = None,
+        geometry: Geometry | None = None,
+        *,
+        of: Video | None = None,
+        channels: int = 3,
+        precise: bool = False,
+    ) -> Iterator[Frame]:
+        """Validated frames one by one, for more than fit in memory. Sound may be read meanwhile.
+
+        Args:
+            indices: Sorted and distinct. By default, the whole segment.
+            geometry: By default, the whole picture.
+            of: A track, in place of the video.
+            precise: Give up speed, for pictures that will be encoded again.
+        """
+        video = of or self.video
+        indices = np.arange(self.segment.first, self.segment.stop) if indices is None else indices
+        geometry = geometry or plan_geometry(video.picture.display_size, None)
+        return video.stream(indices, geometry, channels, precise=precise)
+
+
+def read_clips(
+    source: Record | Source,
+    spec: ClipSpec,
+    draws: Sequence[tuple[Start, Randomness]],
+    options: ReadOptions = ReadOptions(),
+    allocators: Sequence[Allocate] | None = None,
+) -> list[ArrayClip]:
+    """Open a record, and read one clip for each of `draws`."""
+    draws = [(checked_start(start), randomness) for start, randomness in draws]
+    with OpenedRecord(source, spec, options) as opened:
+        return opened.run(lambda _: opened.read([opened.plan(*draw) for draw in draws], allocators))
+
+
+def read_clip(
+    source: Record | Source,
+    spec: ClipSpec,
+    start: Start = "first",
+    seed: int | None = None,
+    options: ReadOptions = ReadOptions(),
+) -> ArrayClip:
+    return read_clips(source, spec, [(start, Randomness.from_seed(seed))], options)[0]

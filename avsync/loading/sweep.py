@@ -1,0 +1,40 @@
+"""List every window of every record, for an evaluation or a feature store."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avsync.clips.clip import Failure
+from avsync.clips.opened import OpenedRecord
+from avsync.clips.survey import survey
+from avsync.errors import RecordError
+from avsync.loading.buckets import Buckets, bucket_spec
+from avsync.loading.source import SampleKey, SampleSource
+
+SWEPT_TOGETHER = 8  # neighbouring windows that share a pass through their file
+
+
+def sweep_windows(
+    source: SampleSource[Any, Any], buckets: Buckets, indices: Sequence[int]
+) -> tuple[NDArray[np.float64], list[Failure]]:
+    """Rows of (record, start) for the records `indices`, and those that cannot be swept."""
+    records = ((source.manifest[n], bucket_spec(source.spec, buckets.of(n))) for n in indices)
+    rows, failures = [np.zeros((0, 2))], []
+    for index, found in zip(
+        indices, survey(records, OpenedRecord.sweep, source.timeout), strict=True
+    ):
+        if isinstance(found, RecordError):
+            failures.append(Failure.of(index, source.name(index), found))
+        else:
+            rows.append(np.array([(index, start) for start in found], np.float64))
+    return np.concatenate(rows), failures
+
+
+def window_key(windows: NDArray[np.float64], number: int, buckets: Buckets) -> SampleKey:
+    """Always in epoch 0, so that every pass sees the same crops. A start of NaN is the source's."""
+    index, start = int(windows[number, 0]), float(windows[number, 1])
+    return SampleKey(index, 0, number, buckets.of(index), None if np.isnan(start) else start)
