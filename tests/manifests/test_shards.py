@@ -13,7 +13,7 @@ import pytest
 
 import avsync
 from avsync import ClipDataset, ClipLoader, read_manifest
-from avsync.manifests.shards import pages, parquet, streams
+from avsync.manifests.shards import parquet
 from avsync.storage.cache import SizedCache
 from tests.support.media import CASES, load, numbers, problems, video
 from tests.support.shards import NAMES, SPEC, content, digests, write_corpus, write_tar
@@ -90,7 +90,7 @@ def test_a_manifest_reads_no_media(tmp_path, monkeypatch):
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
 @pytest.mark.parametrize("codec", ["none", "snappy", "zstd", "gzip"])
 @pytest.mark.parametrize("shape", ["dictionary", "plain", "small pages", "struct", "required"])
-def test_pages_are_streamed_to_the_same_cells(tmp_path, monkeypatch, shape, codec, version):
+def test_every_page_layout_gives_the_same_cells(tmp_path, monkeypatch, shape, codec, version):
     rng = np.random.default_rng(0)
     cells = [rng.bytes(int(n)) + b"abc" * int(n // 4) for n in rng.integers(1, 30_000, 30)]
     cells += cells[:5] if shape == "required" else [None, cells[3], None, None, cells[0]]
@@ -103,9 +103,6 @@ def test_pages_are_streamed_to_the_same_cells(tmp_path, monkeypatch, shape, code
         options |= {"write_batch_size": 2, "data_page_size": 1, "dictionary_pagesize_limit": 50_000}
     pq.write_table(table, tmp_path / "a.parquet", use_dictionary=shape != "plain", **options)
     monkeypatch.setattr(parquet, "_BLOCK_BYTES", 200_000)
-    monkeypatch.setattr(streams, "_WHOLE", 100_000)
-    monkeypatch.setattr(pages, "NOT_UNDERSTOOD", ())
-    monkeypatch.setattr(parquet._Shard, "_batches", None)  # Arrow must not be needed
     assert [r.audio and r.audio.fetch() for r in read_manifest(tmp_path / "a.parquet")] == cells
 
 
@@ -117,11 +114,33 @@ def test_pages_are_streamed_to_the_same_cells(tmp_path, monkeypatch, shape, code
     ],
     ids=str,
 )
-def test_other_encodings_are_left_to_arrow(tmp_path, monkeypatch, options):
+def test_rarer_encodings_give_the_same_cells(tmp_path, monkeypatch, options):
     cells = [bytes([n]) * 1000 for n in range(30)]
     pq.write_table(pa.table({"video": cells}), tmp_path / "a.parquet", **options)
     monkeypatch.setattr(parquet, "_BLOCK_BYTES", 7000)
     assert [record.video.fetch() for record in read_manifest(tmp_path / "a.parquet")] == cells
+
+
+@pytest.mark.parametrize("codec", ["none", "snappy"])
+def test_a_flipped_bit_fails_the_checksum_of_its_page(tmp_path, codec):
+    cells, shard = [os.urandom(3 << 20) for _ in range(4)], tmp_path / "a.parquet"
+    pq.write_table(pa.table({"video": cells}), shard, compression=codec, write_page_checksum=True)
+    damaged = bytearray(shard.read_bytes())
+    damaged[len(damaged) // 3] ^= 1
+    shard.write_bytes(damaged)
+    with pytest.raises(avsync.CorruptMediaError, match="a.parquet.*checksum"):
+        read_manifest(shard)[1].video.fetch()
+
+
+def test_large_row_groups_get_one_warning_with_the_remedy(tmp_path, monkeypatch, recwarn):
+    monkeypatch.setattr(parquet, "_LARGE_ROW_GROUP", 50_000)
+    table = pa.table({"video": [os.urandom(10_000) for _ in range(8)]})
+    for name, rows in [("small", 4), ("large1", 8), ("large2", 8)]:
+        pq.write_table(table, tmp_path / f"{name}.parquet", row_group_size=rows)
+    assert len(read_manifest(tmp_path / "small.parquet")) == 8 and not recwarn
+    assert len(read_manifest(tmp_path)) == 24
+    (warning,) = recwarn
+    assert "large" in str(warning.message) and "row_group_size" in str(warning.message)
 
 
 @pytest.mark.parametrize("kind", ["parquet", "tar"])
@@ -185,15 +204,15 @@ print(len(clip.video), peak() - before)
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
-@pytest.mark.parametrize("kind", ["one page", "row groups", "tar"])
+@pytest.mark.parametrize("kind", ["row groups", "tar"])
 def test_one_row_of_a_gigabyte_shard(tmp_path, kind):
     clip, size = content(video("mp4_25")), 4 << 20
     cells = (clip + size.to_bytes(4, "big") + b"free" + os.urandom(size - 8) for _ in range(256))
     if kind == "tar":
         shard = write_tar(tmp_path / "a.tar", ((f"{n}.mp4", cell) for n, cell in enumerate(cells)))
     else:
-        shard, rows = tmp_path / "a.parquet", 8 if kind == "row groups" else None
-        pq.write_table(pa.table({"video": list(cells)}), shard, row_group_size=rows)
+        shard = tmp_path / "a.parquet"
+        pq.write_table(pa.table({"video": list(cells)}), shard, row_group_size=8)
     try:
         assert shard.stat().st_size > 1 << 30
         printed = subprocess.check_output([sys.executable, "-c", _PEAK_GROWTH, shard], text=True)
@@ -201,4 +220,4 @@ def test_one_row_of_a_gigabyte_shard(tmp_path, kind):
         shard.unlink()
     frames, growth = map(int, printed.split())
     print(f"peak memory grew by {growth / 1e6:.0f} MB")
-    assert frames == 4 and growth < 200e6
+    assert frames == 4 and growth < 300e6

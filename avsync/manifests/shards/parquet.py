@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -17,9 +18,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from avsync.errors import CorruptMediaError, EmptyFileError, TruncatedMediaError
-from avsync.manifests.shards import pages
 from avsync.manifests.shards.decoded import Decoded
 from avsync.record import Embedded
+from avsync.storage import places
 from avsync.storage.cache import SizedCache
 from avsync.storage.sources import Input, open_input
 from avsync.storage.tables import thread_count
@@ -29,12 +30,13 @@ from avsync.timeline.exact import Flags, Ints
 _BLOCK_BYTES = 64 << 20
 # Room for the 16 blocks that a shuffled epoch has open at a time, and some that are uneven.
 _CACHE_BYTES, _LEAST_CACHE_BYTES = 20 * _BLOCK_BYTES, 4 * _BLOCK_BYTES
-_LEFT_TO_ARROW = 8 << 20  # bytes; while it reads a row group, Arrow holds it about five times
+_LARGE_ROW_GROUP = 2 * _BLOCK_BYTES
 _BULKY_ROW = 16 << 10  # bytes; lists of numbers this long are tensors rather than labels
 _ROWS_READ_TOGETHER = 100_000
 _footers = SizedCache(32 << 20)
 _cache_of_size = cache(SizedCache)
 _blocks = _cache_of_size(_CACHE_BYTES)
+_warned_folders: set[str] = set()
 
 
 def share_cache(processes: int) -> None:
@@ -102,7 +104,11 @@ class _Shard:
         )
         # A buffer size makes Arrow read page by page rather than a column chunk at once.
         self.file = pq.ParquetFile(
-            data, metadata=self._footer, buffer_size=1 << 20, pre_buffer=False
+            data,
+            metadata=self._footer,
+            buffer_size=1 << 20,
+            pre_buffer=False,
+            page_checksum_verification=True,
         )
 
     def _read_footer(self) -> Any:
@@ -120,7 +126,7 @@ class _Shard:
             return self.file.read(columns, use_threads=False)
 
         def read(groups: Ints) -> pa.Table:
-            with pq.ParquetFile(path, metadata=footer) as local:
+            with pq.ParquetFile(path, metadata=footer, page_checksum_verification=True) as local:
                 return local.read_row_groups(groups.tolist(), columns)
 
         count = min(footer.num_row_groups, 1 + footer.num_rows // _ROWS_READ_TOGETHER)
@@ -163,18 +169,11 @@ class _Shard:
 
     def cells(self, column: str, rows: range) -> list[Any]:
         """The bytes, or else the Arrow lists, of `rows`, which are all in one row group."""
-        counts, sizes = self.groups(column).T
+        counts = self.groups(column)[:, 0]
         group = int(np.searchsorted(counts.cumsum(), rows.start, "right"))
         first = rows.start - int(counts[:group].sum())
         rows = range(first, first + len(rows))
-        leaf = self._leaves(column)[0]
-        stored = self.file.schema.column(leaf)
-        large = len(rows) < counts[group] or sizes[group] > _LEFT_TO_ARROW
-        if large and not stored.max_repetition_level:
-            chunk = self._footer.row_group(group).column(leaf)
-            # Arrow then either reads it, or says what is wrong with it.
-            with suppress(*pages.NOT_UNDERSTOOD):
-                return pages.read_cells(self._data, chunk, stored.max_definition_level, rows)
+        stored = self.file.schema.column(self._leaves(column)[0])
         at = 0
         kept: list[Any] = []
         for batch in self._batches(column, group):
@@ -199,18 +198,11 @@ class _Shard:
             nulls = chunk.statistics.null_count if chunk.statistics else None
             if nulls == 0 or not stored.max_definition_level:
                 flags.append(np.ones(rows, bool))
-            elif stored.max_repetition_level:  # the statistics count the lists' items
-                flags += [np.asarray(cells.is_valid()) for cells in self._batches(column, group)]
-            elif nulls == rows:
+            elif nulls == rows and not stored.max_repetition_level:  # else they count list items
                 flags.append(np.zeros(rows, bool))
             else:
-                flags.append(self._defined(column, group, chunk, stored.max_definition_level))
+                flags += [np.asarray(cells.is_valid()) for cells in self._batches(column, group)]
         return np.concatenate(flags)
-
-    def _defined(self, column: str, group: int, chunk: Any, depth: int) -> Flags:
-        with suppress(*pages.NOT_UNDERSTOOD):
-            return pages.filled_rows(self._data, chunk, depth)
-        return np.concatenate([np.asarray(c.is_valid()) for c in self._batches(column, group)])
 
     def is_heavy(self, field: pa.Field) -> bool:
         if not (_is_list(field.type) and pa.types.is_floating(field.type.value_type)):
@@ -230,6 +222,20 @@ def _opened(place: str) -> Iterator[_Shard]:
             ) from error
 
 
+def _warn_of_large_row_groups(place: str, groups: Ints) -> None:
+    """Warn once for each folder, since the shards of a corpus are written alike."""
+    largest = groups[groups[:, 0] > 1, 1].max(initial=0)  # a single row cannot be split
+    if largest > _LARGE_ROW_GROUP and places.parent(place) not in _warned_folders:
+        _warned_folders.add(places.parent(place))
+        warnings.warn(
+            f"{place} has a row group with {largest / 1e6:,.0f} MB of media. Loading one of its "
+            "rows may read all of it, and take several times as much memory in each worker. "
+            "Write the shards again with row groups of 64 MB or less (`row_group_size` in "
+            "pyarrow, pandas and Polars), or as tar files.",
+            stacklevel=2,
+        )
+
+
 def read_table(place: str, cited: str) -> pa.Table:
     """The file's columns, with each embedded cell as text that points at it in `cited`."""
     with _opened(place) as shard:
@@ -241,6 +247,8 @@ def read_table(place: str, cited: str) -> pa.Table:
             return table
         numbers = pa.array(np.arange(file.metadata.num_rows)).cast(pa.string())
         for field in heavy:
+            if holds_media(field.type):
+                _warn_of_large_row_groups(place, shard.groups(field.name))
             paths = None
             if pa.types.is_struct(field.type) and field.type.get_field_index("path") >= 0:
                 paths = pc.struct_field(file.read([f"{field.name}.path"]).column(0), "path")
