@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import ClassVar
 
+from avsync.redaction import redact
+
 
 class AVSyncError(Exception):
     """Base of every avsync error.
@@ -19,9 +21,9 @@ class AVSyncError(Exception):
     code: ClassVar[str] = "error"
 
     def __init__(self, message: str, source: str | None = None) -> None:
-        super().__init__(message)
-        self.message = message
-        self.source = source
+        self.message = redact(message)
+        self.source = source and redact(source)
+        super().__init__(self.message)
 
     def __str__(self) -> str:
         return f"{self.source}: {self.message}" if self.source else self.message
@@ -193,7 +195,7 @@ def blaming(source: str) -> Iterator[None]:
     try:
         yield
     except RecordError as error:
-        error.source = error.source or source
+        error.source = error.source or redact(source)
         raise
 
 
