@@ -7,6 +7,7 @@ from .content.lipsync import LipSyncScorer as LipSyncScorer
 from .errors import AudioGapError as AudioGapError
 from .errors import AVSyncError as AVSyncError
 from .errors import CorruptMediaError as CorruptMediaError
+from .errors import CrashError as CrashError
 from .errors import EmptyFileError as EmptyFileError
 from .errors import FailureBudgetError as FailureBudgetError
 from .errors import FrameGapError as FrameGapError
@@ -31,6 +32,7 @@ from .errors import TrackError as TrackError
 from .errors import TruncatedMediaError as TruncatedMediaError
 from .errors import UnreadableFileError as UnreadableFileError
 from .errors import UnsupportedMediaError as UnsupportedMediaError
+from .errors import WorkerError as WorkerError
 from .features.dataset import FeatureDataset as FeatureDataset
 from .features.extraction import write_features as write_features
 from .interleaved import InterleavedDataset as InterleavedDataset

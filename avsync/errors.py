@@ -59,6 +59,12 @@ class FailureBudgetError(AVSyncError):
     code = "failure_budget"
 
 
+class WorkerError(AVSyncError, RuntimeError):
+    """A loader's worker process cannot start, or keeps dying with no record to blame."""
+
+    code = "worker"
+
+
 class OutputError(AVSyncError):
     """A result cannot be written."""
 
@@ -183,6 +189,12 @@ class SyncError(RecordError):
     """What was decoded does not match what was planned."""
 
     code = "out_of_sync"
+
+
+class CrashError(RecordError):
+    """Loading the record killed or hung its worker process, and did so again when retried."""
+
+    code = "crashed"
 
 
 # These concern one window, so another window of the same record may still load.
