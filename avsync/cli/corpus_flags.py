@@ -21,6 +21,7 @@ _MANIFEST_FLAGS: list[Flag] = [
     ("layout", str, "NAME", "A public dataset's layout, such as panda70m or celebvhq."),
     ("cut", bool, None, "The files are already cut and cropped to the rows' times and boxes."),
     ("uncut", bool, None, "The files are whole uploads."),
+    ("encoding", str, "NAME", "A text manifest's encoding, unless it is UTF or Windows-1252."),
 ]
 _RUNNER_FLAGS: list[Flag] = [
     ("workers", int, "N", "Worker processes. Default: one per core."),
@@ -56,6 +57,7 @@ def _reading(given: dict[str, Any]) -> dict[str, Any]:
         "root": given.get("root"),
         "columns": {k: name or None for k, name in pairs("--column", given.get("column")).items()},
         "layout": given.get("layout"),
+        "encoding": given.get("encoding"),
         "cut": False if given.get("uncut") else given.get("cut") or None,
     }
 

@@ -1,52 +1,183 @@
-"""Read one cell. Each function raises `ValueError` with words that a user can act on."""
+"""Read a column's cells. Blank ones are absent, and the first bad one raises `BadCell`."""
 
 from __future__ import annotations
 
 import ast
 import datetime
 import json
-import re
 import warnings
-from decimal import Decimal
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeAlias
 
-from avsync.record import as_references, crop_box, source_name
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-_CLOCK = re.compile(r"([+-]?)(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d(?:\.\d*)?)", re.ASCII)
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-LONGEST_TIME = 1e9  # seconds
-WINDOWS_ROOT = r"[A-Za-z]:\\|\\\\"
+from avsync.errors import AVSyncError
+from avsync.record import as_references, source_name
+from avsync.storage.tables import TEXT, may_hold
+
+Cells: TypeAlias = pa.Array | list[Any]  # a list if Arrow cannot hold them as they are
+
+_DECIMAL = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_CLOCK = r"^(?P<sign>[+-]?)(?:(?P<h>\d{1,6}):)?(?P<m>\d{1,6}):(?P<s>[0-5]?\d)(?P<part>(?:\.\d*)?)$"
+# More digits, or a leading zero, make a name rather than a number.
+_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]?\d{1,2})?$"
+_STRINGS = pa.string(), pa.string_view(), pa.dictionary(pa.int32(), pa.string()), TEXT
+_FLOATS = pa.float32(), pa.float64()
+_LONGEST_TIME = 1e9  # seconds
 
 
-def is_blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip()) or cell != cell
+class BadCell(Exception):
+    """Its message has words that a user can act on, and `row` counts from the first cell."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(problem)
+        self.row = row
 
 
-def seconds(cell: Any, *, decimal_comma: bool = False) -> float:
-    """From seconds, MM:SS or H:MM:SS.fff."""
+def _refuse(wrong: pa.Array, cells: Cells, problem: str) -> None:
+    if wrong.true_count:
+        row = pc.index(wrong, True).as_py()
+        cell = cells[row] if isinstance(cells, list) else cells[row].as_py()
+        raise BadCell(row, f"{cell!r:.60} {problem}")
+
+
+def _each(cells: Cells, as_text: Callable[[Any], str]) -> pa.Array:
+    texts = []
+    for row, cell in enumerate(cells if isinstance(cells, list) else cells.to_pylist()):
+        try:
+            cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
+            blank = cell is None or (isinstance(cell, str) and not cell.strip()) or cell != cell
+            texts.append(None if blank else as_text(cell))
+        except (ValueError, TypeError, OverflowError, AVSyncError) as problem:
+            raise BadCell(row, str(problem).rstrip(".")) from None
+    return pa.array(texts, TEXT)
+
+
+def text(cell: Any) -> str:
+    if isinstance(cell, list | tuple | dict):
+        raise ValueError(f"{cell!r:.60} is not one value. Give each its own row")
     if isinstance(cell, datetime.timedelta):
-        return cell.total_seconds()
-    text = str(cell).strip().replace("\N{MINUS SIGN}", "-")
-    if _THOUSANDS.fullmatch(text) and not decimal_comma:
-        raise ValueError(f"{text!r} could have a decimal or a thousands comma. Use a point")
-    text = text.replace(",", ".")
-    if (clock := _CLOCK.fullmatch(text)) and (not clock[2] or int(clock[3]) < 60):
-        total = (int(clock[2] or 0) * 60 + int(clock[3])) * 60 + Decimal(clock[4])
-        return float(-total if clock[1] == "-" else total)
-    if _NUMBER.fullmatch(text) and abs(float(text)) < LONGEST_TIME:
-        return float(text)
-    raise ValueError(f"{cell!r:.60} is not a time. Write seconds, MM:SS or H:MM:SS.fff")
+        cell = cell.total_seconds()
+    # Spreadsheets and data frames turn whole numbers into floats.
+    whole = isinstance(cell, float) and cell.is_integer()
+    return str(int(cell) if whole else cell).encode().decode()
+
+
+def _texts(cells: Cells, as_text: Callable[[Any], str] = text) -> pa.Array:
+    if isinstance(cells, list) or not (cells.type in _STRINGS or pa.types.is_integer(cells.type)):
+        return _each(cells, as_text)
+    written = cells.cast(TEXT)
+    blank = pc.or_(pc.utf8_is_space(written), pc.equal(written, ""))
+    if not blank.true_count:
+        return written
+    # Not `if_else`, which in pyarrow 17 corrupts a sliced array.
+    return written.take(pa.array(np.arange(len(written)), mask=np.asarray(blank.fill_null(True))))
+
+
+def _replaced(written: pa.Array, old: str, new: str) -> pa.Array:
+    return pc.replace_substring(written, old, new) if may_hold(written, old) else written
+
+
+def names(cells: Cells) -> pa.Array:
+    written = _texts(cells)
+    bare = pc.utf8_trim_whitespace(written)
+    return written if bare.equals(written) else bare  # keeps no copy of a clean column
+
+
+def captions(cells: Cells) -> pa.Array:
+    written = _texts(cells)
+    return (
+        pc.replace_substring_regex(written, "\r\n?", "\n") if may_hold(written, "\r") else written
+    )
+
+
+def paths(cells: Cells) -> pa.Array:
+    """With forward slashes, apart from absolute Windows paths."""
+    written = names(cells)
+    if not may_hold(written, "\\"):
+        return written
+    on_windows = pc.match_substring_regex(written, r"^([A-Za-z]:\\|\\\\)")
+    return pc.if_else(on_windows, written, pc.replace_substring(written, "\\", "/"))
+
+
+def seconds(cells: Cells, *, decimal_comma: bool = False) -> pa.Array:
+    """From seconds, MM:SS or H:MM:SS.fff."""
+    problem = "is not a time. Write seconds, MM:SS or H:MM:SS.fff"
+    if not isinstance(cells, list) and pa.types.is_floating(cells.type):
+        values = pa.array(np.asarray(cells, np.float64), from_pandas=True)  # NaN is absent
+    else:
+        written = _replaced(names(cells), "\N{MINUS SIGN}", "-")
+        if may_hold(written, ",") and not decimal_comma:
+            ambiguous = pc.match_substring_regex(written, r"^[+-]?[1-9]\d{0,2},\d{3}$")
+            _refuse(ambiguous, cells, "could have a decimal or a thousands comma. Use a point")
+        values = _floats(_clocks_as_seconds(_replaced(written, ",", ".")))
+    _refuse(pc.invert(pc.less(pc.abs(values), _LONGEST_TIME)), cells, problem)
+    return values
+
+
+def _clocks_as_seconds(written: pa.Array) -> pa.Array:
+    if not may_hold(written, ":"):
+        return written
+    sign, *units, part = pc.extract_regex(written, _CLOCK).flatten()
+    hours, minutes, whole = (pc.utf8_lpad(unit, 1, "0").cast(pa.int64()) for unit in units)
+    whole = pc.add(pc.multiply(pc.add(pc.multiply(hours, 60), minutes), 60), whole)
+    # Joined as text, because adding the fraction as a float would round twice.
+    total = pc.binary_join_element_wise(sign, whole.cast(TEXT), part, pa.scalar("", TEXT))
+    is_clock = pc.or_(pc.equal(units[0], ""), pc.less(minutes, 60))
+    return pc.if_else(is_clock.fill_null(False), total, written)
+
+
+def _floats(written: pa.Array) -> pa.Array:
+    """NaN for a cell that is no number."""
+    with suppress(pa.ArrowInvalid):
+        return written.cast(pa.float64())
+    numeric = pc.match_substring_regex(written, f"^{_DECIMAL}$")
+    return pc.if_else(numeric, written, "nan").cast(pa.float64())
+
+
+def crops(cells: Cells) -> pa.Array:
+    if not isinstance(cells, list) and getattr(cells.type, "value_type", None) in _FLOATS:
+        boxes = cells.cast(pa.list_(pa.float64()))
+    else:
+        written = _texts(cells, _box_text)
+        lists = pc.split_pattern(pc.utf8_trim(written, "[(,)] \t\r\n"), ",")
+        edges = _floats(pc.utf8_trim(lists.values, "'\" \t\r\n"))
+        boxes = pa.ListArray.from_arrays(lists.offsets, edges, mask=lists.is_null())
+    problem = "is not (left, top, right, bottom) in shares from 0 to 1"
+    _refuse(pc.not_equal(pc.list_value_length(boxes), 4), cells, problem)
+    low, high = np.asarray(boxes.flatten()).reshape(-1, 2, 2).transpose(1, 0, 2)
+    wrong = np.zeros(len(boxes), bool)
+    wrong[np.asarray(boxes.is_valid())] = ~((low >= 0) & (low < high) & (high <= 1)).all(axis=1)
+    _refuse(pa.array(wrong), cells, problem)
+    return boxes
+
+
+def _box_text(box: Any) -> str:
+    return box if isinstance(box, str) else str(list(map(float, box)))
+
+
+def references(cells: Cells) -> pa.Array:
+    """Each as the JSON of a list of [type, path]."""
+
+    def as_json(cell: Any) -> str:
+        found = as_references(literal(cell))
+        if not all(isinstance(reference.path, str) for reference in found):
+            raise ValueError("a reference is not a path. Give paths or URLs")
+        places = paths([source_name(reference.path) for reference in found]).to_pylist()
+        return json.dumps([[one.type, at or ""] for one, at in zip(found, places, strict=True)])
+
+    return _each(cells, as_json)
 
 
 def literal(cell: Any) -> Any:
     """A list or object written as JSON or as Python prints it. It is parsed, never run."""
     if not isinstance(cell, str):
         return cell
-    try:
+    with suppress(ValueError, RecursionError):
         return json.loads(cell)
-    except (ValueError, RecursionError):
-        pass
     try:
         with warnings.catch_warnings(action="ignore"):  # stray backslashes in captions
             return ast.literal_eval(cell.strip())
@@ -54,26 +185,13 @@ def literal(cell: Any) -> Any:
         raise ValueError(f"{cell!r:.60} is not a list. Write it as JSON") from None
 
 
-def path(text: str) -> str:
-    """With forward slashes, unless it is an absolute Windows path."""
-    text = text.strip()
-    return text if re.match(WINDOWS_ROOT, text) else text.replace("\\", "/")
-
-
-def crop(cell: Any) -> list[float]:
-    return list(crop_box(literal(cell)))
-
-
-def references(cell: Any) -> str:
-    found = as_references(literal(cell))
-    if not all(isinstance(reference.path, str) for reference in found):
-        raise ValueError("a reference is not a path. Give paths or URLs")
-    return json.dumps([[reference.type, path(source_name(reference.path))] for reference in found])
-
-
-def text(cell: Any) -> str:
-    if isinstance(cell, list | tuple | dict):
-        raise ValueError(f"{cell!r:.60} is not one value. Give each its own row")
-    # Spreadsheets and data frames turn whole numbers into floats.
-    whole = isinstance(cell, float) and cell.is_integer()
-    return str(int(cell) if whole else cell).encode().decode()
+def numbers_or_text(column: pa.ChunkedArray, *, decimal_comma: bool) -> pa.ChunkedArray:
+    """Whole numbers if all cells are, floats if all are numbers, and else the text."""
+    chunks = []
+    for chunk in map(pc.utf8_trim_whitespace, column.chunks):
+        chunks.append(_replaced(chunk, ",", ".") if decimal_comma else chunk)
+        if pc.match_substring_regex(chunks[-1], _NUMBER).false_count:
+            return column
+    fractions = any(may_hold(chunk, mark) for chunk in chunks for mark in ".eE")
+    numbers = pa.chunked_array(chunks, TEXT).cast(pa.float64() if fractions else pa.int64())
+    return numbers if numbers.null_count < len(numbers) else column

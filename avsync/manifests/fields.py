@@ -12,10 +12,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avsync.errors import AVSyncError
-from avsync.manifests import bulk, cells, columns
+from avsync.manifests import cells, columns
 from avsync.manifests.rows import Rows
-from avsync.storage.tables import TEXT, may_hold, thread_count, trimmed
+from avsync.storage.tables import TEXT, thread_count
 
 _TIMES = ("start", "end", "audio_offset")
 
@@ -57,59 +56,20 @@ def _parse(rows: Rows, field: str, column: str) -> pa.ChunkedArray:
     if column not in rows.columns:
         rows = replace(rows, table=pa.table({column: _filled_template(rows, column)}))
     if field in _TIMES:
-        comma = {"decimal_comma": rows.delimiter == ";"}
-        readers = partial(bulk.seconds, **comma), partial(cells.seconds, **comma)
-        return _read(rows, column, *readers, pa.float64())
-    if field == "crop":
-        return _read(rows, column, bulk.crop, cells.crop, pa.list_(pa.float64()))
-    if field == "references":
-        return _read(rows, column, lambda _: None, cells.references, TEXT)
-    tidy = _caption if field == "text" else _path if columns.is_source(field) else trimmed
-    return _text(rows, column, tidy)
+        return _read(rows, column, partial(cells.seconds, decimal_comma=rows.delimiter == ";"))
+    parsers = {"crop": cells.crops, "references": cells.references, "text": cells.captions}
+    usual = cells.paths if columns.is_source(field) else cells.names
+    return _read(rows, column, parsers.get(field, usual))
 
 
-def _caption(text: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(text, "\r\n?", "\n") if may_hold(text, "\r") else text
-
-
-def _path(text: pa.Array) -> pa.Array:
-    text = trimmed(text)
-    if not may_hold(text, "\\"):
-        return text
-    on_windows = pc.match_substring_regex(text, f"^({cells.WINDOWS_ROOT})")
-    return pc.if_else(on_windows, text, pc.replace_substring(text, "\\", "/"))
-
-
-def _text(rows: Rows, column: str, tidy: Callable[[pa.Array], pa.Array]) -> pa.ChunkedArray:
-    """The column as text, with blank cells absent. Chunks that need no change are not copied."""
-    text = _read(rows, column, bulk.text, cells.text, TEXT)
-    return pa.chunked_array(map(tidy, text.chunks), TEXT)
-
-
-def _read(
-    rows: Rows,
-    column: str,
-    at_once: Callable[[pa.Array], pa.Array | None],
-    singly: Callable[[Any], Any],
-    kind: pa.DataType,
-) -> pa.ChunkedArray:
-    def each(values: list[Any], first: int) -> pa.Array:
-        for at, cell in enumerate(values):
-            try:
-                values[at] = None if cells.is_blank(cell) else singly(cell)
-            except (ValueError, TypeError, OverflowError, AVSyncError) as problem:
-                cause = f"in {column!r}, {str(problem).rstrip('.')}."
-                raise rows.error(first + at, cause) from None
-        return pa.array(values, kind)
-
-    if not rows.is_plain(column):
-        return pa.chunked_array([each(rows.values(column), 0)])
-    chunks, first = [], 0
-    for chunk in rows.table[column].chunks:
-        parsed = at_once(chunk)
-        chunks.append(each(chunk.to_pylist(), first) if parsed is None else parsed)
-        first += len(chunk)
-    return pa.chunked_array(chunks, kind)
+def _read(rows: Rows, column: str, parse: Callable[[cells.Cells], pa.Array]) -> pa.ChunkedArray:
+    chunks: list[pa.Array] = []
+    try:
+        for chunk in rows.table[column].chunks if rows.is_plain(column) else [rows.values(column)]:
+            chunks.append(parse(chunk))
+    except cells.BadCell as bad:
+        raise rows.error(sum(map(len, chunks)) + bad.row, f"in {column!r}, {bad}.") from None
+    return pa.chunked_array(chunks)
 
 
 def _filled_template(rows: Rows, template: str) -> pa.ChunkedArray:
@@ -118,7 +78,9 @@ def _filled_template(rows: Rows, template: str) -> pa.ChunkedArray:
     for literal, name, _, _ in string.Formatter().parse(template):
         pieces.append(pa.scalar(literal, TEXT))
         if name is not None:
-            pieces.append(_text(rows, columns.one_column(name, rows.columns, rows.name), trimmed))
+            pieces.append(
+                _read(rows, columns.one_column(name, rows.columns, rows.name), cells.names)
+            )
     return pc.binary_join_element_wise(*pieces, pa.scalar("", TEXT))
 
 
@@ -129,14 +91,7 @@ def with_numbers(rows: Rows, keep: set[str]) -> pa.Table:
         written = rows.table[column]
         if column in keep or columns.canonical(column).endswith("id"):
             return written
-        chunks = []
-        for chunk in written.chunks:
-            if (parsed := bulk.numbers(chunk, decimal_comma=rows.delimiter != ",")) is None:
-                return written
-            chunks.append(parsed)
-        kind = pa.float64() if any(chunk.type == pa.float64() for chunk in chunks) else pa.int64()
-        numbers = pa.chunked_array([chunk.cast(kind) for chunk in chunks], kind)
-        return numbers if numbers.null_count < len(numbers) else written
+        return cells.numbers_or_text(written, decimal_comma=rows.delimiter != ",")
 
     if not rows.delimiter:
         return rows.table

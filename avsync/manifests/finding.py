@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gzip
-import io
 import os
 import re
 import zlib
@@ -31,7 +30,9 @@ _FILES_AT_ONCE = 8
 _UNDECODED_BYTE = re.compile(r"[\udc80-\udcff]")
 
 
-def find_rows(source: Any, names: set[str], header: Sequence[str]) -> tuple[Rows, str | None]:
+def find_rows(
+    source: Any, names: set[str], header: Sequence[str], encoding: str | None
+) -> tuple[Rows, str | None]:
     """The rows, and the folder that their relative paths start from by default.
 
     `names` and `header` are for `delimited.read_delimited`.
@@ -61,7 +62,9 @@ def find_rows(source: Any, names: set[str], header: Sequence[str]) -> tuple[Rows
             # As one table, since a JSON key may be null in one shard and a number in the next.
             shards = pool.map(lambda file: tar.read_samples(file, _cited(file, folder)), files)
             return Rows.from_mappings(name, chain.from_iterable(shards)), folder
-        parts = list(pool.map(lambda file: _read_file(file, folder, names, header), files))
+        parts = list(
+            pool.map(lambda file: _read_file(file, folder, names, header, encoding), files)
+        )
     return (parts[0] if len(parts) == 1 else _joined(name, parts)), folder
 
 
@@ -122,7 +125,9 @@ def _cited(file: str, folder: str) -> str:
     return places.relative_to(folder, file) if file.startswith(folder + "/") else file
 
 
-def _read_file(file: str, folder: str, names: set[str], header: Sequence[str]) -> Rows:
+def _read_file(
+    file: str, folder: str, names: set[str], header: Sequence[str], encoding: str | None
+) -> Rows:
     kind, cited = _kind(file), _cited(file, folder)
     if kind in _SPREADSHEETS:
         raise ManifestError("spreadsheets are not read. Save the sheet as CSV.", file)
@@ -132,20 +137,18 @@ def _read_file(file: str, folder: str, names: set[str], header: Sequence[str]) -
     if kind in _SHARDS or kind == ".tgz":
         return Rows.from_mappings(file, tar.read_samples(file, cited))
     with open_input(file) as data:
-        content: Any = _unzipped(data.read(), file) if file.endswith(".gz") else data
-        if "json" in kind:
-            text = text_files.decode(content.read(), file)
-            return text_files.read_json(text, file, lines=kind != ".json")
-        if kind not in (".csv", ".tsv") and not header:
-            text = text_files.decode(content.read(), file)
-            if not delimited.find_header(text, names):
-                return text_files.read_paths(text, file)
+        content = _unzipped(data.read(), file) if file.endswith(".gz") else data.read()
+    content = text_files.as_utf8(content, file, encoding)
+    if "json" in kind:
+        return text_files.read_json(content, file, lines=kind != ".json")
+    if kind in (".csv", ".tsv") or header or delimited.find_header(content, names):
         return formulas.unguarded(delimited.read_delimited(content, file, names, header))
+    return text_files.read_paths(content, file)
 
 
-def _unzipped(content: bytes, file: str) -> io.BytesIO:
+def _unzipped(content: bytes, file: str) -> bytes:
     try:
-        return io.BytesIO(gzip.decompress(content))
+        return gzip.decompress(content)
     except (OSError, EOFError, zlib.error) as error:
         raise ManifestError(f"it does not unzip ({error}). Fetch it again.", file) from None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,11 +25,6 @@ def unguarded(rows: Rows) -> Rows:
     """The rows of a delimited file as they were, if avsync wrote it."""
     if ROOT_COLUMN not in rows.columns:
         return rows
-
-    def restored(text: pa.Array) -> pa.Array:
-        has_any = pc.starts_with(text, "'").true_count
-        return pc.replace_substring_regex(text, _GUARDED, r"\1") if has_any else text
-
-    names = restored(pa.array(rows.columns)).to_pylist()
-    cells = [pa.chunked_array(map(restored, c.chunks), c.type) for c in rows.table.columns]
+    restored = partial(pc.replace_substring_regex, pattern=_GUARDED, replacement=r"\1")
+    names, cells = restored(rows.columns).to_pylist(), list(map(restored, rows.table.columns))
     return replace(rows, table=pa.table(cells, names))

@@ -33,6 +33,7 @@ def read_manifest(
     columns: Mapping[str, Any] | None = None,
     layout: str | None = None,
     cut: bool | None = None,
+    encoding: str | None = None,
 ) -> Manifest:
     """Read a manifest, or raise a `ManifestError` that names the file, the row and the cause.
 
@@ -46,8 +47,9 @@ def read_manifest(
         layout: "openvid", "webvid", "panda70m", "avspeech", "celebvhq" or "talkvid".
         cut: Whether the files are already cut and cropped, so that the rows' times and boxes
             must not be applied again.
+        encoding: A text file's encoding, such as "gbk". Any UTF and Windows-1252 need none.
     """
-    return _read(source, root, naming.flatten_choices(columns), layout, cut)
+    return _read(source, root, naming.flatten_choices(columns), layout, cut, encoding=encoding)
 
 
 def read_preferring(
@@ -75,11 +77,12 @@ def _read(
     cut: bool | None,
     usual: Mapping[str, str | None] = _NONE,
     beside: bool = False,
+    encoding: str | None = None,
 ) -> Manifest:
     known, from_layout = layouts.layout_choices(layout, cut)
     try:
         names = naming.header_names({**from_layout, **usual, **from_user})
-        rows, folder = finding.find_rows(source, names, known.header)
+        rows, folder = finding.find_rows(source, names, known.header, encoding)
     except RecordError as error:
         raise ManifestError(error.message, error.source) from error
     if not len(rows):

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -70,29 +71,22 @@ class Rows:
     def from_mappings(
         cls, name: str, items: Iterable[Any], numbers: Sequence[int] | None = None
     ) -> Rows:
-        columns: dict[str, list[Any]] = {}
-        count = 0
-        for count, item in enumerate(items, 1):
+        items = list(items)
+        numbers = numbers or range(1, len(items) + 1)
+        for number, item in zip(numbers, items, strict=True):
             if not isinstance(item, Mapping):
-                raise ManifestError(
-                    f"row {numbers[count - 1] if numbers else count}: {item!r:.60} is not an "
-                    'object. Write each row like {"video": "a.mp4"}.',
-                    name,
-                )
-            for key, value in item.items():
-                cells = columns.setdefault(str(key), [])
-                cells += [None] * (count - 1 - len(cells))
-                cells.append(_simplified(value))
+                problem = 'is not an object. Write each row like {"video": "a.mp4"}.'
+                raise ManifestError(f"row {number}: {item!r:.60} {problem}", name)
         fields, arrays, objects = [], [], {}
-        for key, cells in columns.items():
-            cells += [None] * (count - len(cells))
+        for key in dict.fromkeys(chain.from_iterable(items)):
+            cells = [_simplified(item.get(key)) for item in items]
             if encoded := _encode(cells):
-                fields.append(pa.field(key, encoded[0].type, metadata=encoded[1]))
+                fields.append(pa.field(str(key), encoded[0].type, metadata=encoded[1]))
                 arrays.append(encoded[0])
             else:
-                objects[key] = cells
+                objects[str(key)] = cells
         table = pa.Table.from_arrays(arrays, schema=pa.schema(fields))
-        return cls(name, table, numbers or range(1, count + 1), objects)
+        return cls(name, table, numbers, objects)
 
 
 def is_json(column: pa.Field) -> bool:

@@ -6,56 +6,71 @@ import codecs
 import io
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
+import warnings
+
+import chardet
 
 from avsync.errors import ManifestError
 from avsync.manifests.rows import Rows
 
-
-def decode(content: bytes, name: str) -> str:
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif content[:4].count(0) == 2:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    else:
-        # UTF-8 with one bad byte would turn every other accent into nonsense as Windows-1252.
-        partly_utf8 = not content.decode(errors="ignore").isascii()
-        encodings = ["utf-8-sig"] if partly_utf8 else ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError as error:
-            line = content.count(b"\n", 0, error.start) + 1
-        else:
-            if "\0" not in text:
-                return text.removesuffix("\x1a")
-            line = text.count("\n", 0, text.index("\0")) + 1
-    raise ManifestError(f"row {line}: it is not readable text. Save the file as UTF-8.", name)
+# Left to guess among all encodings, chardet misreads ordinary Windows-1252.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "cp1252"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+)
+_GUESSES = ("windows-1252", "cp1252", "utf-16-le", "utf-16-be")
+_SAMPLE_BYTES = 1 << 16
 
 
-def lines_of(text: str) -> io.StringIO:
-    return io.StringIO(text, newline="")
+def as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
+    """The file's text as UTF-8, without a byte-order mark or the end-of-file mark of DOS."""
+    # chardet sees the text up to the first line that is not ASCII, however late that comes. So
+    # a stray byte further on is an error, and does not turn all other accents into nonsense.
+    starts = range(0, len(content), _SAMPLE_BYTES)
+    start = next((at for at in starts if not content[at : at + _SAMPLE_BYTES].isascii()), 0)
+    sample = re.findall(rb"\A[\0-\x7f]*.*\n?", content[start : start + 2 * _SAMPLE_BYTES])[0]
+    used = encoding or chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "cp1252"
+    remedy = "Save the file as UTF-8, or name its encoding with encoding= (--encoding)."
+    try:
+        content = content.decode(used).encode()
+    except UnicodeDecodeError as error:
+        problem = f"row {line_at(content, error.start)}: it is not readable text in {used}."
+        raise ManifestError(f"{problem} {remedy}", name) from None
+    except (LookupError, UnicodeError):
+        raise ManifestError(f"{encoding!r} is not a text encoding. {remedy}", name) from None
+    if (at := content.find(b"\0")) >= 0:
+        raise ManifestError(f"row {line_at(content, at)}: it is not readable text. {remedy}", name)
+    if not encoding and used.lower() in _GUESSES and not content.isascii():
+        warnings.warn(f"{name} was read as {used}, which is a guess. {remedy}", stacklevel=2)
+    return content.removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
 
 
-def read_paths(text: str, name: str) -> Rows:
-    lines = [(n, line.strip()) for n, line in enumerate(lines_of(text), 1) if line.strip()]
+def line_at(content: bytes, position: int) -> int:
+    """The number of the line that holds a byte, from 1."""
+    return len(content[: position + 1].splitlines())
+
+
+def lines_of(content: bytes) -> io.TextIOWrapper:
+    # Only a file's head can end in half a character.
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8", errors="ignore", newline="")
+
+
+def read_paths(content: bytes, name: str) -> Rows:
+    lines = [(n, line.strip()) for n, line in enumerate(lines_of(content), 1) if line.strip()]
     # Windows' "Copy as path" adds the quotes.
     paths = [{"video": re.sub(r'^"(.*)"$', r"\1", line)} for _, line in lines]
     return Rows.from_mappings(name, paths, [n for n, _ in lines])
 
 
-def read_json(text: str, name: str, *, lines: bool) -> Rows:
+def read_json(content: bytes, name: str, *, lines: bool) -> Rows:
     """An array of rows, a map of id to row, or one row per line, whatever the suffix says."""
-    if lines and not text.lstrip().startswith("["):
-        return _read_json_lines(text, name)
+    if lines and not content.lstrip().startswith(b"["):
+        return _read_json_lines(content, name)
     try:
-        document = json.loads(text)
+        document = json.loads(content)
     except (ValueError, RecursionError) as error:
         if getattr(error, "msg", "") == "Extra data":
-            return _read_json_lines(text, name)
+            return _read_json_lines(content, name)
         raise _not_json(name, getattr(error, "lineno", 1), error) from None
     if isinstance(document, dict):
         document = document["clips"] if isinstance(document.get("clips"), dict) else document
@@ -67,19 +82,15 @@ def read_json(text: str, name: str, *, lines: bool) -> Rows:
     )
 
 
-def _read_json_lines(text: str, name: str) -> Rows:
-    numbers: list[int] = []
-
-    def rows() -> Iterator[Any]:
-        for number, line in enumerate(lines_of(text), 1):
+def _read_json_lines(content: bytes, name: str) -> Rows:
+    rows = {}
+    for number, line in enumerate(lines_of(content), 1):
+        try:
             if line.strip():
-                numbers.append(number)
-                try:
-                    yield json.loads(line.lstrip("\ufeff"))
-                except (ValueError, RecursionError) as error:
-                    raise _not_json(name, number, error) from None
-
-    return Rows.from_mappings(name, rows(), numbers)
+                rows[number] = json.loads(line.lstrip("\ufeff"))
+        except (ValueError, RecursionError) as error:
+            raise _not_json(name, number, error) from None
+    return Rows.from_mappings(name, rows.values(), list(rows))
 
 
 def _not_json(name: str, line: int, error: Exception) -> ManifestError:

@@ -7,14 +7,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from avsync.timeline.exact import Ints
 
 TEXT = pa.large_string()
-
-_CACHED_BYTES = 1 << 18  # a comparison this long stays in the processor's cache
 
 
 def thread_count() -> int:
@@ -59,42 +56,6 @@ def text_bytes(text: pa.LargeStringArray) -> tuple[NDArray[np.uint8], Ints]:
     return np.frombuffer(content, np.uint8)[edges[0] : edges[-1]], edges
 
 
-def positions(content: NDArray[np.uint8], byte: int) -> Ints:
-    """Where `byte` is in `content`, which is not empty."""
-    firsts = range(0, len(content), _CACHED_BYTES)
-    return np.concatenate(
-        [at + np.flatnonzero(content[at : at + _CACHED_BYTES] == byte) for at in firsts]
-    )
-
-
-def _pieces(text: pa.LargeStringArray) -> Iterator[NDArray[np.uint8]]:
-    content, _ = text_bytes(text)
-    return (content[at : at + _CACHED_BYTES] for at in range(0, len(content), _CACHED_BYTES))
-
-
 def may_hold(text: pa.LargeStringArray, character: str) -> bool:
-    """False if no cell has this ASCII character. Arrow's own search is much slower."""
-    return any((piece == ord(character)).any() for piece in _pieces(text))
-
-
-def all_between(text: pa.LargeStringArray, lowest: str, highest: str) -> bool:
-    """Whether every character is in this ASCII range."""
-    return all(p.min() >= ord(lowest) and p.max() <= ord(highest) for p in _pieces(text))
-
-
-def blanks_absent(text: pa.LargeStringArray) -> pa.LargeStringArray:
-    blank = pa.array(np.diff(text_bytes(text)[1]) == 0)
-    if not all_between(text, "!", "~"):
-        blank = pc.or_(blank, pc.utf8_is_space(text))
-    if not pc.and_(blank, text.is_valid()).true_count:
-        return text
-    # Not `if_else`, which in pyarrow 17 corrupts a sliced array.
-    return text.take(pa.array(np.arange(len(text)), mask=np.asarray(blank.fill_null(True))))
-
-
-def trimmed(text: pa.LargeStringArray) -> pa.LargeStringArray:
-    """Without spaces around the cells. It keeps no copy if they had none."""
-    if all_between(text, "!", "~"):
-        return text
-    bare = pc.utf8_trim_whitespace(text)
-    return text if bare.equals(text) else bare
+    """False if no cell has this character. Arrow's own search is much slower."""
+    return character.encode()[0] in text_bytes(text)[0]
