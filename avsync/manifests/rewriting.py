@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -32,9 +32,9 @@ def with_field(table: pa.Table, field: str, values: Any) -> pa.Table:
     return with_column(table, next(iter(found), field) if plain else columns.OWN + field, values)
 
 
-def with_measures(table: pa.Table, measured: pa.Table) -> pa.Table:
+def with_measures(table: pa.Table, measured: pa.Table, names: Sequence[str] = MEASURES) -> pa.Table:
     """A measure whose name the user has taken goes into `avsync_NAME`, which buckets prefer."""
-    for name in MEASURES:
+    for name in names:
         taken = columns.find([name], table.column_names)
         table = with_column(table, columns.OWN + name if taken else name, measured[name])
     return table
