@@ -23,7 +23,6 @@ from avsync.errors import WINDOW_ERRORS, NoAudioError, RecordError, blaming
 from avsync.jobs import Job, Row
 from avsync.jobs.job import TRANSIENT_CODES
 from avsync.media.array import ArrayFile
-from avsync.media.picture import refuse_hdr
 from avsync.media.video import StaleIndexError
 from avsync.record import Record, source_name
 from avsync.spec import ArrayTrack, ClipSpec
@@ -114,7 +113,6 @@ class _Inspection:
         height, width = opened.video.picture.display_size
         self.measured |= {"width": width, "height": height, "fps": float(opened.video.times.rate)}
         self.measured["duration"] = float(opened.segment.end - opened.segment.start)
-        refuse_hdr(opened.video.picture.hdr)
 
         self.found += timing_checks.check_picture(opened)
         if not job.quick:
@@ -159,8 +157,6 @@ class _Inspection:
             return
         assert kind is not None and not isinstance(kind, ArrayTrack)
         self.found += timing_checks.check_track(name, kind, track, opened.video, limits)
-        with blaming(track.name):
-            refuse_hdr(track.picture.hdr)
         if not self.job.quick and track.times.end > segment.start:
             first = max(0, track.times.showing_at(segment.start))
             indices = np.arange(first, track.times.count_before(segment.end))

@@ -31,6 +31,8 @@ _FLAGS: list[Flag] = [
     ("max_frame_error", float, "SECONDS", "How far a frame may be from its tick."),
     ("size", str, "HxW", "Height x width, such as 480x832, or one number for the short side."),
     ("crop", str, "MODE", "center, random, pad or stretch."),
+    ("deinterlace", bool, None, "Remove the combing from interlaced video."),
+    ("untagged_matrix", str, "NAME", "For video that names none: bt601, bt709 or by_size."),
     ("sample_rate", int, "HZ", "Audio samples per second."),
     ("channels", int, "N", "1 or 2."),
     ("max_audio_gap", float, "SECONDS", "Missing sound to fill with marked silence."),

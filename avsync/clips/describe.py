@@ -11,7 +11,8 @@ from avsync.clips.opened import OpenedRecord
 from avsync.errors import RecordError
 from avsync.media.container import as_fraction, codec_name
 from avsync.media.files import Files
-from avsync.media.video import Video, VideoStream
+from avsync.media.video import Video
+from avsync.media.video_stream import VideoStream
 from avsync.record import Source
 from avsync.timeline.audio import AudioTimes
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Self, TypeVar
@@ -24,7 +24,7 @@ from avsync.fields import checked, instance_of, normalise, optional, positive_ra
 from avsync.media.array import ArrayFile
 from avsync.media.files import Files
 from avsync.media.geometry import Geometry, plan_geometry
-from avsync.media.picture import refuse_hdr
+from avsync.media.picture_format import Rendering
 from avsync.media.video import Frame, StaleIndexError, Video
 from avsync.record import Record, Source, as_record, source_name
 from avsync.spec import ArrayTrack, ClipSpec, Track
@@ -73,6 +73,7 @@ class OpenedRecord:
         self.spec: ClipSpec = checked("spec", spec, instance_of(ClipSpec))
         self.name, self._options = source_name(self.record.video), options
         self.files = files or Files(options.threads)
+        self._rendering = Rendering(spec.deinterlace, spec.untagged_matrix)
         import_audio_extras(spec)
 
     def __enter__(self) -> Self:
@@ -148,7 +149,6 @@ class OpenedRecord:
     def planner(self) -> Planner:
         video, soundtrack = self.video, self.soundtrack if self.spec.sample_rate else None
         with blaming(self.name):
-            refuse_hdr(video.picture.hdr)
             return Planner(self.record, self.spec, video, soundtrack, self.tracks)
 
     def plan(self, start: Start = "first", randomness: Randomness = Randomness((0,))) -> ClipPlan:
@@ -172,7 +172,7 @@ class OpenedRecord:
         for plan, own in zip(plans, arrays, strict=True):
             own |= read_sound(self.soundtrack, plan, self.spec) if plan.audio else {}
         for video, wanted in requests.by_video.items():
-            video.read(wanted)
+            video.read(wanted, self._rendering)
         references = read_references(self)
         return [
             ClipData(
@@ -208,7 +208,7 @@ class OpenedRecord:
         video = of or self.video
         indices = np.arange(self.segment.first, self.segment.stop) if indices is None else indices
         geometry = geometry or plan_geometry(video.picture.display_size, None)
-        return video.stream(indices, geometry, channels, precise=precise)
+        return video.stream(indices, geometry, channels, replace(self._rendering, precise=precise))
 
 
 def read_clips(

@@ -73,6 +73,7 @@ class ClipPlan:
         motion_indices: The source frame of each motion frame; -1 where there is none.
         reference_indices: The source frames of the reference window.
         mismatch_start: The time that the mismatched audio is from.
+        tone_mapped: "HLG" or "PQ", if the source is HDR and its frames are mapped to BT.709.
     """
 
     start: Fraction
@@ -87,6 +88,7 @@ class ClipPlan:
     reference_indices: tuple[int, ...] = ()
     mismatch_start: Fraction | None = None
     tracks: Mapping[str, TrackPlan] = field(default_factory=dict)
+    tone_mapped: str | None = None
 
     @property
     def end(self) -> Fraction:

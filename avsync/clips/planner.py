@@ -211,6 +211,7 @@ class Planner:
             motion_indices=tuple(motion),
             reference_indices=tuple(reference),
             mismatch_start=mismatch,
+            tone_mapped=self._video.picture.hdr,
             tracks={name: a.plan(window, geometry) for name, a in self._aligners.items()},
         )
 

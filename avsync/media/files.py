@@ -16,7 +16,8 @@ from avsync.media.array import ArrayFile
 from avsync.media.audio import AudioStream, Sound, SoundFile
 from avsync.media.container import Container
 from avsync.media.image import Pictures, read_still
-from avsync.media.video import Video, VideoStream
+from avsync.media.video import Video
+from avsync.media.video_stream import VideoStream
 from avsync.record import Embedded, Source, source_name
 from avsync.storage.sources import Input, open_input, reporting_io
 

@@ -20,8 +20,8 @@ from avsync.errors import (
 )
 from avsync.limits import check_frame_size
 from avsync.media.picture import Pixels
+from avsync.media.picture_format import PictureFormat
 from avsync.media.video import DecodedFrame, Video
-from avsync.media.video_index import PictureFormat
 from avsync.storage.sources import Input
 from avsync.timeline.exact import Ints
 from avsync.timeline.frames import FrameTimes

@@ -1,4 +1,4 @@
-"""The video reader: decodes the frames that it is asked for, and as little else as it can."""
+"""Anything that has frames, and how they get from its decoder into a clip's arrays."""
 
 from __future__ import annotations
 
@@ -7,27 +7,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain, islice
 
 import av
 import numpy as np
-from av.video.frame import PictureType
 
-from avsync.errors import CorruptMediaError, SyncError, blaming
-from avsync.limits import check_frame_size
-from avsync.media import video_index
-from avsync.media.container import Container, as_fraction
+from avsync.errors import CorruptMediaError, blaming
 from avsync.media.geometry import Geometry
-from avsync.media.packets import UNSET, in_bursts
+from avsync.media.packets import in_bursts
 from avsync.media.picture import Converter, Pixels
-from avsync.media.video_index import PictureFormat, damaged
-from avsync.timeline.exact import Ints, decimal
+from avsync.media.picture_format import PictureFormat, Rendering
+from avsync.timeline.exact import Ints
 from avsync.timeline.frames import FrameTimes
 
-# Decoders that obey `skip_frame` packet by packet and leave the other frames bit-exact.
-_SKIPS_EXACTLY = {"h264", "hevc", "mpeg1video", "mpeg2video"}
 _BURST_PIXELS, _LONGEST_BURST = 1_500_000, 32
-_RECOVERY_PACKETS = 300  # enough for a stream whose keyframes refresh only part of the picture
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,25 +82,25 @@ class Video(ABC):
     def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
         """The frames with the sorted, distinct indices `wanted`."""
 
-    def _converter(self, geometry: Geometry, channels: int, *, precise: bool = False) -> Converter:
+    def _converter(self, geometry: Geometry, channels: int, rendering: Rendering) -> Converter:
         orientation, size = self.picture.orientation, self.picture.display_size
-        return Converter(geometry, orientation, size, mask=channels == 1, precise=precise)
+        return Converter(geometry, orientation, size, mask=channels == 1, precise=rendering.precise)
 
     def stream(
-        self, wanted: Ints, geometry: Geometry, channels: int, *, precise: bool
+        self, wanted: Ints, geometry: Geometry, channels: int, rendering: Rendering
     ) -> Iterator[Frame]:
-        converter = self._converter(geometry, channels, precise=precise)
+        converter = self._converter(geometry, channels, rendering)
         with blaming(self.name):
             for decoded in self.decode(wanted):
                 yield Frame(decoded.index, decoded, converter, self.name)
 
-    def read(self, requests: Sequence[FrameRequest]) -> None:
+    def read(self, requests: Sequence[FrameRequest], rendering: Rendering) -> None:
         """Serve all `requests` in one pass."""
         converters: dict[tuple[Geometry, int], Converter] = {}
         targets: dict[int, dict[Converter, list[Pixels]]] = {}
         for request in requests:
             if (style := (request.geometry, request.out.shape[1])) not in converters:
-                converters[style] = self._converter(*style)
+                converters[style] = self._converter(*style, rendering)
             converter = converters[style]
             for index, out in zip(request.indices.tolist(), request.out, strict=True):
                 if index >= 0:
@@ -120,143 +112,3 @@ class Video(ABC):
                     converter.write(decoded.frame, decoded.pixel_aspect, first)
                     for out in copies:
                         out[:] = first
-
-
-class VideoStream(Video):
-    """The main video stream of a container."""
-
-    def __init__(self, container: Container, threads: int = 1) -> None:
-        self.name, self._container, self._threads = container.name, container, threads
-        number = video_index.choose_stream(container)
-        self._adopt(
-            container.remember("video", lambda: video_index.build_index(container, number, threads))
-        )
-
-    def _adopt(self, index: video_index.VideoIndex) -> None:
-        self.index = index
-        self.picture, self.times, self.origin = index.picture, index.times, index.origin
-
-    @property
-    def keyframes(self) -> Ints:
-        return np.flatnonzero(np.isin(self.index.frame_packets, self.index.keyframes))
-
-    def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
-        index = self.index
-        ranks = index.ranks[index.frame_packets[wanted]]
-        keys = np.maximum(np.searchsorted(index.ranks[index.keyframes], ranks, "right") - 1, 0)
-        # A run is decoded without seeking. It goes on while the next keyframe is no jump ahead.
-        reached = np.maximum.accumulate(index.frame_packets[wanted])
-        jumps = np.flatnonzero(index.keyframes[keys[1:]] > reached[:-1] + 1) + 1
-        with self._container.reserved():
-            for run, run_keys in zip(np.split(wanted, jumps), np.split(keys, jumps), strict=True):
-                if len(run):
-                    yield from self._decode_run(run, int(index.keyframes[run_keys[0]]))
-
-    def _decode_run(self, wanted: Ints, keyframe: int) -> Iterator[DecodedFrame]:
-        """Try the cheap way, then a careful one, then learn the true order by a full decode."""
-        index, done = self.index, 0
-        try:
-            for decoded in self._decode_from(keyframe, wanted, keyframe, careful=False):
-                done += 1
-                yield decoded
-            return
-        except CorruptMediaError:
-            pass  # keyframe flags can be wrong, and HEVC layers can refer to "unreferenced" frames
-        earlier = np.searchsorted(index.keyframes, keyframe - _RECOVERY_PACKETS, "right") - 1
-        first = int(index.keyframes[max(int(earlier), 0)])
-        try:
-            yield from self._decode_from(first, wanted[done:], keyframe, careful=True)
-        except StaleIndexError as error:
-            if index.verified:
-                raise damaged(error.message) from None
-            arguments = self._container, index.stream, self._threads, index.picture
-            self._adopt(
-                self._container.remember(
-                    "verified video", lambda: video_index.build_verified_index(*arguments)
-                )
-            )
-            raise
-
-    def _decode_from(
-        self, first: int, wanted: Ints, keyframe: int, *, careful: bool
-    ) -> Iterator[DecodedFrame]:
-        """Decode from packet `first`. Faults count from packet `keyframe` on."""
-        index = self.index
-        frame_of = dict(zip(index.frame_packets[wanted].tolist(), wanted.tolist(), strict=True))
-        skipping = index.reordered and not careful and index.picture.codec in _SKIPS_EXACTLY
-        # Stamps that show no reordering may be hiding it. Reading on lets the decoder reveal it.
-        overrun = 0 if index.reordered else index.picture.reorder_depth
-        stop = min(max(frame_of) + 1 + overrun, len(index.packets))
-        packets = islice(
-            self._container.from_packet(index.stream, index.packets, first), stop - first
-        )
-        decoder = video_index.video_decoder(self._container, index.stream, self._threads)
-        ranks, key_rank = index.ranks, max(int(index.ranks[keyframe]), 0)
-        previous, remaining = key_rank - 1, len(frame_of)
-        demuxed: dict[int, int | None] = {}
-        # A keyframe is trusted once it proves to be one. Those of an intra-refresh stream never
-        # do, but an index that calls every packet a keyframe is simply wrong.
-        grounded = first == 0 or (careful and len(index.keyframes) < len(index.packets))
-
-        for number, packet in enumerate(chain(in_bursts(packets, self._burst), [None]), first):
-            if packet is not None:
-                if packet.is_corrupt and number >= keyframe:
-                    raise damaged(f"the video {self._near(number)} is damaged")
-                # The decoder hands the number back on the packet's frame.
-                demuxed[number], packet.pts = packet.pts, number
-                if skipping:
-                    decoder.skip_frame = "DEFAULT" if number in frame_of else "NONREF"
-            try:
-                frames = decoder.decode(packet)
-            except av.FFmpegError as error:
-                check_frame_size(decoder.height, decoder.width)
-                if packet is None or ranks[number] >= key_rank:
-                    raise damaged(f"the video {self._near(number)} does not decode") from error
-                continue
-            for frame in frames:
-                source = frame.pts
-                grounded = grounded or frame.pict_type == PictureType.I
-                if source is None or (rank := int(ranks[source])) < key_rank:
-                    continue  # it refers to frames before the keyframe, and is not wanted
-                if frame.is_corrupt:
-                    raise damaged(f"the video {self._near(source)} is damaged")
-                if not grounded:
-                    raise StaleIndexError(f"there is no keyframe {self._near(source)}")
-                # Frames are left out on purpose when skipping, and by a flush before B-frames.
-                unbroken = not skipping and not (packet is None and index.reordered)
-                if rank <= previous or (unbroken and rank > previous + 1):
-                    raise StaleIndexError(f"frames {self._near(source)} are missing or misordered")
-                previous = rank
-                if source in frame_of:
-                    at = frame_of[source]
-                    if at != wanted[-remaining]:
-                        raise StaleIndexError(f"a frame {self._near(source)} is missing")
-                    self._check_stamp(at, demuxed.pop(source), int(index.packets.pts[source]))
-                    yield DecodedFrame(at, frame, self._pixel_aspect(decoder, frame))
-                    remaining -= 1
-                    if not remaining:
-                        return
-        raise StaleIndexError(f"frames {self._near(stop - 1)} are missing")
-
-    def _check_stamp(self, frame: int, demuxed: int | None, listed: int) -> None:
-        """Plans are made from the listed stamps, so the demuxer has to give those."""
-        if demuxed is not None and listed not in (demuxed, UNSET):
-            planned = self.times.time(frame)
-            decoded = planned + (demuxed - listed) * self.times.time_base
-            raise SyncError(
-                f"frame {frame} was planned at {decimal(planned)} s but decoded at "
-                f"{decimal(decoded)} s. Remux the file, which rebuilds its index."
-            )
-
-    def _pixel_aspect(self, decoder: av.VideoCodecContext, frame: av.VideoFrame) -> Fraction:
-        picture = self.picture
-        if (frame.height, frame.width) != picture.stored_size:
-            coded = as_fraction(decoder.sample_aspect_ratio)
-            if coded and coded != picture.coded_aspect:
-                return coded
-        return picture.pixel_aspect
-
-    def _near(self, packet: int) -> str:
-        index = self.index
-        rank = index.ranks[min(packet, len(index.ranks) - 1)] - index.ranks[index.frame_packets[0]]
-        return f"near {decimal(self.times.time(int(np.clip(rank, 0, len(self.times) - 1))))} s"

@@ -13,35 +13,15 @@ from av.codec.context import Flags as CodecFlags
 from av.stream import Disposition
 
 from avsync.errors import CorruptMediaError, NoVideoError, UnsupportedMediaError
-from avsync.fields import Size
 from avsync.limits import MAX_FRAME_PIXELS, check_frame_size
-from avsync.media.container import Container, as_fraction, codec_name, time_base
+from avsync.media.container import Container, as_fraction, time_base
 from avsync.media.packets import UNSET, Packet, PacketTable
-from avsync.media.picture import Orientation, hdr_kind
+from avsync.media.picture_format import PictureFormat, read_format
 from avsync.timeline.exact import Flags, Ints, decimal
 from avsync.timeline.frames import FrameTimes
 
 _WORTH_THREADS = 640 * 360  # pixels; in smaller frames, handing work over costs more than it saves
 _FIRST_FRAME_WITHIN = 600  # packets; a capture may begin in the middle of a long GOP
-
-
-@dataclass(frozen=True)
-class PictureFormat:
-    """Facts from the first decoded frame."""
-
-    codec: str
-    pixel_format: str
-    stored_size: Size
-    pixel_aspect: Fraction = Fraction(1)
-    coded_aspect: Fraction | None = None  # the bitstream's, which the container may overrule
-    orientation: Orientation = Orientation()
-    interlaced: bool = False
-    hdr: str | None = None
-    reorder_depth: int = 0
-
-    @property
-    def display_size(self) -> Size:
-        return self.orientation.display_size(self.stored_size, self.pixel_aspect)
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,20 +136,7 @@ def _first_picture(container: Container, number: int, threads: int) -> PictureFo
             check_frame_size(decoder.height, decoder.width)
             continue
         if frames:
-            coded_aspect = as_fraction(decoder.sample_aspect_ratio)
-            picture = PictureFormat(
-                codec=codec_name(stream),
-                pixel_format=frames[0].format.name,
-                stored_size=(frames[0].height, frames[0].width),
-                pixel_aspect=declared_aspect or coded_aspect or Fraction(1),
-                coded_aspect=coded_aspect,
-                orientation=Orientation.of(frames[0]),
-                interlaced=bool(frames[0].interlaced_frame),
-                hdr=hdr_kind(frames[0]),
-                reorder_depth=decoder.reorder_depth,
-            )
-            check_frame_size(*picture.display_size)
-            return picture
+            return read_format(container, number, decoder, frames[0], declared_aspect)
     raise damaged("no frame at its start can be decoded")
 
 

@@ -38,6 +38,8 @@ _FORMAT_FIELDS = (
     "portrait_size",
     "crop",
     "upscale",
+    "deinterlace",
+    "untagged_matrix",
     "sample_rate",
     "channels",
     "resampler",

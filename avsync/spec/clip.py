@@ -30,6 +30,7 @@ from avsync.timeline.rates import grid_rate, stride_under_cap
 from avsync.timeline.windows import Length, ShortClip
 
 Crop: TypeAlias = Literal["center", "random", "pad", "stretch"]
+Matrix: TypeAlias = Literal["bt601", "bt709", "by_size"]
 Resampler: TypeAlias = Literal["soxr", "torchaudio"]
 
 FORMAT_VERSION = 1
@@ -70,6 +71,9 @@ class ClipSpec:
         crop: How to reach a (height, width): "center", "random", "pad" or "stretch".
         upscale: False keeps a picture whose short side is already under a short-side `size`.
         flip: The chance of a horizontal flip.
+        deinterlace: Remove the combing from interlaced video. Frame times stay as they are.
+        untagged_matrix: The colour matrix of video that names none: "bt601" as FFmpeg does,
+            "bt709", or "by_size" as players do.
         sample_rate: None loads no audio.
         channels: 1 or 2.
         resampler: "torchaudio" equals a bare slice through `torchaudio.transforms.Resample`.
@@ -103,6 +107,8 @@ class ClipSpec:
     crop: Crop = "center"
     upscale: bool = True
     flip: float = 0.0
+    deinterlace: bool = False
+    untagged_matrix: Matrix = "bt601"
 
     sample_rate: int | None = 16_000
     channels: int = 1
@@ -137,6 +143,8 @@ class ClipSpec:
             crop=one_of(*get_args(Crop)),
             upscale=instance_of(bool),
             flip=number(0, 1),
+            deinterlace=instance_of(bool),
+            untagged_matrix=one_of(*get_args(Matrix)),
             sample_rate=optional(whole(1000)),
             channels=one_of(1, 2),
             resampler=one_of(*get_args(Resampler)),

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import avsync
 from avsync import ClipDataset, ClipLoader, ClipSpec, Record, TokenBudget
 from avsync.loading.schedule import split_into_batches
-from avsync.media.video import VideoStream
+from avsync.media.video_stream import VideoStream
 from avsync.tensors import batch as batching
 from tests.support.media import CASES, CORPUS, STORED, heard_at, numbers, video
 
