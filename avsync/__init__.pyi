@@ -48,6 +48,7 @@ from .record import Record as Record
 from .record import Reference as Reference
 from .spec import ArrayTrack as ArrayTrack
 from .spec import ClipSpec as ClipSpec
+from .spec import Follow as Follow
 from .spec import ImageTrack as ImageTrack
 from .spec import MaskTrack as MaskTrack
 from .spec import Mel as Mel

@@ -29,20 +29,27 @@ _FLAGS: list[Flag] = [
     ("trim_head", float, "SHARE", "Share of each video to leave out at its start."),
     ("trim_tail", float, "SHARE", "Share of each video to leave out at its end."),
     ("max_frame_error", float, "SECONDS", "How far a frame may be from its tick."),
+    ("gaps", str, "POLICY", "error, or fill: hold stalls, silence missing sound, and mark both."),
+    ("clock", str, "NAME", "video, or audio to let the sound set the length."),
+    ("follow", bool, None, "Move the crop with the face that curate chose."),
     ("size", str, "HxW", "Height x width, such as 480x832, or one number for the short side."),
     ("crop", str, "MODE", "center, random, pad or stretch."),
     ("deinterlace", bool, None, "Remove the combing from interlaced video."),
     ("untagged_matrix", str, "NAME", "For video that names none: bt601, bt709 or by_size."),
-    ("sample_rate", int, "HZ", "Audio samples per second."),
+    ("sample_rate", str, "HZ", "Audio samples per second, or native."),
     ("channels", int, "N", "1 or 2."),
     ("max_audio_gap", float, "SECONDS", "Missing sound to fill with marked silence."),
 ]
 
 
 def _build(fields: dict[str, Any]) -> ClipSpec:
-    from avsync.spec import ClipSpec
+    from avsync.spec import ClipSpec, Follow
 
     preset, file = fields.pop("preset", None), fields.pop("spec", None)
+    if fields.pop("follow", False):
+        fields["follow"] = Follow()
+    if fields.get("sample_rate", "").isdecimal():
+        fields["sample_rate"] = int(fields["sample_rate"])
     if fields.pop("no_audio", False):
         fields |= {"sample_rate": None, "audio_context": 0, "mel": None, "mismatch_gap": None}
     if "size" in fields:

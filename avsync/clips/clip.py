@@ -34,10 +34,15 @@ class Arrays(Generic[A]):
     audio_with_context_valid: A | None = None
     mel: A | None = None
     reference_window: A | None = None
+    reference_window_valid: A | None = None
     mismatched_audio: A | None = None
     mismatched_audio_valid: A | None = None
     mismatched_mel: A | None = None
     inpaint_mask: A | None = None
+    follow_transforms: A | None = None
+    follow_found: A | None = None
+    follow_inside: A | None = None
+    face_points: A | None = None
 
     def _describe(self) -> Iterator[str]:
         def line(label: str, array: Any, valid: Any) -> str:

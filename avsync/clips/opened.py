@@ -7,28 +7,33 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
 import numpy as np
 
 from avsync.clips.clip import ArrayClip, ClipData
+from avsync.clips.follow import FaceTarget
+from avsync.clips.parts import Media, record_segment
 from avsync.clips.pictures import Allocate, PictureRequests, allocate_private
 from avsync.clips.plan import ClipPlan, Start, checked_start
-from avsync.clips.planner import Planner, record_segment
-from avsync.clips.randomness import Randomness
+from avsync.clips.planner import Planner
+from avsync.clips.randomness import UNSEEDED, Randomness
 from avsync.clips.references import read_references
-from avsync.clips.sound import Soundtrack, import_audio_extras, read_sound
+from avsync.clips.sound import Soundtrack, import_audio_extras, mute, read_sound
 from avsync.clips.tracks import usual_kind
-from avsync.errors import TrackError, blaming
+from avsync.errors import NoAudioError, NoVideoError, TrackError, blaming
 from avsync.fields import checked, instance_of, normalise, optional, positive_rate, whole
+from avsync.media import face_track
 from avsync.media.array import ArrayFile
 from avsync.media.files import Files
 from avsync.media.geometry import Geometry, plan_geometry
+from avsync.media.image import Pictures
 from avsync.media.picture_format import Rendering
 from avsync.media.video import Frame, StaleIndexError, Video
-from avsync.record import Record, Source, as_record, source_name
+from avsync.record import Embedded, Record, Source, as_record, source_name
 from avsync.spec import ArrayTrack, ClipSpec, Track
 from avsync.storage.deadline import DEFAULT_TIMEOUT, run_guarded
+from avsync.storage.sources import open_input
 from avsync.timeline.audio import AudioTimes
 from avsync.timeline.exact import Ints, exact
 from avsync.timeline.frames import Segment
@@ -95,14 +100,20 @@ class OpenedRecord:
                     try:
                         return work(self)
                     except StaleIndexError:  # raised once per video, which then has a better index
-                        for derived in ("segment", "soundtrack", "planner"):
+                        for derived in ("segment", "soundtrack", "media", "planner"):
                             vars(self).pop(derived, None)
 
         return run_guarded(attempt, self._options.timeout, self.name)
 
     @cached_property
     def video(self) -> Video:
-        return self.files.video(self.record.video)
+        """With the audio clock, a sound file is a still of no size."""
+        try:
+            return self.files.video(self.record.video)
+        except NoVideoError:
+            if self.spec.clock == "video":
+                raise
+            return Pictures(self.name, np.zeros((1, 0, 0, 3), np.uint8))
 
     @cached_property
     def segment(self) -> Segment:
@@ -116,7 +127,7 @@ class OpenedRecord:
         record, origin = self.record, exact(self.record.audio_offset)
         if record.audio is None or record.audio == record.video:
             sound = self.files.sound(record.video, record.audio_stream)
-            origin += sound.origin - self.video.origin
+            origin += 0 if self.video.is_still else sound.origin - self.video.origin
         else:
             sound = self.files.sound(record.audio, record.audio_stream)
         return Soundtrack(sound, AudioTimes(sound.rate, origin, sound.present))
@@ -146,12 +157,47 @@ class OpenedRecord:
         return {name: self.track(name) for name in self.spec.tracks if name in present}
 
     @cached_property
-    def planner(self) -> Planner:
-        video, soundtrack = self.video, self.soundtrack if self.spec.sample_rate else None
-        with blaming(self.name):
-            return Planner(self.record, self.spec, video, soundtrack, self.tracks)
+    def media(self) -> Media:
+        video, soundtrack = self.video, self._sound_or_silence() if self.spec.sample_rate else None
+        return Media(video, soundtrack, self.tracks, self._face())
 
-    def plan(self, start: Start = "first", randomness: Randomness = Randomness((0,))) -> ClipPlan:
+    def _sound_or_silence(self) -> Soundtrack:
+        try:
+            return self.soundtrack
+        except NoAudioError as error:
+            # A sidecar or a stream that the record names has to be there.
+            named = self.record.audio not in (None, self.record.video)
+            if named or self.record.audio_stream is not None or self.spec.clock == "audio":
+                raise
+            if self.spec.gaps == "fill":
+                return mute(self.name)
+            error.message += " With gaps='fill' it loads with marked silence."
+            raise
+
+    def _face(self) -> FaceTarget | None:
+        """The curated face, if the spec follows it."""
+        follow, source = self.spec.follow, self.record.tracks.get(face_track.TRACK_NAME)
+        if follow is None or follow.track in self.tracks:
+            return None
+        if source is None or follow.track in self.spec.tracks:
+            raise TrackError(
+                f"the record has no {follow.track!r} to follow. Load the manifest that `avsync "
+                "curate` writes, or add your own boxes or points to the record and the spec.",
+                self.name,
+            )
+        name, content = (
+            source_name(source),
+            source.fetch() if isinstance(source, Embedded) else source,
+        )
+        with blaming(name), open_input(cast(bytes, content), name) as data:
+            return FaceTarget(name, face_track.decode_face_track(data.read()))
+
+    @cached_property
+    def planner(self) -> Planner:
+        with blaming(self.name):
+            return Planner(self.record, self.spec, self.media)
+
+    def plan(self, start: Start = "first", randomness: Randomness = UNSEEDED) -> ClipPlan:
         """Choose a clip's frames and samples. Nothing is decoded."""
         with blaming(self.name):
             return self.planner.plan(start, randomness)
@@ -168,17 +214,19 @@ class OpenedRecord:
         record, requests = self.record, PictureRequests(self.spec, self.video, self.tracks)
         with blaming(self.name):
             arrays = list(map(requests.add, plans, allocators or [allocate_private] * len(plans)))
+        soundtrack = self.media.soundtrack
         # Sound is cheap, so its errors come before the pictures are paid for.
         for plan, own in zip(plans, arrays, strict=True):
-            own |= read_sound(self.soundtrack, plan, self.spec) if plan.audio else {}
+            own |= read_sound(soundtrack, plan, self.spec) if soundtrack else {}
         for video, wanted in requests.by_video.items():
             video.read(wanted, self._rendering)
+        requests.cut_windows()
         references = read_references(self)
         return [
             ClipData(
                 **own,
                 fps=plan.fps,
-                sample_rate=self.spec.sample_rate,
+                sample_rate=plan.audio.sample_rate if plan.audio else None,
                 plan=plan,
                 id=record.name,
                 text=record.text,

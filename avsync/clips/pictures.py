@@ -1,4 +1,4 @@
-"""Make room for the pictures and tracks of planned clips, and list the frames to decode."""
+"""Allocate the pictures and tracks of planned clips, and list the frames to decode."""
 
 from __future__ import annotations
 
@@ -7,15 +7,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from avsync.clips import tracks
 from avsync.clips.plan import ClipPlan
 from avsync.limits import check_clip_bytes
 from avsync.media.array import ArrayFile
 from avsync.media.geometry import Geometry
+from avsync.media.moving import MovingGeometry
 from avsync.media.picture import Pixels
 from avsync.media.video import FrameRequest, Video
 from avsync.spec import ArrayTrack, ClipSpec, ImageTrack
+from avsync.timeline.exact import Flags, Ints
 
 # Gives the memory for a named part of one clip, such as its place in a batch.
 Allocate: TypeAlias = Callable[[str, tuple[int, ...]], Pixels]
@@ -37,48 +40,79 @@ class PictureRequests:
     ) -> None:
         self._spec, self._video, self._sources = spec, video, sources
         self.by_video: dict[Video, list[FrameRequest]] = {}
+        self._canvases: list[tuple[MovingGeometry, Ints, Pixels, Pixels]] = []
 
     def add(self, plan: ClipPlan, allocate: Allocate) -> dict[str, Any]:
         """The picture and track fields of the clip, by name."""
         check_clip_bytes(self._bytes(plan))
-        count = len(plan.frame_indices)
-        real = np.arange(count) < plan.real_frames
-        arrays: dict[str, Any] = {"frames_valid": real, "tracks": {}, "tracks_valid": {}}
-        for part, indices in (
-            ("video", plan.frame_indices),
-            ("motion", plan.motion_indices),
-            ("reference_window", plan.reference_indices),
+        count, geometry = len(plan.frame_indices), plan.geometry
+        moving = geometry if isinstance(geometry, MovingGeometry) else None
+        arrays = _follow_fields(moving) if moving else {}
+        for part, indices, own in (
+            ("video", plan.frame_indices, geometry),
+            ("motion", plan.motion_indices, moving and moving.motion),
+            ("reference_window", plan.reference_indices, moving and moving.reference),
         ):
             if indices:
-                arrays[part] = allocate(part, (len(indices), 3, *plan.geometry.size))
-                self._request(self._video, indices, plan.geometry, arrays[part])
+                arrays[part] = allocate(part, (len(indices), 3, *geometry.size))
+                self._request(self._video, indices, own or geometry, arrays[part])
+        arrays["frames_valid"] = _valid(count, plan.real_frames, plan.filled_frames)
         if plan.motion_indices:
             arrays["motion_valid"] = np.array(plan.motion_indices) >= 0
-
-        for name, kind in self._spec.tracks.items():
-            source, single = self._sources.get(name), isinstance(kind, ImageTrack)
-            valid = np.ones((), bool) if single else real.copy()
-            if source is None:
-                dtype = np.float32 if isinstance(kind, ArrayTrack) else np.uint8
-                array = np.full(tracks.filled_shape(kind, count, plan.geometry), kind.fill, dtype)
-                valid = np.zeros_like(valid)
-            elif isinstance(source, ArrayFile):
-                assert isinstance(kind, ArrayTrack)
-                array = tracks.read_rows(source, kind, plan.tracks[name])
-            else:
-                own = plan.tracks[name]
-                picture = tracks.channel_count(kind), *own.geometry.size
-                array = allocate(f"tracks.{name}", picture if single else (count, *picture))
-                self._request(source, own.indices, own.geometry, array[None] if single else array)
-            arrays["tracks"][name], arrays["tracks_valid"][name] = array, valid
+        if length := len(plan.reference_indices):
+            arrays["reference_window_valid"] = _valid(length, length, plan.filled_reference_frames)
+        loaded = {name: self._track(name, plan, allocate) for name in self._spec.tracks}
+        arrays["tracks"] = {name: array for name, (array, _) in loaded.items()}
+        arrays["tracks_valid"] = {name: valid for name, (_, valid) in loaded.items()}
         return arrays
 
+    def cut_windows(self) -> None:
+        """Once the videos are read, cut each following window from its canvas."""
+        for geometry, indices, canvases, out in self._canvases:
+            for frame in np.flatnonzero(indices >= 0).tolist():
+                geometry.cut(frame, canvases[frame], out[frame])
+
+    def _track(self, name: str, plan: ClipPlan, allocate: Allocate) -> tuple[NDArray[Any], Flags]:
+        kind, source, count = (
+            self._spec.tracks[name],
+            self._sources.get(name),
+            len(plan.frame_indices),
+        )
+        single = isinstance(kind, ImageTrack)
+        if source is None:
+            shape = tracks.filled_shape(kind, count, plan.fps, plan.geometry)
+            if not isinstance(kind, ArrayTrack):
+                return np.full(shape, kind.fill, np.uint8), np.zeros(
+                    shape[: 0 if single else 1], bool
+                )
+            axes = 1 if kind.context is None else 2
+            return np.full(shape, kind.fill, np.float32), np.zeros(shape[:axes], bool)
+        own = plan.tracks[name]
+        valid = np.ones((), bool) if single else _valid(count, plan.real_frames, own.filled)
+        if isinstance(source, ArrayFile):
+            assert isinstance(kind, ArrayTrack)
+            if own.window is None:
+                return tracks.read_rows(source, kind, own), valid
+            windows, real = tracks.read_row_windows(source, own)
+            return windows, real & valid[:, None]
+        picture = tracks.channel_count(kind), *own.geometry.size
+        array = allocate(f"tracks.{name}", picture if single else (count, *picture))
+        self._request(source, own.indices, own.geometry, array[None] if single else array)
+        return array, valid
+
     def _request(
-        self, video: Video, indices: Sequence[int], geometry: Geometry, out: Pixels
+        self, video: Video, wanted: Sequence[int], geometry: Geometry, out: Pixels
     ) -> None:
-        request = FrameRequest(np.array(indices, np.int64), geometry, out)
-        out[request.indices < 0] = 0
-        self.by_video.setdefault(video, []).append(request)
+        indices = np.array(wanted, np.int64)
+        out[indices < 0] = 0
+        if isinstance(geometry, MovingGeometry):
+            shape = *out.shape[:2], *geometry.canvas.size
+            check_clip_bytes(math.prod(shape))
+            canvases = np.empty(shape, np.uint8)
+            self._canvases.append((geometry, indices, canvases, out))
+            geometry, out = geometry.canvas, canvases
+        if out.size:  # sound alone has frames of no size
+            self.by_video.setdefault(video, []).append(FrameRequest(indices, geometry, out))
 
     def _bytes(self, plan: ClipPlan) -> int:
         frames = len(plan.frame_indices)
@@ -91,5 +125,23 @@ class PictureRequests:
                 pixels = len(own.indices) * math.prod(own.geometry.size)
                 total += pixels * tracks.channel_count(kind)
             else:
-                total += math.prod(tracks.filled_shape(kind, frames, plan.geometry))
+                total += math.prod(tracks.filled_shape(kind, frames, plan.fps, plan.geometry))
         return total
+
+
+def _valid(count: int, real: int, filled: Sequence[int]) -> Flags:
+    valid = np.arange(count) < real
+    valid[list(filled)] = False
+    return valid
+
+
+def _follow_fields(geometry: MovingGeometry) -> dict[str, Any]:
+    fields: dict[str, Any] = {
+        "follow_transforms": geometry.matrices.astype(np.float32),
+        "follow_found": np.array(geometry.found),
+        "follow_inside": geometry.inside,
+    }
+    if geometry.points:
+        points = np.reshape(geometry.points, (len(geometry.points), -1, 2))
+        fields["face_points"] = geometry.map_points(points)
+    return fields

@@ -35,10 +35,17 @@ class AudioPlan(AudioSpan):
 
 @dataclass(frozen=True)
 class TrackPlan:
-    """The track's own frame or row for each of the clip's frames, and how it is cropped."""
+    """The track's own frame or row for each of the clip's frames, and how it is cropped.
+
+    Attributes:
+        filled: The clip's frames for which the track has nothing, so that a neighbour stands in.
+        window: For a track with `context`, the rows from each index on that make its window.
+    """
 
     indices: tuple[int, ...]
     geometry: Geometry
+    filled: tuple[int, ...] = ()
+    window: int | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +75,12 @@ class ClipPlan:
         start: The time of the clip's first frame, and of its audio's sample 0.
         frame_indices, frame_times: The source frame of each clip frame.
         real_frames: Frames from here on repeat the last real one.
+        filled_frames: Earlier frames that are held through a stall, or looped.
         audio: The audio's span at the native and at the output rate.
         geometry: The crop, scale and flip.
         motion_indices: The source frame of each motion frame; -1 where there is none.
         reference_indices: The source frames of the reference window.
+        filled_reference_frames: Those of its frames that are held or looped.
         mismatch_start: The time that the mismatched audio is from.
         tone_mapped: "HLG" or "PQ", if the source is HDR and its frames are mapped to BT.709.
     """
@@ -89,6 +98,8 @@ class ClipPlan:
     mismatch_start: Fraction | None = None
     tracks: Mapping[str, TrackPlan] = field(default_factory=dict)
     tone_mapped: str | None = None
+    filled_frames: tuple[int, ...] = ()
+    filled_reference_frames: tuple[int, ...] = ()
 
     @property
     def end(self) -> Fraction:

@@ -27,3 +27,6 @@ class Randomness:
         """Each purpose has its own stream, so switching one feature on leaves the others alone."""
         position = (*self.key[1:], zlib.crc32(purpose.encode()))
         return np.random.default_rng(np.random.SeedSequence(self.key[0], spawn_key=position))
+
+
+UNSEEDED = Randomness((0,))  # for work whose result no random choice affects

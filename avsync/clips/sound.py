@@ -1,27 +1,27 @@
-"""A record's sound: any span of it at any rate, and the audio and mel features of a clip."""
+"""A record's sound: any span of it at any rate, and the audio of a clip."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from avsync.clips import mel
 from avsync.clips.plan import AudioPlan, ClipPlan
-from avsync.errors import SyncError, blaming, require
+from avsync.errors import SyncError, blaming
 from avsync.limits import check_clip_bytes
 from avsync.media.audio import Sound
 from avsync.media.mixing import Wave, resample_soxr, resample_torchaudio, torchaudio_resampler
-from avsync.spec import ClipSpec, Mel
+from avsync.spec import ClipSpec
 from avsync.spec.clip import Resampler
 from avsync.timeline.audio import AudioSpan, AudioTimes, sample_count
-from avsync.timeline.exact import Flags, round_half_up, runs_of
+from avsync.timeline.exact import Flags, runs_of
 
-_MEL_FLOOR = 1e-10
+MUTE_RATE = 16_000  # the native rate of a file without sound
 
 
 class Audio(NamedTuple):
@@ -52,6 +52,21 @@ class Soundtrack:
         step = seconds * span.sample_rate
         for at in range(0, span.count, step):
             yield at, self.read(span.part(at, min(step, span.count - at)), channels, resampler)
+
+
+class _Silence(Sound):
+    def __init__(self, name: str) -> None:
+        self.name, self.codec, self.rate, self.channels = name, "none", MUTE_RATE, 1
+        self.present = [(0, 0)]
+
+    def _pieces(self, first: int, stop: int) -> Iterator[tuple[int, Wave, Sequence[str]]]:
+        return iter(())
+
+
+def mute(name: str) -> Soundtrack:
+    """The soundtrack of a file that has none. Every sample of it is marked as missing."""
+    silence = _Silence(name)
+    return Soundtrack(silence, AudioTimes(silence.rate, Fraction(0), silence.present))
 
 
 class Excerpt:
@@ -106,50 +121,30 @@ class Excerpt:
 def import_audio_extras(spec: ClipSpec) -> None:
     """Their first use takes seconds, which must not count against a file's deadline."""
     if spec.sample_rate and spec.resampler == "torchaudio":
-        torchaudio_resampler(spec.sample_rate, spec.sample_rate)
-    if spec.sample_rate and spec.mel:
-        _mel_filters(spec.mel, spec.sample_rate)
+        torchaudio_resampler(MUTE_RATE, MUTE_RATE)
+    if spec.mel and isinstance(spec.sample_rate, int):
+        mel.filters(spec.mel, spec.sample_rate)
 
 
 def read_sound(soundtrack: Soundtrack, plan: ClipPlan, spec: ClipSpec) -> dict[str, Any]:
     """The audio fields of the clip, by name."""
     arrays: dict[str, Any] = {}
-    bare, mel_margin = spec.resampler == "torchaudio", spec.mel.n_fft if spec.mel else 0
+    bare, margin = spec.resampler == "torchaudio", mel.margin(spec.mel) if spec.mel else 0
     for prefix, span in (("", plan.audio), ("mismatched_", plan.audio and plan.audio.mismatched)):
         if span is None:
             continue
         context = sample_count(spec.audio_context, plan.fps, span.sample_rate)
-        widest = span.widened(max(context, mel_margin))
-        excerpt = Excerpt(soundtrack, widest, spec.channels, spec.resampler)
+        excerpt = Excerpt(
+            soundtrack, span.widened(max(context, margin)), spec.channels, spec.resampler
+        )
         with blaming(soundtrack.name):
             excerpt.decoded.check_covers(*span.required, span.max_gap)
         arrays[f"{prefix}audio"], arrays[f"{prefix}audio_valid"] = excerpt.audio(span, bare=bare)
         if spec.mel:
-            wave = excerpt.audio(span.widened(mel_margin), bare=bare).wave
+            around = excerpt.audio(span.widened(margin), bare=bare)
             frames = len(plan.frame_indices)
-            arrays[f"{prefix}mel"] = _mel(spec.mel, wave, span.sample_rate, plan.fps, frames)
+            arrays[f"{prefix}mel"] = mel.features(spec.mel, *around, span, plan.fps, frames)
         if context and not prefix:
             wide = excerpt.audio(span.widened(context), bare=bare)
             arrays["audio_with_context"], arrays["audio_with_context_valid"] = wide
     return arrays
-
-
-def _mel(mel: Mel, wave: Wave, sample_rate: int, fps: Fraction, frames: int) -> NDArray[np.float32]:
-    """[channels, bands, steps], from a `wave` that begins `n_fft` samples before the clip."""
-    hop = sample_rate / (fps * mel.steps_per_frame)
-    # Each centre is rounded on its own, so a fractional hop does not drift.
-    centres = np.array([round_half_up(step * hop) for step in range(frames * mel.steps_per_frame)])
-    window, bank = _mel_filters(mel, sample_rate)
-    starts = centres + mel.n_fft - mel.n_fft // 2
-    spectrum = np.fft.rfft(wave[:, starts[:, None] + np.arange(mel.n_fft)] * window)
-    power = bank @ (np.abs(spectrum) ** 2).swapaxes(1, 2)
-    return np.asarray(np.log10(np.maximum(power, _MEL_FLOOR)), np.float32)
-
-
-@lru_cache(maxsize=8)
-def _mel_filters(mel: Mel, sample_rate: int) -> tuple[NDArray[np.float64], NDArray[np.float32]]:
-    filters = require("librosa.filters", extra="mel", purpose="Mel features")
-    bank = filters.mel(
-        sr=sample_rate, n_fft=mel.n_fft, n_mels=mel.bands, fmin=mel.fmin, fmax=mel.fmax
-    )
-    return filters.get_window("hann", mel.n_fft), bank

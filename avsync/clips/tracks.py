@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -9,18 +10,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from avsync.clips.follow import Sightings
 from avsync.clips.plan import Retimed, TrackPlan
 from avsync.errors import FrameGapError, TrackError
 from avsync.media.array import ArrayFile
 from avsync.media.geometry import Box, Geometry, plan_geometry, same_shape
+from avsync.media.moving import MovingGeometry
 from avsync.media.video import Video
 from avsync.spec import ArrayTrack, ClipSpec, ImageTrack, MaskTrack, Track, VideoTrack
-from avsync.timeline.exact import Ints, decimal, exact
+from avsync.timeline.coverage import TickRange
+from avsync.timeline.exact import Flags, Ints, decimal, exact, round_half_up
 from avsync.timeline.frames import FrameTimes, Segment
 from avsync.timeline.selection import choose_frames
-from avsync.timeline.windows import StartRange, Window, Windows
+from avsync.timeline.windows import Window
 
 _COORDINATES = {"values": 0, "points": 2, "boxes": 4}
+_ENCODER_ROWS = 2  # convolutional encoders give a row or two less than their input spans
+_UNBOUNDED = Fraction(1 << 40)  # seconds
 
 
 def usual_kind(name: str) -> Track:
@@ -48,35 +54,54 @@ def retime(
 
 
 class TrackAligner:
-    """A track's first frame or row goes with the video's first frame."""
+    """Chooses a track's frames or rows for the ticks of a window.
 
-    def __init__(self, name: str, spec: ClipSpec, source: Video | ArrayFile, main: Video) -> None:
-        self._name, self._source, self._main = name, source, main
-        self._spec, self._kind = spec, spec.tracks[name]
-        self._max_error = exact(spec.max_frame_error)
+    Args:
+        shot: The record's segment of the main video.
+        sound_origin: When the record's first audio sample plays.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        spec: ClipSpec,
+        source: Video | ArrayFile,
+        shot: Segment,
+        sound_origin: Fraction,
+    ) -> None:
+        self.name, self._track, self._source, self._shot = source.name, name, source, shot
+        self._spec, kind = spec, spec.tracks[name]
+        self._kind, self._max_error = kind, exact(spec.max_frame_error)
         self._times: FrameTimes | None = None  # None unless it is aligned by time
-        self._timeless = isinstance(self._kind, ImageTrack) or (
-            isinstance(source, Video) and source.is_still
+        self._origin, self._first_frame = Fraction(0), 0
+        self._timeless = isinstance(source, Video) and (
+            source.is_still or isinstance(kind, ImageTrack)
         )
         if isinstance(source, ArrayFile):
             self._check_rows(source)
-        if isinstance(self._kind, ImageTrack) or self._timeless:
+        if isinstance(kind, ImageTrack) or self._timeless:
             return
+        frames = len(shot.frames)
+        if kind.origin == "segment":
+            self._origin, self._first_frame, frames = shot.start, shot.first, shot.stop - shot.first
+        elif kind.origin == "audio":
+            self._origin = sound_origin
         count = source.shape[0] if isinstance(source, ArrayFile) else len(source.times)
-        if self._kind.align == "frame":
-            if count != len(main.times):
-                raise self._error(
-                    f"has {count} frames and the video {len(main.times)}, but align='frame' needs "
-                    "equal counts. Make the track again, or align it by time."
-                )
-        elif isinstance(source, Video):
+        if kind.align == "frame" and count != frames:
+            raise self._error(
+                f"has {count} frames and the {kind.origin} {frames}, but align='frame' needs "
+                "equal counts. Make the track again, or align it by time."
+            )
+        if kind.align != "time" and count == frames:
+            return
+        if isinstance(source, Video):
             self._times = source.times
-        elif isinstance(self._kind, ArrayTrack) and self._kind.rate is not None:
-            self._times = FrameTimes.constant(count, exact(self._kind.rate))
+        elif isinstance(kind, ArrayTrack) and kind.rate is not None:
+            self._times = FrameTimes.constant(count, exact(kind.rate))
             self._max_error = max(self._max_error, self._times.time_base)  # rows cannot stall
 
     def _error(self, problem: str) -> TrackError:
-        return TrackError(f"track {self._name!r} {problem}", self._source.name)
+        return TrackError(f"track {self._track!r} {problem}", self.name)
 
     def _check_rows(self, source: ArrayFile) -> None:
         kind, row = self._kind, source.shape[1:]
@@ -90,57 +115,98 @@ class TrackAligner:
                 "axis. Reshape it, or use holds='values'."
             )
 
-    def _last_start(self, times: FrameTimes, real: int, fps: Fraction) -> Fraction:
-        return times.end - max(times.rounding, self._main.times.rounding) - (real - 1) / fps
+    @property
+    def is_timed(self) -> bool:
+        return self._times is not None
 
-    def uncovered_starts(self, windows: Windows) -> list[StartRange]:
-        if self._times is None:
-            return []
-        return [(self._last_start(self._times, windows.real, windows.fps), None)]
+    @property
+    def goes_with_the_picture(self) -> bool:
+        """Whether it is held or looped with the video. Stills and the sound's features are not."""
+        kind = self._kind
+        of_sound = isinstance(kind, ArrayTrack) and (
+            kind.origin == "audio" or kind.context is not None
+        )
+        return not (self._timeless or of_sound)
 
-    def plan(self, window: Window, main: Geometry) -> TrackPlan:
+    @property
+    def tick_range(self) -> TickRange:
+        """The ticks that the track covers."""
+        if (times := self._times) is None:
+            return -_UNBOUNDED, _UNBOUNDED
+        rounding = max(times.rounding, self._shot.frames.rounding)
+        if not self.goes_with_the_picture:  # it may be as ragged as the sound itself
+            slack = max(_ENCODER_ROWS / times.rate, Fraction(1, 20))
+            return self._origin - slack, self._origin + times.end + slack
+        return self._origin - rounding, self._origin + times.end - rounding
+
+    def plan(self, window: Window, main: Geometry, *, fill: bool) -> TrackPlan:
+        """With `fill`, ticks that the track does not cover are marked instead of refused."""
+        count = 1 if isinstance(self._kind, ImageTrack) else window.count
+        geometry = self.geometry(main, count)
         if self._timeless:
-            indices = np.zeros(1 if isinstance(self._kind, ImageTrack) else window.count, np.int64)
-        elif self._times is None:
-            indices = window.indices
-        else:
-            indices = self._by_time(self._times, window)
-        return TrackPlan(tuple(indices.tolist()), self._geometry(main))
+            return TrackPlan((0,) * count, geometry)
+        if self._times is None:
+            indices = window.indices - self._first_frame
+            return TrackPlan(tuple(indices.tolist()), geometry, window.stalled)
+        first, end = self.tick_range
+        if not fill and (window.start < first or window.real_end - 1 / window.fps > end):
+            edge, at = ("begins", first) if window.start < first else ("ends", end)
+            raise self._error(
+                f"{edge} at {decimal(at)} s but the clip needs {decimal(window.start)}-"
+                f"{decimal(window.real_end)} s. Make the track again, set the record's `start` "
+                "and `end`, or set gaps='fill'."
+            )
+        if isinstance(self._kind, ArrayTrack) and self._kind.context is not None:
+            return self._row_windows(window, geometry, self._times, self._kind.context)
+        indices, close = self._by_time(self._times, window, fill)
+        indices = np.pad(indices, (0, window.count - window.real), "edge")
+        return TrackPlan(tuple(indices.tolist()), geometry, tuple(np.flatnonzero(~close).tolist()))
+
+    def _by_time(self, times: FrameTimes, window: Window, fill: bool) -> tuple[Ints, Flags]:
+        start, rounding = window.start - self._origin, self._shot.frames.rounding
+        indices, close = choose_frames(
+            times.segment(), start, window.fps, window.real, self._max_error, rounding
+        )
+        if not (fill or close.all()):
+            raise FrameGapError(
+                f"track {self._track!r} has no frame within max_frame_error="
+                f"{decimal(self._max_error)} s of "
+                f"{decimal(window.start + int(close.argmin()) / window.fps)} s. Raise it, or set "
+                "gaps='fill'.",
+                self.name,
+            )
+        covered = math.floor((self.tick_range[1] - window.start) * window.fps) + 1
+        return indices, close & (np.arange(window.real) < covered)
+
+    def _row_windows(
+        self, window: Window, geometry: Geometry, times: FrameTimes, context: int
+    ) -> TrackPlan:
+        """Each starts at its own frame's time, so rates that do not divide cause no drift."""
+
+        def row_at(time: Fraction) -> int:
+            return round_half_up((time - self._origin) * times.rate)
+
+        ticks = range(-context, window.count - context)
+        firsts = tuple(row_at(window.start + tick / window.fps) for tick in ticks)
+        width = rows_in_window(context, window.fps, times.rate)
+        return TrackPlan(firsts, geometry, window=width)
 
     def retime(self, main: Retimed, start: Fraction, fps: Fraction, count: int) -> Retimed:
         """The track beside `count` ticks of the video. An array keeps its own rate."""
-        times, geometry = self._times, self._geometry(main.geometry)
+        times, geometry = self._times, self.geometry(main.geometry, count)
         if self._timeless:
             return Retimed(np.zeros(1, np.int64), np.zeros(1, np.int64), geometry)
         if times is None:
-            return replace(main, geometry=geometry)
+            return Retimed(main.ticks, main.indices - self._first_frame, geometry)
+        start, max_error = start - self._origin, self._max_error
         if isinstance(self._source, ArrayFile):
-            fps, count = times.rate, int(count / fps * times.rate) + 1
+            fps, count, max_error = times.rate, int(count / fps * times.rate) + 1, _UNBOUNDED
         if not times.segment().ticks_from(start, fps):
             raise self._error("ends before the record's segment. Make it again.")
-        rounding = self._main.times.rounding
-        return retime(times.segment(), start, fps, count, self._max_error, geometry, rounding)
+        rounding = self._shot.frames.rounding
+        return retime(times.segment(), start, fps, count, max_error, geometry, rounding)
 
-    def _by_time(self, times: FrameTimes, window: Window) -> Ints:
-        if window.start > self._last_start(times, window.real, window.fps):
-            raise self._error(
-                f"ends at {decimal(times.end)} s but the clip needs {decimal(window.start)}-"
-                f"{decimal(window.real_end)} s. Make the track again, or set the record's `end`."
-            )
-        rounding = self._main.times.rounding
-        indices, close = choose_frames(
-            times.segment(), window.start, window.fps, window.real, self._max_error, rounding
-        )
-        if not close.all():
-            raise FrameGapError(
-                f"track {self._name!r} has no frame within max_frame_error="
-                f"{decimal(self._max_error)} s of "
-                f"{decimal(window.start + int(close.argmin()) / window.fps)} s. Raise it.",
-                self._source.name,
-            )
-        return np.pad(indices, (0, window.count - window.real), "edge")
-
-    def _geometry(self, main: Geometry) -> Geometry:
+    def geometry(self, main: Geometry, frames: int) -> Geometry:
         if isinstance(self._kind, ArrayTrack) or isinstance(self._source, ArrayFile):
             return main
         own = self._source.picture.display_size
@@ -151,17 +217,36 @@ class TrackAligner:
         separate = self._timeless and not isinstance(self._kind, MaskTrack)
         if separate and not same_shape(own, main.source_size):
             whole = whole.covering(main.source_size)  # it is another picture, not a resized copy
+        if isinstance(main, MovingGeometry):
+            return main.for_picture(own, whole, frames)
         return replace(main, source_size=own, crop=main.crop.rescaled(main.source_size, whole))
+
+    def sightings(self, start: float, end: float, size: tuple[int, int]) -> Sightings:
+        """The boxes or points between two times, for a window to follow on a picture of `size`."""
+        source, kind, frames = self._source, self._kind, self._times or self._shot.frames
+        assert isinstance(source, ArrayFile) and isinstance(kind, ArrayTrack)
+        origin = float(self._origin) if self._times else 0.0
+        first, stop = (frames.count_before(Fraction(time - origin)) for time in (start, end))
+        numbers = np.arange(min(first, len(frames) - 1), max(stop, min(first + 1, len(frames))))
+        rows = source.rows(numbers - (0 if self._times else self._first_frame))
+        times = frames.stamps[numbers] * float(frames.time_base) + origin
+        return Sightings.of_rows(times, _in_pixels(rows, kind, size), kind.holds)
 
 
 def channel_count(kind: Track) -> int:
     return 1 if isinstance(kind, MaskTrack) else 3
 
 
-def filled_shape(kind: Track, frames: int, main: Geometry) -> tuple[int, ...]:
+def rows_in_window(context: int, fps: Fraction, rate: Fraction) -> int:
+    return max(1, round_half_up((2 * context + 1) / fps * rate))
+
+
+def filled_shape(kind: Track, frames: int, fps: Fraction, main: Geometry) -> tuple[int, ...]:
     """The shape of a track that the record does not have."""
     if isinstance(kind, ArrayTrack):
-        return frames, *(kind.shape or ())
+        if kind.context is None or kind.rate is None:
+            return frames, *(kind.shape or ())
+        return frames, rows_in_window(kind.context, fps, exact(kind.rate)), *(kind.shape or ())
     size = main.size if kind.size in (None, "native") else kind.size
     height, width = (size, size) if isinstance(size, int) else size
     picture = channel_count(kind), int(height), int(width)
@@ -172,8 +257,20 @@ def read_rows(source: ArrayFile, kind: ArrayTrack, plan: TrackPlan | Retimed) ->
     rows = source.rows(np.asarray(plan.indices))
     if kind.holds == "values":
         return rows
-    geometry, count = plan.geometry, _COORDINATES[kind.holds]
-    rows = rows.astype(np.float64)
-    if kind.normalized:
-        rows[..., :count] *= geometry.source_size[::-1] * (count // 2)
+    geometry, rows = plan.geometry, _in_pixels(rows, kind, plan.geometry.source_size)
     return geometry.map_points(rows) if kind.holds == "points" else geometry.map_boxes(rows)
+
+
+def read_row_windows(source: ArrayFile, plan: TrackPlan) -> tuple[NDArray[Any], Flags]:
+    """[T, W, ...], and which rows are real. The others repeat the nearest one."""
+    wanted = np.array(plan.indices)[:, None] + np.arange(plan.window or 1)
+    present = np.clip(wanted, 0, source.shape[0] - 1)
+    rows = source.rows(present.ravel())
+    return rows.reshape(*wanted.shape, *rows.shape[1:]), wanted == present
+
+
+def _in_pixels(rows: NDArray[Any], kind: ArrayTrack, size: tuple[int, int]) -> NDArray[np.float64]:
+    rows, count = rows.astype(np.float64), _COORDINATES[kind.holds]
+    if kind.normalized:
+        rows[..., :count] *= size[::-1] * (count // 2)
+    return rows

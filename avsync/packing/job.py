@@ -146,7 +146,7 @@ class _Packer:
     def __init__(self, job: PackJob, opened: OpenedRecord, stem: str) -> None:
         self.job, self.stem = job, stem
         self.opened = opened.beside(opened.record, _packing_spec(opened))
-        self.plan = self.opened.planner.plan_segment()
+        self.plan = self.opened.planner.parts.plan_segment()
         self.places: dict[str, str] = {}
 
     def _place(self, field: str, ending: str) -> Path:

@@ -3,6 +3,7 @@
 from avsync.spec.clip import ClipSpec
 from avsync.spec.parts import (
     ArrayTrack,
+    Follow,
     ImageTrack,
     MaskTrack,
     Mel,
@@ -14,6 +15,7 @@ from avsync.spec.parts import (
 __all__ = [
     "ArrayTrack",
     "ClipSpec",
+    "Follow",
     "ImageTrack",
     "MaskTrack",
     "Mel",

@@ -22,10 +22,11 @@ from avsync.fields import (
     positive_rate,
     whole,
 )
-from avsync.spec.parts import Mel, References, Track
+from avsync.spec.parts import ArrayTrack, Follow, Mel, References, Track
 from avsync.spec.presets import PRESETS, REQUIRED
 from avsync.timeline.exact import Number, exact
 from avsync.timeline.frame_rule import FrameRule
+from avsync.timeline.looping import ShortVideo
 from avsync.timeline.rates import grid_rate, stride_under_cap
 from avsync.timeline.windows import Length, ShortClip
 
@@ -34,7 +35,7 @@ Matrix: TypeAlias = Literal["bt601", "bt709", "by_size"]
 Resampler: TypeAlias = Literal["soxr", "torchaudio"]
 
 FORMAT_VERSION = 1
-_PARTS = {kind.__name__: kind for kind in (*get_args(Track), Mel, References)}
+_PARTS = {kind.__name__: kind for kind in (*get_args(Track), Follow, Mel, References)}
 
 
 def _tracks(value: Any) -> FrozenMap[Track]:
@@ -66,15 +67,21 @@ class ClipSpec:
         min_frames: The fewest real frames that "shorten", "hold" and "spread" accept.
         trim_head, trim_tail: Shares of the segment to leave out at either end.
         max_frame_error: Seconds that a frame may lie from its tick.
+        gaps: "fill" loads through stalls, missing sound and mute files: frames are held, sound is
+            silent, and both are False in the validity masks.
+        clock: "audio" lets the sound set the length, for inference. The picture may then be a
+            still, a shorter video, or absent.
+        short_video: With that clock, "hold" a video's last frame, or "loop" it back and forth.
         size: (height, width), a short side, or None for the display size.
         portrait_size: The (height, width) for pictures that are no wider than high.
         crop: How to reach a (height, width): "center", "random", "pad" or "stretch".
         upscale: False keeps a picture whose short side is already under a short-side `size`.
+        follow: A window that moves with a face or a box, in place of `crop`.
         flip: The chance of a horizontal flip.
         deinterlace: Remove the combing from interlaced video. Frame times stay as they are.
         untagged_matrix: The colour matrix of video that names none: "bt601" as FFmpeg does,
             "bt709", or "by_size" as players do.
-        sample_rate: None loads no audio.
+        sample_rate: "native" keeps the source's. None loads no audio.
         channels: 1 or 2.
         resampler: "torchaudio" equals a bare slice through `torchaudio.transforms.Resample`.
         max_audio_gap: Seconds of missing sound, in one piece, to fill with marked silence.
@@ -101,16 +108,20 @@ class ClipSpec:
     trim_head: Number = 0.0
     trim_tail: Number = 0.0
     max_frame_error: Number = 0.125
+    gaps: Literal["error", "fill"] = "error"
+    clock: Literal["video", "audio"] = "video"
+    short_video: ShortVideo = "hold"
 
     size: int | Size | None = None
     portrait_size: Size | None = None
     crop: Crop = "center"
     upscale: bool = True
+    follow: Follow | None = None
     flip: float = 0.0
     deinterlace: bool = False
     untagged_matrix: Matrix = "bt601"
 
-    sample_rate: int | None = 16_000
+    sample_rate: int | Literal["native"] | None = 16_000
     channels: int = 1
     resampler: Resampler = "soxr"
     max_audio_gap: Number | None = None
@@ -138,14 +149,18 @@ class ClipSpec:
             trim_head=number(0, 1),
             trim_tail=number(0, 1),
             max_frame_error=number(0),
+            gaps=one_of("error", "fill"),
+            clock=one_of("video", "audio"),
+            short_video=one_of(*get_args(ShortVideo)),
             size=optional(picture_size),
             portrait_size=optional(lambda value: picture_size(tuple(value))),
             crop=one_of(*get_args(Crop)),
             upscale=instance_of(bool),
+            follow=optional(instance_of(Follow)),
             flip=number(0, 1),
             deinterlace=instance_of(bool),
             untagged_matrix=one_of(*get_args(Matrix)),
-            sample_rate=optional(whole(1000)),
+            sample_rate=optional(lambda value: value if value == "native" else whole(1000)(value)),
             channels=one_of(1, 2),
             resampler=one_of(*get_args(Resampler)),
             max_audio_gap=optional(number(0)),
@@ -161,6 +176,7 @@ class ClipSpec:
         self._check_rates()
         self._check_length()
         self._check_sound()
+        self._check_follow()
 
     def _check_rates(self) -> None:
         if self.fps is None:
@@ -195,14 +211,44 @@ class ClipSpec:
             raise SpecError(f"min_frames={self.min_frames} is over num_frames={self.num_frames}.")
 
     def _check_sound(self) -> None:
+        if self.clock == "video" and self.short_video != "hold":
+            raise SpecError("`short_video` applies only with clock='audio'.")
+        if self.clock == "audio" and self.short_clip == "spread":
+            raise SpecError("short_clip='spread' changes the rate, which clock='audio' forbids.")
         if self.sample_rate is None:
-            for name in ("audio_context", "mel", "mismatch_gap"):
-                if getattr(self, name):
-                    raise SpecError(f"`{name}` needs audio, but sample_rate is None.")
-        elif self.mel and not self.mel.fmin < (self.mel.fmax or self.sample_rate / 2) <= (
-            self.sample_rate / 2
-        ):
+            arrays = [kind for kind in self.tracks.values() if isinstance(kind, ArrayTrack)]
+            needs = {name: getattr(self, name) for name in ("audio_context", "mel", "mismatch_gap")}
+            needs["clock='audio'"] = self.clock == "audio"
+            needs["origin='audio'"] = any(kind.origin == "audio" for kind in arrays)
+            if name := next(filter(needs.get, needs), None):
+                raise SpecError(f"`{name}` needs audio, but sample_rate is None.")
+        elif self.mel is None:
+            return
+        elif self.sample_rate == "native":
+            raise SpecError("Mel features need a fixed sample_rate, or their bands would vary.")
+        elif self.mel.sample_rate not in (None, self.sample_rate):
+            raise SpecError(f"These mel features need sample_rate={self.mel.sample_rate}.")
+        elif not self.mel.fmin < (self.mel.fmax or self.sample_rate / 2) <= self.sample_rate / 2:
             raise SpecError(f"Mel needs fmin < fmax <= {self.sample_rate / 2:g} Hz.")
+
+    def _check_follow(self) -> None:
+        if self.follow is None:
+            return
+        if self.size is None or self.portrait_size or self.crop != "center":
+            raise SpecError(
+                "`follow` chooses the crop, and takes the window's shape from `size`. Give a "
+                "size, and leave out `crop` and `portrait_size`."
+            )
+        kind = self.tracks.get(self.follow.track)
+        if kind is None and self.follow.track == Follow.track:
+            return
+        if not isinstance(kind, ArrayTrack) or kind.holds == "values":
+            raise SpecError(
+                f"Follow(track={self.follow.track!r}) needs that track in the spec, as an "
+                "ArrayTrack that holds 'boxes' or 'points'."
+            )
+        if self.follow.level and kind.holds == "boxes":
+            raise SpecError("Follow(level=True) needs points, since a box does not show the eyes.")
 
     @classmethod
     def preset(cls, name: str, **overrides: Any) -> ClipSpec:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from avsync.spec.parts import ImageTrack, MaskTrack, VideoTrack
+from avsync.spec.parts import ImageTrack, MaskTrack, Mel, VideoTrack
 
 REQUIRED = object()  # stands for a field that the model leaves to the caller
+
+_LIP_CLIP = {"num_frames": 5, "fps": 25, "size": (96, 96), "mel": Mel.preset("wav2lip")}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "wan-s2v": {"num_frames": 80, "frame_rule": "4n", "fps": 16, "motion_frames": 73},
@@ -40,4 +42,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         },
     },
     "latentsync": {"num_frames": 16, "fps": 25, "reference_window": True, "audio_context": 2},
+    "wav2lip": {**_LIP_CLIP, "reference_window": True},
+    "syncnet": {**_LIP_CLIP, "mismatch_gap": 0.2},
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch import Tensor
 from avsync.clips.clip import ArrayClip, Arrays, ClipData, map_arrays
 from avsync.clips.opened import ReadOptions, read_clip, usable_cores
 from avsync.clips.plan import Start
+from avsync.clips.tracks import rows_in_window
 from avsync.errors import SpecError
 from avsync.fields import checked, positive_rate
 from avsync.record import Record, Source
@@ -24,6 +26,9 @@ _PICTURES = ("video", "motion", "reference_window")
 
 class Tensors(Arrays[Tensor]):
     """What `Clip` and `Batch` can both do."""
+
+    fps: Any
+    sample_rate: int | None
 
     def as_float(
         self,
@@ -55,24 +60,12 @@ class Tensors(Arrays[Tensor]):
         )
         return floats.div_(255).mul_(range[1] - range[0]).add_(range[0]).to(dtype)
 
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class Clip(ClipData[Tensor], Tensors):
-    """Frames and exactly the audio that belongs to them.
-
-    Audio sample 0 is at `plan.start`, and frame k was captured within `max_frame_error` of
-    `plan.start + k / fps`. Each `*_valid` mask is False wherever something was filled in.
-
-    Attributes:
-        video: uint8 [T, 3, H, W], RGB, as a player would show it.
-        audio: float32 [C, S], with S = T / fps * sample_rate, halves rounded up.
-        plan: The source frames, the audio span and the geometry.
-    """
-
     def audio_windows(
         self, features: Tensor | None = None, rate: Number | None = None
     ) -> tuple[Tensor, Tensor]:
         """One window per frame, covering the frame and the spec's `audio_context` either side.
+
+        A batch has its own axis first, in the features and in both results.
 
         Args:
             features: [N, ...] computed from `audio_with_context` (or from `audio`, without
@@ -89,22 +82,58 @@ class Clip(ClipData[Tensor], Tensors):
             raise SpecError("The clip has no audio, because its spec has sample_rate=None.")
         if (features is None) != (rate is None):
             raise SpecError("Give both `features` and their `rate`, or neither.")
-        rows = wave.T if features is None else features
+        rates = set(self.fps) if isinstance(self.fps, list) else {self.fps}
+        if len(rates) > 1:
+            raise SpecError("The batch's clips differ in frame rate. Give the spec an `fps`.")
+        rows = wave.transpose(-1, -2) if features is None else features
+        time = self.video.ndim - 4  # the axis
+        if rows.ndim <= time or rows.shape[:time] != self.video.shape[:time]:
+            raise SpecError(f"Features of shape {list(rows.shape)} are not [batch, rows, ...].")
         per_second: Fraction = checked("rate", rate or self.sample_rate, positive_rate)
-        context = round((wave.shape[1] - self.audio.shape[1]) * self.fps / self.sample_rate)
-        width = max(1, round_half_up((context + 1) / self.fps * per_second))
-        starts = [round_half_up(k / self.fps * per_second) for k in range(len(self.video))]
+        fps, count = rates.pop(), rows.shape[time]
+        context = round((wave.shape[-1] - self.audio.shape[-1]) * fps / self.sample_rate / 2)
+        width = rows_in_window(context, fps, per_second)
+        starts = [round_half_up(k / fps * per_second) for k in range(self.video.shape[time])]
         index = torch.tensor(starts)[:, None] + torch.arange(width)
-        # Convolutional encoders give a row or two less than their input spans.
-        if int(index[-1, -1]) - len(rows) >= max(2, width):
-            raise SpecError(
-                f"{len(rows)} feature rows at {per_second} a second do not cover "
-                f"{wave.shape[1] / self.sample_rate:.2f} s of audio. Check `rate`, and that "
-                "time is the first axis."
-            )
+        _check_rows(count, int(index[-1, -1]) + 1, width, per_second)
         sample = ((index.double() + 0.5) * float(self.sample_rate / per_second)).long()
-        real = (index < len(rows)) & valid.cpu()[sample.clamp(max=len(valid) - 1)]
-        return rows[index.clamp(max=len(rows) - 1)], real.to(rows.device)
+        real = (index < count) & valid.cpu()[..., sample.clamp(max=valid.shape[-1] - 1)]
+        index = index.clamp(max=count - 1)
+        return rows[:, index] if time else rows[index], real.to(rows.device)
+
+
+def _check_rows(count: int, spanned: int, width: int, rate: Fraction) -> None:
+    """Encoders give a few rows more or less than their input spans, but not many."""
+    seconds = f"{float(spanned / rate):.2f} s of audio"
+    if spanned - count > max(2, width):
+        raise SpecError(
+            f"{count} feature rows at {rate} a second do not cover {seconds}. Check `rate`, and "
+            "that time is the first axis."
+        )
+    if count - spanned > max(2, width, spanned // 10):
+        raise SpecError(
+            f"{count} feature rows at {rate} a second are far longer than the clip's {seconds}. "
+            f"Check `rate`. If the encoder pads, as Whisper does, pass the first {spanned} rows. "
+            "Features of a whole file load as ArrayTrack(origin='audio', context=...)."
+        )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Clip(ClipData[Tensor], Tensors):
+    """Frames and exactly the audio that belongs to them.
+
+    Audio sample 0 is at `plan.start`, and frame k was captured within `max_frame_error` of
+    `plan.start + k / fps`. Each `*_valid` mask is False wherever something was filled in.
+
+    Attributes:
+        video: uint8 [T, 3, H, W], RGB, as a player would show it.
+        audio: float32 [C, S], with S = T / fps * sample_rate, halves rounded up.
+        plan: The source frames, the audio span and the geometry.
+        follow_transforms: With `follow`, [T, 2, 3] from (x, y, 1) in each frame to the source.
+        follow_found, follow_inside: [T]. False where the target was lost, and where the window
+            reaches past the picture and is black there.
+        face_points: [T, 16, 2], the key points of a curated face that is followed.
+    """
 
 
 def as_tensors(arrays: ArrayClip) -> Clip:

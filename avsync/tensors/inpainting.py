@@ -75,6 +75,10 @@ def _circle(mask: Flags, rng: Generator) -> None:
     _oval(mask, rng, radius, radius)
 
 
+def _lower_half(mask: Flags, rng: Generator) -> None:
+    mask[:, mask.shape[1] // 2 :] = True
+
+
 def _frames(mask: Flags, rng: Generator) -> None:
     mask[rng.random(len(mask)) < 0.5] = True
 
@@ -95,12 +99,18 @@ KINDS: dict[str, tuple[Callable[[Flags, Generator], None], float]] = {
 }
 
 
+# Kinds that "mixed" does not list. Saved loader states hold that list, so it cannot grow.
+_UNMIXED = {"lower_half": (_lower_half, 0.0)}
+
+
 def chances(inpaint: Any) -> dict[str, float]:
     """From "mixed", one kind, or weights by kind."""
     if inpaint == "mixed":
         return {kind: chance for kind, (_, chance) in KINDS.items()}
     given = inpaint if isinstance(inpaint, Mapping) else {inpaint: 1}
-    weights = {one_of(*KINDS)(kind): float(number(0)(weight)) for kind, weight in given.items()}
+    weights = {
+        one_of(*KINDS, *_UNMIXED)(kind): float(number(0)(weight)) for kind, weight in given.items()
+    }
     if not sum(weights.values()):
         raise ValueError("no kind has any weight")
     return {kind: weight / sum(weights.values()) for kind, weight in weights.items()}
@@ -109,5 +119,5 @@ def chances(inpaint: Any) -> dict[str, float]:
 def draw_mask(kinds: Mapping[str, float], shape: tuple[int, int, int], rng: Generator) -> Flags:
     """[T, 1, H, W] for a clip of `shape` (T, H, W)."""
     mask = np.zeros(shape, bool)
-    KINDS[rng.choice(list(kinds), p=list(kinds.values()))][0](mask, rng)
+    (KINDS | _UNMIXED)[rng.choice(list(kinds), p=list(kinds.values()))][0](mask, rng)
     return mask[:, None]

@@ -16,6 +16,7 @@ from avsync.timeline.windows import StartRange
 
 # Real signal on either side of a slice, in samples of the lower rate: 25 ms at 16 kHz.
 _FILTER_MARGIN = 400
+_OR_FILL = "raise max_audio_gap, or set gaps='fill' to get marked silence."
 
 
 def sample_count(frames: int, fps: Fraction, sample_rate: int) -> int:
@@ -140,19 +141,18 @@ class AudioTimes:
         if end - self.end > allowed:
             raise ShortAudioError(
                 f"audio ends at {float(self.end):.2f} s but {need}. "
-                "Set the record's `end`, or raise max_audio_gap."
+                f"Set the record's `end`, {_OR_FILL}"
             )
         if self.start - start > allowed:
             raise ShortAudioError(
                 f"audio starts at {float(self.start):.2f} s but {need}. "
-                "Start later, set the record's `start`, or raise max_audio_gap."
+                f"Start later, set the record's `start`, {_OR_FILL}"
             )
         for begins, ends in self.gaps(allowed):
             if min(ends, end) - max(begins, start) > allowed:
                 raise AudioGapError(
                     f"audio is missing from {decimal(begins)} to {decimal(ends)} s and {need}. "
-                    "Start elsewhere ('random' avoids gaps), or raise max_audio_gap to get "
-                    "marked silence."
+                    f"Start elsewhere ('random' avoids gaps), {_OR_FILL}"
                 )
 
     def uncovered_starts(

@@ -14,7 +14,7 @@ import numpy as np
 from avsync.errors import FrameGapError, ShortClipError
 from avsync.timeline.exact import Flags, Ints, decimal
 from avsync.timeline.frame_rule import FrameRule
-from avsync.timeline.frames import Segment
+from avsync.timeline.frames import FrameTimes, Segment
 from avsync.timeline.selection import Ticks, choose_frames
 
 ShortClip: TypeAlias = Literal["error", "shorten", "hold", "spread"]
@@ -44,9 +44,14 @@ class Length:
         return self.rule.floor(available), self.rule.floor(available)
 
     @property
+    def is_flexible(self) -> bool:
+        """Whether the clip takes the length that the source offers."""
+        return self.wanted is None or self.short_clip == "shorten"
+
+    @property
     def needed(self) -> int:
         """The fewest real frames that make a clip."""
-        if self.wanted is None or self.short_clip == "shorten":
+        if self.wanted is None or self.is_flexible:
             return self.rule.ceil(self.minimum)
         return self.minimum if self.short_clip == "hold" else self.wanted
 
@@ -59,6 +64,7 @@ class Window:
     fps: Fraction
     indices: Ints
     real: int  # ticks from here on hold the last real frame
+    stalled: tuple[int, ...] = ()  # earlier ticks whose frame is over `max_error` away
 
     @property
     def count(self) -> int:
@@ -68,20 +74,20 @@ class Window:
     def real_end(self) -> Fraction:
         return self.start + self.real / self.fps
 
-    @property
-    def valid(self) -> Flags:
-        return np.arange(self.count) < self.real
-
 
 @dataclass(frozen=True)
 class Windows:
-    """All windows of one length in a segment. Each is known by the index of its first frame."""
+    """All windows of one length in a segment. Each is known by the index of its first frame.
+
+    With `fill`, a tick that has no frame within `max_error` is marked instead of refused.
+    """
 
     segment: Segment
     fps: Fraction
     count: int
     real: int
     max_error: Fraction
+    fill: bool = False
 
     @classmethod
     def fit(
@@ -91,6 +97,8 @@ class Windows:
         length: Length,
         max_error: Fraction,
         first: int | None = None,
+        *,
+        fill: bool = False,
     ) -> Windows:
         """The longest windows that `length` allows, starting at frame `first` or anywhere."""
         origin = segment.start if first is None else segment.frames.time(first)
@@ -107,7 +115,7 @@ class Windows:
                 f"{decimal(origin)}-{decimal(segment.end)} s holds {available} frames at "
                 f"{decimal(fps)} fps, but the clip needs {length.needed}. {remedy}"
             )
-        return cls(segment, fps, *settled, max_error)
+        return cls(segment, fps, *settled, max_error, fill)
 
     @cached_property
     def starts(self) -> range:
@@ -130,17 +138,28 @@ class Windows:
         """The window that begins with frame `first`."""
         frames = self.segment.frames
         (indices,), (close,) = self._ticks.choose(frames.stamps[first : first + 1])
-        start = frames.time(first)
-        if not close.all():
+        return self._window(frames.time(first), indices, close)
+
+    def from_time(self, start: Fraction) -> Window:
+        """The window whose first tick is `start`, on a frame or not. It is held at the end."""
+        real = min(self.count, self.segment.ticks_from(start, self.fps))
+        return self._window(
+            start, *choose_frames(self.segment, start, self.fps, real, self.max_error)
+        )
+
+    def _window(self, start: Fraction, indices: Ints, close: Flags) -> Window:
+        if not (self.fill or close.all()):
             late = int(close.argmin())
-            tick, shown = start + late / self.fps, frames.time(indices[late])
+            tick, shown = start + late / self.fps, self.segment.frames.time(indices[late])
             raise FrameGapError(
                 f"the clip needs a frame at {decimal(tick)} s, but the one showing is from "
                 f"{decimal(shown)} s, over max_frame_error={decimal(self.max_error)} s away. "
-                "Raise max_frame_error, or start elsewhere ('random' avoids stalls)."
+                "Start elsewhere ('random' avoids stalls), raise max_frame_error, or set "
+                "gaps='fill' to hold the frame and mark it."
             )
-        held = np.full(self.count - self.real, indices[-1])
-        return Window(start, self.fps, np.concatenate([indices, held]), self.real)
+        padding = np.full(self.count - len(indices), indices[-1])
+        stalled = tuple(np.flatnonzero(~close).tolist())
+        return Window(start, self.fps, np.concatenate([indices, padding]), len(indices), stalled)
 
     def loadable(self, avoiding: Iterable[StartRange] = ()) -> Ints:
         """The starts outside every range in `avoiding` whose ticks all have a frame."""
@@ -151,20 +170,25 @@ class Windows:
             low = -1 if after is None else math.floor(after / frames.time_base)
             high = stamps[-1] + 1 if before is None else math.ceil(before / frames.time_base)
             allowed[np.searchsorted(stamps, low, "right") : np.searchsorted(stamps, high)] = False
-        longest_step = int(np.diff(frames.stamps).max(initial=0)) * frames.time_base
-        if max(longest_step, frames.end - frames.time(-1)) > self.max_error:
+        if frames_may_stall(frames, self.max_error):
             chunk = max(1, _CHOICES_AT_ONCE // self.real)
             for at in range(0, len(stamps), chunk):
                 _, close = self._ticks.choose(stamps[at : at + chunk])
                 allowed[at : at + chunk] &= close.all(axis=1)
         return self.starts.start + np.flatnonzero(allowed)
 
-    def before(self, window: Window, count: int) -> Ints:
-        """Frames for the `count` ticks before `window`, oldest first; -1 where there is none."""
-        segment, start = self.segment, window.start - count / self.fps
-        indices, close = choose_frames(segment, start, self.fps, count, self.max_error)
-        outside = math.floor((segment.start - segment.frames.rounding - start) * self.fps) + 1
-        return np.where(close & (np.arange(count) >= outside), indices, -1)
+
+def frames_before(segment: Segment, window: Window, count: int, max_error: Fraction) -> Ints:
+    """Frames for the `count` ticks before `window`, oldest first; -1 where there is none."""
+    start = window.start - count / window.fps
+    indices, close = choose_frames(segment, start, window.fps, count, max_error)
+    outside = math.floor((segment.start - segment.frames.rounding - start) * window.fps) + 1
+    return np.where(close & (np.arange(count) >= outside), indices, -1)
+
+
+def frames_may_stall(frames: FrameTimes, max_error: Fraction) -> bool:
+    longest_step = int(np.diff(frames.stamps).max(initial=0)) * frames.time_base
+    return max(longest_step, frames.end - frames.time(-1)) > max_error
 
 
 def spread_rate(segment: Segment, fps: Fraction, length: Length) -> Fraction:

@@ -51,7 +51,6 @@ def leaks_no_descriptor():
         ("missing_moov.mp4", avsync.TruncatedMediaError),
         ("corrupt_bytes.mp4", avsync.CorruptMediaError),
         ("no_audio.mp4", avsync.NoAudioError),
-        ("short_audio.mp4", avsync.ShortAudioError),
         ("all_agree.wav", avsync.NoVideoError),
         ("sidecar_mp3.mp3", avsync.NoVideoError),
         ("", avsync.UnreadableFileError),
@@ -62,6 +61,11 @@ def test_each_cause_has_its_own_error(name, error):
         load(CORPUS / name)
     assert type(caught.value) is error
     assert str(caught.value).startswith(f"{CORPUS / name}: ")
+
+
+def test_sound_that_ends_before_a_clip_of_fixed_length_has_its_own_error():
+    with pytest.raises(avsync.ShortAudioError, match="short_audio.mp4: .*gaps='fill'"):
+        load(CORPUS / "short_audio.mp4", num_frames=200)
 
 
 def test_errors_survive_a_process_boundary():

@@ -1,0 +1,63 @@
+"""Mel features of a clip's sound, with librosa's filters."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avsync.errors import require
+from avsync.media.mixing import Wave
+from avsync.spec import Mel
+from avsync.timeline.audio import AudioSpan
+from avsync.timeline.exact import Flags, Ints, round_half_up
+
+_POWER_FLOOR = 1e-10
+# Wav2Lip maps 100 dB of magnitude, from 20 dB down, to -4 to 4.
+_MAGNITUDE_FLOOR, _REFERENCE_DB, _RANGE_DB, _LARGEST = 1e-5, 20, 100, 4
+
+
+def margin(mel: Mel) -> int:
+    """The samples that the features need on either side of the clip."""
+    return mel.n_fft + (mel.hop or 0)
+
+
+def features(
+    mel: Mel, wave: Wave, valid: Flags, span: AudioSpan, fps: Fraction, frames: int
+) -> NDArray[np.float32]:
+    """[channels, bands, columns]. `wave` and `valid` are `span` with its margins."""
+    if mel.preemphasis:
+        wave = (wave - np.float32(mel.preemphasis) * np.roll(wave, 1, axis=1)) * valid
+    window, bank = filters(mel, span.sample_rate)
+    starts = _centres(mel, span, fps, frames) + margin(mel) - mel.n_fft // 2
+    spectrum = np.abs(np.fft.rfft(wave[:, starts[:, None] + np.arange(mel.n_fft)] * window))
+    if mel.scale == "log_power":
+        scaled = np.log10(np.maximum(bank @ (spectrum**2).swapaxes(1, 2), _POWER_FLOOR))
+    else:
+        magnitude = np.maximum(bank @ spectrum.swapaxes(1, 2), _MAGNITUDE_FLOOR)
+        level = (20 * np.log10(magnitude) - _REFERENCE_DB + _RANGE_DB) / _RANGE_DB
+        scaled = np.clip(2 * level - 1, -1, 1) * _LARGEST
+    return np.asarray(scaled, np.float32)
+
+
+def _centres(mel: Mel, span: AudioSpan, fps: Fraction, frames: int) -> Ints:
+    """In samples from the clip's start."""
+    if mel.hop:
+        columns = math.ceil(frames * span.sample_rate / (fps * mel.hop))
+        return np.arange(columns) * mel.hop - span.first % mel.hop
+    # Each centre is rounded on its own, so a fractional hop does not drift.
+    hop = span.sample_rate / (fps * mel.steps_per_frame)
+    return np.array([round_half_up(step * hop) for step in range(frames * mel.steps_per_frame)])
+
+
+@lru_cache(maxsize=8)
+def filters(mel: Mel, sample_rate: int) -> tuple[NDArray[np.float64], NDArray[np.float32]]:
+    """The window, and the bank of bands."""
+    librosa = require("librosa.filters", extra="mel", purpose="Mel features")
+    bank = librosa.mel(
+        sr=sample_rate, n_fft=mel.n_fft, n_mels=mel.bands, fmin=mel.fmin, fmax=mel.fmax
+    )
+    return librosa.get_window("hann", mel.n_fft), bank
