@@ -58,5 +58,8 @@ from .tensors.batch import Batch as Batch
 from .tensors.batch import collate as collate
 from .tensors.clip import Clip as Clip
 from .tensors.clip import load_clip as load_clip
+from .tensors.pasting import paste_back as paste_back
+from .tensors.reader import ClipReader as ClipReader
+from .tensors.reader import open as open
 
 __version__: str

@@ -7,16 +7,34 @@ from __future__ import annotations
 
 import io
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from avsync import __version__
 from avsync.cli import check, clip, features, info, pack
 from avsync.cli.common import reporting_errors
 from avsync.cli.corpus_flags import RayCommand
 
+
+class _Commands(TyperGroup):
+    def make_context(self, *arguments: Any, **options: Any) -> Any:
+        _hide_flag_types(self, typer.Context(self, **self.context_settings))
+        return super().make_context(*arguments, **options)
+
+
+def _hide_flag_types(command: Any, context: typer.Context) -> None:
+    """typer shows `<bool>` beside a plain flag, as if it took a value."""
+    for parameter in command.get_params(context):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for inner in getattr(command, "commands", {}).values():
+        _hide_flag_types(inner, context)
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Load video clips with exactly the audio that belongs to them.",
     no_args_is_help=True,
     add_completion=False,

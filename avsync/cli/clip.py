@@ -4,24 +4,33 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from avsync.cli import corpus_flags
 from avsync.cli.common import Json, Timeout, print_json, print_lines
 from avsync.cli.spec_flags import with_spec
+from avsync.errors import SpecError
 
 if TYPE_CHECKING:
+    from avsync.record import Record
     from avsync.spec import ClipSpec
 
 _DEFAULT_FRAMES = 81
 
 
+@corpus_flags.with_manifest_flags
 @with_spec
 def clip(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A path or URL.")],
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="A video, or with --row or --id a manifest.")
+    ],
     *,
     spec: ClipSpec,
+    reading: dict[str, Any],
+    row: Annotated[int | None, typer.Option(min=0, help="The manifest's row, from 0.")] = None,
+    name: Annotated[str | None, typer.Option("--id", help="The id of a manifest's record.")] = None,
     out: Annotated[
         Path, typer.Option("--out", "-o", help="An .mp4 with sound, or a .png filmstrip.")
     ] = Path("clip.mp4"),
@@ -33,8 +42,8 @@ def clip(
     as_json: Json = False,
     timeout: Timeout = 60,
 ) -> None:
-    """Load one clip (by default up to 81 frames) and write exactly what a model would get."""
-    from avsync.clips.opened import ReadOptions, read_clip
+    """Load one clip (by default up to 81 frames) with its tracks, and write what a model gets."""
+    from avsync.clips.opened import OpenedRecord, ReadOptions, read_clip
     from avsync.clips.preview import save_preview
     from avsync.record import Record
     from avsync.storage.output import refuse_overwriting
@@ -44,8 +53,15 @@ def clip(
         policy = "shorten" if spec.short_clip == "error" else spec.short_clip
         spec = replace(spec, num_frames=max(_DEFAULT_FRAMES, spec.min_frames), short_clip=policy)
     stream = int(audio_stream) if audio_stream and audio_stream.isdecimal() else audio_stream
-    record = Record(file, audio, audio_offset=audio_offset, audio_stream=stream)
-    loaded = read_clip(record, replace(spec, tracks={}), start, seed, ReadOptions(timeout))
+    record = Record(file) if row is None and name is None else _listed(file, reading, row, name)
+    given = {"audio": audio, "audio_offset": audio_offset or None, "audio_stream": stream}
+    record = replace(record, **{field: v for field, v in given.items() if v is not None})  # type: ignore[arg-type]
+    refuse_overwriting(out, record.video, record.audio, *record.tracks.values())
+    options = ReadOptions(timeout)
+    with OpenedRecord(record, spec, options) as opened:  # every track that the record has is shown
+        kinds = opened.run(lambda _: {track: opened.track_kind(track) for track in record.tracks})
+    tracks = {track: kind for track, kind in kinds.items() if kind}
+    loaded = read_clip(record, replace(spec, tracks=tracks), start, seed, options)
     save_preview(loaded, out)
     if not as_json:
         print_lines([*str(loaded).splitlines(), f"Wrote {out}"])
@@ -62,3 +78,22 @@ def clip(
             "audio_shape": None if loaded.audio is None else loaded.audio.shape,
         }
     )
+
+
+def _listed(file: str, reading: dict[str, Any], row: int | None, name: str | None) -> Record:
+    from avsync.manifests import read_manifest
+
+    if row is not None and name is not None:
+        raise SpecError("Give --row or --id, not both.")
+    manifest = read_manifest(file, **reading)
+    records = (
+        manifest[row : row + 1] if row is not None else (r for r in manifest if r.name == name)
+    )
+    if (record := next(iter(records), None)) is None:
+        wanted = f"row {row}" if name is None else f"id {name!r}"
+        raise SpecError(
+            f"it has no {wanted}. Its {len(manifest):,} rows count from 0, and the first has the "
+            f"id {manifest[0].name!r}.",
+            file,
+        )
+    return record

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
-from typing import Annotated, Any
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from avsync.cli.common import BAD_DATA, Json, Timeout, print_error, print_json, print_lines
 from avsync.errors import RecordError
+
+if TYPE_CHECKING:
+    from avsync.clips.describe import MediaInfo
 
 
 def info(
@@ -24,7 +29,7 @@ def info(
     for file in files:
         try:
             with OpenedRecord(file, options=ReadOptions(timeout)) as opened:
-                facts = opened.run(describe)
+                facts = _as_json(opened.run(describe))
         except RecordError as error:
             print_error(error)
             failed = True
@@ -36,6 +41,16 @@ def info(
         else:
             print_lines(_lines(facts))
     raise typer.Exit(BAD_DATA if failed else 0)
+
+
+def _as_json(info: MediaInfo) -> dict[str, Any]:
+    facts: dict[str, Any] = json.loads(json.dumps(asdict(info), default=float))
+    if info.video:
+        facts["video"]["exact_fps"] = str(info.video.fps)
+    for audio in facts["audio"]:
+        if audio["error"] is None:
+            del audio["error"]
+    return facts
 
 
 def _lines(facts: dict[str, Any]) -> Iterator[str]:

@@ -2,88 +2,141 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
 from avsync.clips.opened import OpenedRecord
 from avsync.errors import RecordError
 from avsync.media.container import as_fraction, codec_name
-from avsync.media.files import Files
 from avsync.media.video import Video
 from avsync.media.video_stream import VideoStream
-from avsync.record import Source
 from avsync.timeline.audio import AudioTimes
 
 
-def describe(opened: OpenedRecord) -> dict[str, Any]:
-    """Plain values, ready for JSON. Times are seconds from the first frame."""
-    files, source = opened.files, opened.record.video
-    container = files.container(source)
-    video = opened.video if not container or container.streams("video") else None
-    facts: dict[str, Any] = {
-        "file": opened.name,
-        "format": container.format if container else "image",
-        "video": video and _describe_video(video),
-        "audio": [],
-        "other_streams": [],
-    }
+@dataclass(frozen=True, kw_only=True)
+class VideoInfo:
+    """
+    Attributes:
+        width, height: As displayed.
+        rotation: Degrees clockwise.
+        hdr: "HLG", "PQ" or None.
+        fps: The nominal rate, which the stamps show. `header_fps` is the header's average.
+        longest_step: The most seconds from one frame to the next.
+        container_start: The first frame's time on the container's own clock.
+    """
+
+    codec: str
+    pixel_format: str
+    width: int
+    height: int
+    rotation: int
+    mirrored: bool
+    pixel_aspect: Fraction
+    interlaced: bool
+    hdr: str | None
+    frames: int
+    keyframes: int
+    duration: Fraction
+    fps: Fraction
+    constant_rate: bool
+    longest_step: Fraction
+    container_start: Fraction
+    header_fps: Fraction | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AudioInfo:
+    """One audio stream. If it cannot be read, `error` says why, and the rest is None.
+
+    Attributes:
+        stream: Its number, for `Record.audio_stream`.
+        gaps: The (start, end) of each stretch that is missing.
+    """
+
+    stream: int
+    language: str | None
+    error: str | None = None
+    codec: str | None = None
+    sample_rate: int | None = None
+    channels: int | None = None
+    start: Fraction | None = None
+    end: Fraction | None = None
+    gaps: tuple[tuple[Fraction, Fraction], ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class MediaInfo:
+    """A file's streams. Times are exact seconds from its first frame."""
+
+    file: str
+    format: str
+    video: VideoInfo | None
+    audio: tuple[AudioInfo, ...] = ()
+    other_streams: tuple[str, ...] = ()
+
+
+def describe(opened: OpenedRecord) -> MediaInfo:
+    container = opened.files.container(opened.record.video)
     if container is None:
-        return facts
+        return MediaInfo(file=opened.name, format="image", video=_video_info(opened.video))
+    video, picture = opened.video if container.streams("video") else None, None
+    sounds = [(stream.index, stream.language) for stream in container.streams("audio")]
+    used = [index for index, _ in sounds]
     if isinstance(video, VideoStream):
         claimed = as_fraction(container.stream(video.index.stream).average_rate)
-        facts["video"]["header_fps"] = claimed and float(claimed)
-    used = [stream.index for stream in container.streams("audio")]
-    for number, index in enumerate(used):
-        audio = {"stream": number, "language": container.stream(index).language}
-        try:
-            facts["audio"].append(audio | _describe_sound(files, source, number, video))
-        except RecordError as error:
-            facts["audio"].append(audio | {"error": error.message})
-    used += [video.index.stream] if isinstance(video, VideoStream) else []
-    facts["other_streams"] = [
-        f"{stream.type} ({codec_name(stream)})"
-        for stream in container.streams()
-        if stream.index not in used
-    ]
-    return facts
+        picture = replace(_video_info(video), header_fps=claimed)
+        used.append(video.index.stream)
+    audio = (AudioInfo(stream=n, language=language) for n, (_, language) in enumerate(sounds))
+    return MediaInfo(
+        file=opened.name,
+        format=container.format,
+        video=picture,
+        audio=tuple(_with_measures(stream, opened, video) for stream in audio),
+        other_streams=tuple(
+            f"{stream.type} ({codec_name(stream)})"
+            for stream in container.streams()
+            if stream.index not in used
+        ),
+    )
 
 
-def _describe_video(video: Video) -> dict[str, Any]:
+def _video_info(video: Video) -> VideoInfo:
     picture, times = video.picture, video.times
-    return {
-        "codec": picture.codec,
-        "pixel_format": picture.pixel_format,
-        "width": picture.display_size[1],
-        "height": picture.display_size[0],
-        "rotation": picture.orientation.rotation,
-        "mirrored": picture.orientation.is_mirror_image,
-        "pixel_aspect": float(picture.pixel_aspect),
-        "interlaced": picture.interlaced,
-        "hdr": picture.hdr,
-        "frames": len(times),
-        "keyframes": len(video.keyframes),
-        "duration": float(times.end),
-        "fps": float(times.rate),
-        "exact_fps": str(times.rate),
-        "constant_rate": times.is_constant_rate(),
-        "longest_step": float(int(np.diff(times.stamps).max(initial=0)) * times.time_base),
-        "container_start": float(video.origin),
-    }
+    return VideoInfo(
+        codec=picture.codec,
+        pixel_format=picture.pixel_format,
+        width=picture.display_size[1],
+        height=picture.display_size[0],
+        rotation=picture.orientation.rotation,
+        mirrored=picture.orientation.is_mirror_image,
+        pixel_aspect=picture.pixel_aspect,
+        interlaced=picture.interlaced,
+        hdr=picture.hdr,
+        frames=len(times),
+        keyframes=len(video.keyframes),
+        duration=times.end,
+        fps=times.rate,
+        constant_rate=times.is_constant_rate(),
+        longest_step=int(np.diff(times.stamps).max(initial=0)) * times.time_base,
+        container_start=video.origin,
+    )
 
 
-def _describe_sound(
-    files: Files, source: Source, number: int, video: Video | None
-) -> dict[str, Any]:
-    sound = files.sound(source, number)
+def _with_measures(info: AudioInfo, opened: OpenedRecord, video: Video | None) -> AudioInfo:
+    try:
+        sound = opened.files.sound(opened.record.video, info.stream)
+    except RecordError as error:
+        return replace(info, error=error.message)
     origin = sound.origin - video.origin if video else Fraction(0)
     times = AudioTimes(sound.rate, origin, sound.present)
-    return {
-        "codec": sound.codec,
-        "sample_rate": sound.rate,
-        "channels": sound.channels,
-        "start": float(times.start),
-        "end": float(times.end),
-        "gaps": [[float(begins), float(ends)] for begins, ends in times.gaps()],
-    }
+    return replace(
+        info,
+        codec=sound.codec,
+        sample_rate=sound.rate,
+        channels=sound.channels,
+        start=times.start,
+        end=times.end,
+        gaps=tuple(times.gaps()),
+    )

@@ -185,10 +185,8 @@ class OpenedRecord:
                 "curate` writes, or add your own boxes or points to the record and the spec.",
                 self.name,
             )
-        name, content = (
-            source_name(source),
-            source.fetch() if isinstance(source, Embedded) else source,
-        )
+        name = source_name(source)
+        content = source.fetch() if isinstance(source, Embedded) else source
         with blaming(name), open_input(cast(bytes, content), name) as data:
             return FaceTarget(name, face_track.decode_face_track(data.read()))
 
@@ -208,9 +206,17 @@ class OpenedRecord:
             return self.planner.sweep()
 
     def read(
-        self, plans: Sequence[ClipPlan], allocators: Sequence[Allocate] | None = None
+        self,
+        plans: Sequence[ClipPlan],
+        allocators: Sequence[Allocate] | None = None,
+        through: Callable[[Video], Video] = lambda video: video,
     ) -> list[ArrayClip]:
-        """One validated clip for each plan, decoding each frame once."""
+        """One validated clip for each plan, decoding each frame once.
+
+        Args:
+            allocators: The memory for each clip's pictures. By default it is new.
+            through: Gives a reader to use in place of each video.
+        """
         record, requests = self.record, PictureRequests(self.spec, self.video, self.tracks)
         with blaming(self.name):
             arrays = list(map(requests.add, plans, allocators or [allocate_private] * len(plans)))
@@ -219,7 +225,7 @@ class OpenedRecord:
         for plan, own in zip(plans, arrays, strict=True):
             own |= read_sound(soundtrack, plan, self.spec) if soundtrack else {}
         for video, wanted in requests.by_video.items():
-            video.read(wanted, self._rendering)
+            through(video).read(wanted, self._rendering)
         requests.cut_windows()
         references = read_references(self)
         return [

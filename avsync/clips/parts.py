@@ -246,7 +246,7 @@ class Parts:
         """For a following window, its size and the part of the picture that it may show."""
         spec, shown, box = self._spec, self._media.video.picture.display_size, self._record.crop
         if not all(shown):  # sound alone
-            return Geometry(shown, Box(0, 0, *shown), shown, Box(0, 0, *shown))
+            return Geometry(shown, Box(0, 0, 0, 0), (0, 0), Box(0, 0, 0, 0))
         size, position = spec.size, None
         if spec.portrait_size:
             height, width = plan_geometry(shown, None, box=box).size

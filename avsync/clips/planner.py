@@ -128,11 +128,12 @@ class Planner:
         try:
             return self.plan_window(windows.at(first), randomness, windows)
         except _REFUSALS:
-            if self._length.is_flexible:
-                with suppress(*_REFUSALS):
-                    shorter = self._fit(replace(self._segment, end=self.parts.covered.end), first)
-                    return self.plan_window(shorter.at(first), randomness, shorter)
-            raise
+            covered = replace(self._segment, end=self.parts.covered.end)
+            available = covered.ticks_from(self._frames.time(first), self.fps)
+            if not (self._length.is_flexible and self._length.settle(available)):
+                raise
+        windows = self._fit(covered, first)
+        return self.plan_window(windows.at(first), randomness, windows)
 
     def _plan_random(self, randomness: Randomness, *, on_keyframe: bool) -> ClipPlan:
         """Uniform among the windows that load. Most files never need them listed."""

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from avsync.clips.clip import ArrayClip
 from avsync.errors import OutputError
+from avsync.media.picture import Pixels
 from avsync.media.writer import Mp4Writer
 from avsync.storage.output import atomically
+from avsync.timeline.audio import sample_count
 from avsync.timeline.exact import runs_of
 
 _WIDTH, _TALLEST, _LABEL, _WAVE = 1600, 240, 26, 150
@@ -29,40 +32,97 @@ def save_preview(clip: ArrayClip, path: Path) -> None:
 
 
 def _write_mp4(clip: ArrayClip, path: Path) -> None:
+    """The clip's motion frames come first, in silence, and its tracks stand beside it."""
+    rows = _rows(clip)
+    before = len(rows.pop("motion", ()))
+    height = max(rows["video"].shape[2], 2) if rows["video"].size else _TALLEST
     sound = None if clip.audio is None else (clip.sample_rate or 0, len(clip.audio))
-    with Mp4Writer(path, clip.plan.geometry.size, clip.fps, sound) as writer:
-        if clip.audio is not None:
-            writer.write_sound(0, clip.audio)
-        for tick, frame in enumerate(clip.video):
+    frames = (_side_by_side(clip, rows, tick, height) for tick in range(-before, len(clip.video)))
+    first = next(frames)
+    with Mp4Writer(path, (first.shape[1], first.shape[2]), clip.fps, sound) as writer:
+        if clip.audio is not None and clip.sample_rate:
+            silence = sample_count(before, clip.fps, clip.sample_rate)
+            writer.write_sound(0, np.pad(clip.audio, ((0, 0), (silence, 0))))
+        for tick, frame in enumerate(chain([first], frames)):
             writer.write_frame(tick, frame)
 
 
+def _rows(clip: ArrayClip) -> dict[str, Pixels]:
+    """Every picture of the clip as frames [T, C, H, W], by name."""
+    rows = {"motion": clip.motion, "video": clip.video, "reference window": clip.reference_window}
+    for name, track in clip.tracks.items():
+        # A still has no time axis, and so neither has its mask.
+        frames = track if clip.tracks_valid[name].ndim else track[None]
+        if track.dtype == np.uint8 and frames.ndim == 4 and frames.shape[1] in (1, 3):
+            rows[f"track {name}"] = frames
+    return {name: frames for name, frames in rows.items() if frames is not None}
+
+
+def _picture(frames: Pixels, tick: int) -> Image.Image:
+    """A still stands for every tick, and sound alone is black."""
+    if not frames.size:
+        return Image.new("RGB", (4 * _TALLEST // 3, _TALLEST))
+    frame = frames[min(tick, len(frames) - 1)]
+    return Image.fromarray(np.broadcast_to(frame, (3, *frame.shape[1:])).transpose(1, 2, 0))
+
+
+def _side_by_side(clip: ArrayClip, rows: dict[str, Pixels], tick: int, height: int) -> Pixels:
+    pictures = [_picture(frames, max(tick, 0)) for frames in rows.values()]
+    if tick < 0 and clip.motion is not None:
+        pictures = [_picture(clip.motion, tick), *(Image.new("RGB", p.size) for p in pictures[1:])]
+    scaled = [p.resize((max(1, round(p.width * height / p.height)), height)) for p in pictures]
+    return np.hstack(list(map(np.asarray, scaled))).transpose(2, 0, 1)
+
+
 def filmstrip(clip: ArrayClip) -> Image.Image:
-    """Evenly spaced frames, each with a line to its instant in the sound. Fill shows in red."""
-    count, _, height, width = clip.video.shape
+    """Evenly spaced frames, each with a line to its instant in the sound. Fill shows in red.
+
+    Motion frames, the reference window and tracks have rows of their own above it.
+    """
+    rows, count = _rows(clip), len(clip.video)
+    rows["video"] = rows.pop("video")  # last, next to its sound
+    width, height = _picture(clip.video, 0).size
     shown = min(count, max(4, int(np.ceil(_WIDTH * height / (_TALLEST * width)))), 16)
     cell = _WIDTH // shown
-    scale = min((cell - 2) / width, _TALLEST / height)
-    thumb = max(1, round(width * scale)), max(1, round(height * scale))
-    top = thumb[1] + _LABEL
+    thumb = cell - 2, max(1, min(_TALLEST, round((cell - 2) * height / width)))
+    top = len(rows) * (thumb[1] + _LABEL)
     sheet = Image.new("RGB", (_WIDTH, top + (0 if clip.audio is None else _WAVE + _LABEL)), _PAPER)
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
     _draw_wave(pen, clip, top)
 
-    for place in range(shown):
-        tick, middle = (2 * place + 1) * count // (2 * shown), place * cell + cell // 2
-        picture = Image.fromarray(clip.video[tick].transpose(1, 2, 0))
-        sheet.paste(picture.resize(thumb), (middle - thumb[0] // 2, 0))
-        label = f"{float(clip.plan.frame_times[tick]):.2f} s, #{clip.plan.frame_indices[tick]}"
-        real = clip.frames_valid[tick]
-        pen.text((middle, top - 6), label if real else "held", _INK if real else "red", font, "ms")
-        if clip.audio is not None:
-            x = tick * _WIDTH / count
-            pen.line([(middle, top), (x, top + 12), (x, top + _WAVE)], _MARK)
+    for row, (name, frames) in enumerate(rows.items()):
+        y, places = row * (thumb[1] + _LABEL), min(shown, len(frames))
+        for place in range(places):
+            tick, middle = (2 * place + 1) * len(frames) // (2 * places), place * cell + cell // 2
+            picture = ImageOps.contain(_picture(frames, tick), thumb)
+            sheet.paste(picture, (middle - picture.width // 2, y))
+            label, real = _caption(clip, name, tick)
+            pen.text(
+                (middle, y + thumb[1] + _LABEL - 6), label, _INK if real else "red", font, "ms"
+            )
+            if name == "video" and clip.audio is not None:
+                x = tick * _WIDTH / count
+                pen.line([(middle, top), (x, top + 12), (x, top + _WAVE)], _MARK)
     if clip.audio is not None:
         pen.text((4, sheet.height - 6), f"{float(clip.plan.start):.3f} s", _INK, font, "ls")
         pen.text((_WIDTH - 4, sheet.height - 6), f"{float(clip.plan.end):.3f} s", _INK, font, "rs")
     return sheet
+
+
+def _caption(clip: ArrayClip, row: str, tick: int) -> tuple[str, bool]:
+    """What to write under a frame, and whether the frame is real."""
+    if row == "video":
+        real, plan = bool(clip.frames_valid[tick]), clip.plan
+        return (
+            f"{float(plan.frame_times[tick]):.2f} s, #{plan.frame_indices[tick]}"
+            if real
+            else "held",
+            real,
+        )
+    masks = {"motion": clip.motion_valid, "reference window": clip.reference_window_valid}
+    masks |= {f"track {name}": valid for name, valid in clip.tracks_valid.items()}
+    mask = np.atleast_1d(np.asarray(masks[row]))
+    return (row, True) if mask[tick] else (f"{row}, filled", False)
 
 
 def _draw_wave(pen: ImageDraw.ImageDraw, clip: ArrayClip, top: int) -> None:

@@ -30,6 +30,12 @@ class Tensors(Arrays[Tensor]):
     fps: Any
     sample_rate: int | None
 
+    def _repr_html_(self) -> str:
+        """For Jupyter: a clip plays with its sound, and a batch lists its clips."""
+        from avsync.tensors import notebook  # a training run never needs Jinja
+
+        return notebook.clip_html(self) if self.video.ndim == 4 else notebook.batch_html(self)
+
     def as_float(
         self,
         part: str = "video",
