@@ -25,8 +25,13 @@ _CACHED_PARTS = 16
 
 
 class Ledger:
-    def __init__(self, folder: Path, job: Job, outputs: list[Path]) -> None:
-        """`outputs` are the other files that the job will write into `folder`."""
+    def __init__(
+        self, folder: Path, job: Job, outputs: list[Path], *, remove_partial: bool = True
+    ) -> None:
+        """`outputs` are the other files that the job will write into `folder`.
+
+        Turn `remove_partial` off if another run may be writing there.
+        """
         self._folder, self._job = folder / "parts", job
         self._schema = pa.schema([*job.schema, *_BOOKKEEPING])
         self._names = sorted(part.stem for part in self._folder.glob("*.parquet"))
@@ -37,7 +42,7 @@ class Ledger:
             )
         self._part = lru_cache(_CACHED_PARTS)(partial(_read_part, self._folder, job))
         self._keys, self._places = self._index()
-        for where in (folder, self._folder):
+        for where in (folder, self._folder) if remove_partial else ():
             for leftover in where.glob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink(missing_ok=True)
 
@@ -81,7 +86,8 @@ class Ledger:
         distinct, firsts = np.unique(parts, return_index=True)
         by_part = zip(distinct, np.split(numbers, firsts[1:]), strict=False)
         pieces = (self._part(self._names[part]).take(own) for part, own in by_part)
-        table = pa.concat_tables([self._schema.empty_table(), *pieces])
+        # Parts in an older format may lack columns, which become null.
+        table = pa.concat_tables([self._schema.empty_table(), *pieces], promote_options="default")
         return table.select(self._job.schema.names).take(np.argsort(order))
 
 
