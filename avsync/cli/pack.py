@@ -36,6 +36,12 @@ def pack(
         int | None, typer.Option(metavar="N", help="Write tar shards of N records each.")
     ] = None,
     crf: Annotated[float, typer.Option(help="H.264 quality: lower is better and larger.")] = 12,
+    keyframe_interval: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Frames between keyframes. By default it suits the frame count."
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Rewrite a corpus once, in sync, at the training rate and size, so that it loads faster.
@@ -48,7 +54,14 @@ def pack(
     with progress_bar("Packing") as progress:
         manifest = read_manifest(source, **reading)
         packed = packing.pack(
-            manifest, out, spec, shard_size=shard_size, crf=crf, progress=progress, **running
+            manifest,
+            out,
+            spec,
+            shard_size=shard_size,
+            crf=crf,
+            keyframe_interval=keyframe_interval,
+            progress=progress,
+            **running,
         )
     if as_json:
         for line in packed:

@@ -23,14 +23,19 @@ from avsync.jobs import Job, Row
 from avsync.jobs.job import TRANSIENT_CODES
 from avsync.media.array import ArrayFile
 from avsync.media.video import Video
-from avsync.packing.transcode import transcode
+from avsync.packing import folder as pack_folder
+from avsync.packing.transcode import (
+    LONGEST_KEYFRAME_INTERVAL,
+    Coding,
+    keyframe_interval_for,
+    transcode,
+)
 from avsync.record import ByteRange, Record, source_name
 from avsync.spec import ArrayTrack, ClipSpec, ImageTrack
 from avsync.storage.output import atomically
 
-STAGING = ".avsync-staging"  # files on their way into a shard
 # One folder for each worker, since another may be packing and then deleting the same record.
-_OWN_STAGE = f"{STAGING}/{secrets.token_hex(8)}"
+_OWN_STAGE = f"{pack_folder.STAGING}/{secrets.token_hex(8)}"
 # The fields of a spec that a pack depends on. Changing any other does not repack it.
 _GRID_FIELDS = ("fps", "stride", "max_fps", "fps_tolerance", "max_frame_error", "tracks")
 _FORMAT_FIELDS = (
@@ -49,11 +54,12 @@ _FORMAT_FIELDS = (
 @dataclass(frozen=True)
 class PackJob(Job):
     name = "pack"
-    format_version = 1
+    format_version = 2
     schema = pa.schema(
         [
             *((name, pa.string()) for name in ("id", "video", "code", "message")),
             ("files", pa.string()),  # JSON: the packed place of each field, relative to the folder
+            ("checksums", pa.string()),  # JSON: a `Checksum` for each file. Not in version 1
             *((name, pa.int64()) for name in ("width", "height", "bytes")),
             *((name, pa.float64()) for name in ("fps", "duration")),
         ]
@@ -63,11 +69,19 @@ class PackJob(Job):
     folder: Path
     crf: float
     sharded: bool
+    keyframe_interval: int | None = None  # None follows the spec's frame count
+
+    @property
+    def coding(self) -> Coding:
+        interval = self.keyframe_interval or keyframe_interval_for(self.spec.num_frames)
+        return Coding(self.crf, interval)
 
     def settings(self) -> str:
         spec = json.loads(self.spec.to_json())
         used = {name: spec[name] for name in (*_GRID_FIELDS, *_FORMAT_FIELDS) if name in spec}
-        return json.dumps([used, float(self.crf), self.sharded])
+        # Any spacing gives the same clips, so only the caller's own choice causes a repack.
+        chosen = [self.keyframe_interval] if self.keyframe_interval else []
+        return json.dumps([used, float(self.crf), self.sharded, *chosen])
 
     def run(self, record: Record, key: str) -> Row:
         stem = re.sub(r"[^\w-]+", "_", Path(record.name).stem, flags=re.ASCII).strip("_-")[-40:]
@@ -80,6 +94,8 @@ class PackJob(Job):
             return self.lost(record, error.code, str(error)) | {
                 "retry": error.code in TRANSIENT_CODES
             }
+        if not self.sharded:
+            row["checksums"] = pack_folder.checksums(self.folder, json.loads(row["files"]).values())
         return row | {"id": record.name, "video": source_name(record.video), "text": record.text}
 
     def lost(self, record: Record, code: str, message: str) -> Row:
@@ -91,14 +107,21 @@ class PackJob(Job):
         }
 
     def is_reusable(self, row: Row) -> bool:
-        places = json.loads(row["files"] or "{}").values()
-        return all((self.folder / place.partition("#")[0]).exists() for place in places)
+        if not row["files"]:
+            return True
+        if row.get("checksums"):
+            return pack_folder.is_unchanged(self.folder, row["checksums"])
+        return pack_folder.has_its_size(
+            self.folder, json.loads(row["files"]).values(), row["bytes"]
+        )
 
     def finish_chunk(self, rows: list[Row]) -> None:
         packed = [row for row in rows if row.get("files")]
         if not self.sharded or not packed:
             return
         versions = "".join(row["key"] + row["files_version"] for row in packed)
+        if (interval := self.coding.keyframe_interval) != LONGEST_KEYFRAME_INTERVAL:
+            versions += f"/{interval}"  # other bytes must not take a name that a manifest uses
         shard = f"shards/{hashlib.sha256(versions.encode()).hexdigest()[:16]}.tar"
         located: dict[str, str] = {}
         with (
@@ -116,6 +139,9 @@ class PackJob(Job):
                         member.size = len(caption)
                         tar.addfile(member, io.BytesIO(caption))
                 row["files"] = json.dumps({field: located[p] for field, p in places.items()})
+        checksums = pack_folder.checksums(self.folder, [shard])
+        for row in packed:
+            row["checksums"] = checksums
         for place in located:
             (self.folder / place).unlink(missing_ok=True)
 
@@ -163,7 +189,7 @@ class _Packer:
                 self._save_still("video", opened.video, plan.video, 3)
             else:
                 with atomically(self._place("video", "mp4")) as path:
-                    transcode(path, opened, opened.video, plan.video, job.crf, audio=plan.audio)
+                    transcode(path, opened, opened.video, plan.video, job.coding, audio=plan.audio)
         except RecordError:
             for place in self.places.values():
                 (job.folder / place).unlink(missing_ok=True)
@@ -187,7 +213,7 @@ class _Packer:
             self._save_still(field, track, plan, channels)
         else:
             with atomically(self._place(field, "mp4")) as path:
-                transcode(path, self.opened, track, plan, self.job.crf, channels=channels)
+                transcode(path, self.opened, track, plan, self.job.coding, channels=channels)
 
     def _save_still(self, field: str, video: Video, plan: Retimed, channels: int) -> None:
         (frame,) = self.opened.frames(

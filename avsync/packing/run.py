@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +16,8 @@ from avsync.errors import OutputError, SpecError
 from avsync.fields import checked, instance_of, number, optional, whole
 from avsync.jobs import Ledger, Progress, Runner, run_job
 from avsync.manifests import Manifest, ManifestSource, as_manifest, columns, rewriting
-from avsync.packing.job import STAGING, PackJob
+from avsync.packing.folder import writing_into
+from avsync.packing.job import PackJob
 from avsync.record import source_name
 from avsync.spec import ClipSpec
 from avsync.storage.output import refuse_overwriting
@@ -76,6 +75,7 @@ def pack(
     *,
     shard_size: int | None = None,
     crf: float = 12,
+    keyframe_interval: int | None = None,
     workers: int | None = None,
     ray: bool | str = False,
     timeout: float = 60.0,
@@ -83,17 +83,22 @@ def pack(
 ) -> Pack:
     """Rewrite each record's whole segment at `spec`'s rate, size and sample rate, in sync.
 
-    Running it again with the same `out` skips finished records and repacks changed files.
+    Running it again with the same `out` skips finished records. It repacks those whose input
+    or output has changed.
 
     Args:
         source: A file, folder, glob or manifest: anything that `read_manifest` takes or gives.
         out: The folder for the files and manifest.parquet. With Ray, every node must see it.
         shard_size: Bundle the files into tar shards of this many records.
         crf: H.264 quality, from 1 to 51. Lower is better and larger.
+        keyframe_interval: Frames from one keyframe to the next. By default it is what loads
+            `spec.num_frames` fastest, and at most 12.
         workers, ray, timeout, progress: As for `check`.
     """
     checked("spec", spec, instance_of(ClipSpec))
     checked("shard_size", shard_size, optional(whole(1)))
+    checked("keyframe_interval", keyframe_interval, optional(whole(1)))
+    crf = checked("crf", crf, number(1, 51))
     if spec.crop == "random":
         raise SpecError(
             "A pack would fix one random crop for good. Pack with a short side (size=512), and "
@@ -106,16 +111,13 @@ def pack(
     if os.path.isdir(name) and folder.resolve().is_relative_to(Path(name).resolve()):
         raise OutputError("is inside the input, so a rerun would pack the pack. Move it.", str(out))
 
-    job = PackJob(spec, folder, checked("crf", crf, number(1, 51)), shard_size is not None)
-    ledger = Ledger(folder, job, [folder / MANIFEST])
-    results = run_job(job, manifest, ledger, runner, progress, shard_size)
-    rows = results.rows()
-    with rewriting.manifest_writer(folder / MANIFEST) as write:
-        write(_packed_manifest(manifest, table, rows))
-    shutil.rmtree(folder / STAGING, ignore_errors=True)
-    for emptied in (*folder.glob("clips/*"), folder / "clips"):
-        with suppress(OSError):
-            emptied.rmdir()
+    job = PackJob(spec, folder, crf, shard_size is not None, keyframe_interval)
+    ledger = Ledger(folder, job, [folder / MANIFEST], remove_partial=False)
+    with writing_into(folder):
+        results = run_job(job, manifest, ledger, runner, progress, shard_size)
+        rows = results.rows()
+        with rewriting.manifest_writer(folder / MANIFEST) as write:
+            write(_packed_manifest(manifest, table, rows))
     return Pack(Path(out) / MANIFEST, results.reused, rows)
 
 

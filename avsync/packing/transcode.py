@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
@@ -20,11 +21,38 @@ from avsync.media.writer import Encoding, Mp4Writer, as_24_bit
 from avsync.timeline.audio import AudioSpan
 from avsync.timeline.exact import runs_of
 
-KEYFRAME_EVERY = 12
+LONGEST_KEYFRAME_INTERVAL = 12
 _SHORTEST_RUN = 16  # samples; FLAC has no smaller block
 _PIECE_SECONDS = 2  # of sound between the frames, so that a clip's bytes lie together
 _COMPARED_FRAMES = 8
 _WORST_DECIBELS = 15  # a picture further off than this is another picture, whatever the quality
+
+
+def keyframe_interval_for(num_frames: int | None) -> int:
+    """The keyframe spacing at which a clip of `num_frames` from a random start decodes fastest.
+
+    A load first decodes half an interval of unwanted frames, on average. Against that, a keyframe
+    costs more to decode than another frame. The sum is least near the root of the frame count.
+    """
+    if num_frames is None:
+        return LONGEST_KEYFRAME_INTERVAL
+    return min(math.ceil(math.sqrt(3 * num_frames)), LONGEST_KEYFRAME_INTERVAL)
+
+
+@dataclass(frozen=True)
+class Coding:
+    crf: float
+    keyframe_interval: int
+
+    def encoding(self, channels: int) -> Encoding:
+        if channels == 1:
+            return Encoding({"qp": "0", "bf": "0", "g": "32"}, pixel_format="gray")
+        # No B-frames, arithmetic coding or deblocking: each costs more to decode than it saves.
+        options = {"preset": "fast", "tune": "fastdecode,psnr", "bf": "0"}
+        if self.keyframe_interval < LONGEST_KEYFRAME_INTERVAL:
+            # Short intervals lose about 0.1 dB at one CRF. Finer colour wins it back cheaply.
+            options["x264-params"] = "chroma-qp-offset=-2"
+        return Encoding(options | {"crf": str(self.crf), "g": str(self.keyframe_interval)}, "flac")
 
 
 def transcode(
@@ -32,18 +60,13 @@ def transcode(
     opened: OpenedRecord,
     video: Video,
     plan: Retimed,
-    crf: float,
+    coding: Coding,
     *,
     channels: int = 3,
     audio: AudioSpan | None = None,
 ) -> None:
     """Write the record's `video`, which may be a track, and check what was written."""
-    # No B-frames, arithmetic coding or deblocking: each costs more to decode than it saves on disk.
-    options = {"crf": str(crf), "tune": "fastdecode,psnr", "bf": "0", "g": str(KEYFRAME_EVERY)}
-    if channels == 1:
-        encoding = Encoding({"qp": "0", "bf": "0", "g": "32"}, pixel_format="gray")
-    else:
-        encoding = Encoding(options | {"preset": "fast"}, "flac")
+    encoding = coding.encoding(channels)
     fps, sound = opened.planner.fps, _runs_of_sound(opened, audio)
     wanted, repeats = np.unique(plan.indices, return_counts=True)
     compared = set(np.linspace(0, len(plan.ticks) - 1, _COMPARED_FRAMES).astype(int).tolist())
