@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import lru_cache
 
 import av
 import numpy as np
 
 from avsync.errors import CorruptMediaError, blaming
+from avsync.media.deinterlace import Deinterlacer
 from avsync.media.geometry import Geometry
 from avsync.media.packets import in_bursts
 from avsync.media.picture import Converter, Pixels
@@ -20,6 +23,7 @@ from avsync.timeline.exact import Ints
 from avsync.timeline.frames import FrameTimes
 
 _BURST_PIXELS, _LONGEST_BURST = 1_500_000, 32
+_GEOMETRIES_PER_STREAM = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +48,15 @@ class Frame:
 
     index: int
     _decoded: DecodedFrame
-    _converter: Converter
+    _converter_for: Callable[[Geometry | None], Converter]
     _name: str
 
-    def pixels(self, out: Pixels | None = None) -> Pixels:
-        """[channels, H, W], in `out` if that is given."""
-        out = np.empty(self._converter.shape, np.uint8) if out is None else out
+    def pixels(self, out: Pixels | None = None, geometry: Geometry | None = None) -> Pixels:
+        """[channels, H, W], in `out` if that is given. `geometry` replaces the stream's own."""
+        converter = self._converter_for(geometry)
+        out = np.empty(converter.shape, np.uint8) if out is None else out
         with blaming(self._name):
-            self._converter.write(self._decoded.frame, self._decoded.pixel_aspect, out)
+            converter.write(self._decoded.frame, self._decoded.pixel_aspect, out)
         return out
 
 
@@ -82,32 +87,53 @@ class Video(ABC):
     def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
         """The frames with the sorted, distinct indices `wanted`."""
 
-    def _converter(self, geometry: Geometry, channels: int, rendering: Rendering) -> Converter:
-        orientation, size = self.picture.orientation, self.picture.display_size
-        return Converter(geometry, orientation, size, mask=channels == 1, precise=rendering.precise)
+    def _pictures(self, wanted: Ints, rendering: Rendering) -> Iterator[DecodedFrame]:
+        return self._deinterlaced(wanted) if rendering.deinterlace else self.decode(wanted)
+
+    def _deinterlaced(self, wanted: Ints) -> Iterator[DecodedFrame]:
+        """Each frame is decoded with its neighbours, so it looks the same in every clip."""
+        # Progressive video does not pay for them. Its odd interlaced frame is treated alone.
+        reach = 1 if self.picture.interlaced else 0
+        needed = np.unique(np.concatenate([wanted - reach, wanted + reach, wanted]))
+        frames = self.decode(needed[(needed >= 0) & (needed < len(self.times))])
+        deinterlace = Deinterlacer()
+        recent: deque[DecodedFrame] = deque(maxlen=2 * reach + 1)
+        for index in wanted.tolist():
+            last_needed = min(index + reach, len(self.times) - 1)
+            while not recent or recent[-1].index < last_needed:
+                recent.append(next(frames))
+            near = {one.index - index: one for one in recent}
+            before, after = (near[side].frame if side in near else None for side in (-1, 1))
+            yield replace(near[0], frame=deinterlace(before, near[0].frame, after))
+        next(frames, None)  # lets the decoder finish
 
     def stream(
         self, wanted: Ints, geometry: Geometry, channels: int, rendering: Rendering
     ) -> Iterator[Frame]:
-        converter = self._converter(geometry, channels, rendering)
+        @lru_cache(_GEOMETRIES_PER_STREAM)
+        def converter_for(other: Geometry | None) -> Converter:
+            return Converter(other or geometry, self.picture, rendering, mask=channels == 1)
+
         with blaming(self.name):
-            for decoded in self.decode(wanted):
-                yield Frame(decoded.index, decoded, converter, self.name)
+            for decoded in self._pictures(wanted, rendering):
+                yield Frame(decoded.index, decoded, converter_for, self.name)
 
     def read(self, requests: Sequence[FrameRequest], rendering: Rendering) -> None:
         """Serve all `requests` in one pass."""
-        converters: dict[tuple[Geometry, int], Converter] = {}
+        converters: dict[tuple[Geometry, bool], Converter] = {}
         targets: dict[int, dict[Converter, list[Pixels]]] = {}
         for request in requests:
-            if (style := (request.geometry, request.out.shape[1])) not in converters:
-                converters[style] = self._converter(*style, rendering)
-            converter = converters[style]
+            geometry, mask = request.geometry, request.out.shape[1] == 1
+            if (converter := converters.get((geometry, mask))) is None:
+                converter = Converter(geometry, self.picture, rendering, mask=mask)
+                converters[geometry, mask] = converter
             for index, out in zip(request.indices.tolist(), request.out, strict=True):
                 if index >= 0:
                     targets.setdefault(index, {}).setdefault(converter, []).append(out)
 
+        wanted = np.array(sorted(targets), np.int64)
         with blaming(self.name):
-            for decoded in in_bursts(self.decode(np.array(sorted(targets), np.int64)), self._burst):
+            for decoded in in_bursts(self._pictures(wanted, rendering), self._burst):
                 for converter, (first, *copies) in targets[decoded.index].items():
                     converter.write(decoded.frame, decoded.pixel_aspect, first)
                     for out in copies:

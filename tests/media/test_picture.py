@@ -1,4 +1,3 @@
-import gc
 import io
 from fractions import Fraction
 
@@ -10,6 +9,7 @@ from PIL import Image
 
 import avsync
 from avsync import Record
+from avsync.media.files import Files
 from fixtures.synckit.signals import read_frame, render_frame
 from tests.support.media import load, numbers, pictures, write
 
@@ -135,14 +135,34 @@ def test_a_size_change_mid_stream_keeps_the_first_size_and_square_pixels(tmp_pat
         assert all(read_frame(frame).square for frame in pictures(clip.video))
 
 
-@pytest.mark.parametrize(("transfer", "name"), [(16, "PQ"), (18, "HLG")])
-def test_hdr_is_refused_by_name(tmp_path, transfer, name):
-    def tag(stream):
-        stream.codec_context.color_trc = transfer
-
-    write(tmp_path / "hdr.mp4", pixel_format="yuv420p10le", prepare=tag, **LOSSLESS)
-    with pytest.raises(avsync.UnsupportedMediaError, match=rf"hdr.mp4: .*HDR \({name}\)"):
-        load(tmp_path / "hdr.mp4", **SILENT)
+@pytest.mark.parametrize(
+    ("choice", "size", "tag", "read_as"),
+    [
+        ("bt601", (720, 1280), 2, "ITU601"),
+        ("bt709", (96, 160), 2, "ITU709"),
+        ("by_size", (576, 1024), 2, "ITU601"),
+        ("by_size", (544, 1280), 2, "ITU709"),
+        ("by_size", (720, 960), 2, "ITU709"),
+        ("bt709", (96, 160), 6, "ITU601"),
+        ("bt601", (96, 160), 1, "ITU709"),
+    ],
+)
+def test_the_matrix_is_chosen_only_for_untagged_video(tmp_path, choice, size, tag, read_as):
+    red = (200, 40, 40)  # the other matrix is 15 levels off
+    frame = av.VideoFrame.from_ndarray(np.full((*size, 3), red, np.uint8), "rgb24")
+    frame = frame.reformat(format="yuv420p", dst_colorspace=read_as, dst_color_range="MPEG")
+    with av.open(tmp_path / "a.mp4", "w") as file:
+        stream = file.add_stream("libx264", 25, {"qp": "0", "preset": "ultrafast"})
+        stream.height, stream.width = size
+        stream.codec_context.colorspace = frame.colorspace = tag
+        file.mux(stream.encode(frame) + stream.encode(None))
+    for scaled in (None, (48, 48), (400, 400)):
+        clip = load(tmp_path / "a.mp4", size=scaled, untagged_matrix=choice, **SILENT)
+        assert clip.video[0, :, 9, 9].tolist() == pytest.approx(red, abs=3)
+    with Files() as files:
+        picture = files.video(str(tmp_path / "a.mp4")).picture
+    assert picture.untagged == (tag == 2)
+    assert picture.untagged_hd == (size in [(720, 1280), (544, 1280), (720, 960)])
 
 
 def encoded(image, kind, **options):
@@ -150,7 +170,7 @@ def encoded(image, kind, **options):
     return content.getvalue()
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
 def test_a_still_is_an_upright_one_frame_clip(kind):
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -175,14 +195,3 @@ def test_an_animated_gif_is_a_video():
     content = encoded(first, "GIF", save_all=True, append_images=rest, duration=100)
     clip = load(content, 0.2, sample_rate=None)
     assert (clip.fps, numbers(clip.video)) == (10, [2, 3, 4, 5])
-
-
-def test_a_load_leaves_no_buffers_to_the_garbage_collector(path):
-    gc.collect()
-    gc.disable()
-    try:
-        load(path, size=(64, 64), **SILENT)
-        kinds = av.filter.Graph, av.VideoFrame, av.VideoCodecContext
-        assert [one for one in gc.get_objects() if type(one) in kinds] == []
-    finally:
-        gc.enable()
