@@ -24,7 +24,10 @@ MAX_IDLE_GRAPHS = 16
 MAX_IDLE_PIXELS = 1024 * 1024
 
 _BYTE = np.dtype(np.uint8)
-_SAMPLE_TYPES = {"yuv420p10le": np.dtype("<u2"), "gbrpf32le": np.dtype("<f4")}
+_SAMPLE_TYPES: dict[str, np.dtype[Any]] = {
+    "yuv420p10le": np.dtype("<u2"),
+    "gbrpf32le": np.dtype("<f4"),
+}
 
 
 class FrameKind(NamedTuple):

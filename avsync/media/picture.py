@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from fractions import Fraction
 from time import perf_counter
@@ -29,6 +30,7 @@ _EXACT_RGB: list[Step] = [
     ("format", "gbrp"),
 ]
 _SUBSAMPLED = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv420p10le", "yuv422p10le"}
+_PLANAR_BYTES = re.compile(r"yuv[aj]?4\d\dp")
 # In a small or much shrunk picture chroma detail matters, and scaling straight to RGB costs little.
 _SMALL_PICTURE = 320 * 320
 _STRONG_SHRINK = 6
@@ -86,15 +88,14 @@ class Converter:
             return [FilterChain([*matrix, *_sdr_steps(frame, box, stored_size, precise), *turn])]
 
         tone_map = ToneMap(hdr, frame.color_primaries)
-        resize = _resize_arguments(frame, box, stored_size)
         height, width = size
         shrunk = box.height * box.width >= _CHROMA_SHRINK * height * width
         if precise or shrunk or frame.format.name not in _SUBSAMPLED or (height | width) % 2:
-            steps = [_crop(box), ("scale", resize), *tone_map.rgb_steps()]
+            steps = [*_crop_and_scale(frame, box, stored_size), *tone_map.rgb_steps()]
             return [FilterChain([*matrix, *steps, *turn])]
-        steps = [_crop(box), ("scale", f"{resize}:out_range=limited"), ("format", "yuv420p10le")]
+        steps = _crop_and_scale(frame, box, stored_size, ":out_range=limited")
         return [
-            FilterChain([*matrix, *steps, *turn]),
+            FilterChain([*matrix, *steps, ("format", "yuv420p10le"), *turn]),
             BlockToneMapper(tone_map),
             FilterChain(_to_rgb("yuv420p", height, width)),
         ]
@@ -141,14 +142,23 @@ def _mask_steps(box: Box, size: Size) -> list[Step]:
     return [*grey, _crop(box), ("scale", f"{size[1]}:{size[0]}:flags=neighbor")]
 
 
-def _resize_arguments(frame: av.VideoFrame, box: Box, size: Size) -> str:
-    arguments = f"{size[1]}:{size[0]}:flags=bilinear"
-    if frame.format.name in _SUBSAMPLED:  # a crop from an odd pixel starts within a chroma sample
+def _crop_and_scale(frame: av.VideoFrame, box: Box, size: Size, options: str = "") -> list[Step]:
+    """Ends in a "scale" with `options`, so the next step chooses the pixel format."""
+    resize = f"{size[1]}:{size[0]}:flags=bilinear{options}"
+    pixel_format = frame.format
+    shares_chroma = pixel_format.chroma_width(2) == 1
+    if box.left % 2 and shares_chroma and not _PLANAR_BYTES.fullmatch(pixel_format.name):
+        # FFmpeg would begin the chroma at an odd byte, inside a sample, and give garbage.
+        wider = Box(box.top - box.top % 2, box.left - 1, box.height + box.top % 2, box.width + 1)
+        full_chroma = [("scale", "flags=bilinear"), ("format", "yuv444p10le")]
+        rest = Box(box.top % 2, 1, *box.size)
+        return [_crop(wider), *full_chroma, _crop(rest), ("scale", resize)]
+    if pixel_format.name in _SUBSAMPLED:  # a crop from an odd pixel starts within a chroma sample
         if box.left % 2:
-            arguments += ":in_h_chr_pos=-128"
-        if box.top % 2 and "420" in frame.format.name:
-            arguments += ":in_v_chr_pos=-128"
-    return arguments
+            resize += ":in_h_chr_pos=-128"
+        if box.top % 2 and "420" in pixel_format.name:
+            resize += ":in_v_chr_pos=-128"
+    return [_crop(box), ("scale", resize)]
 
 
 def _sdr_steps(frame: av.VideoFrame, box: Box, size: Size, precise: bool) -> list[Step]:
@@ -157,19 +167,16 @@ def _sdr_steps(frame: av.VideoFrame, box: Box, size: Size, precise: bool) -> lis
         return [*_EXACT_RGB, crop]
     if box.size == size:
         return [*_to_rgb(frame.format.name, frame.height, frame.width), crop]
-    resize = _resize_arguments(frame, box, size)
-    if frame.format.name not in _SUBSAMPLED:
-        rgb_first = _EXACT_RGB if frame.format.has_palette else []
-        return [*rgb_first, crop, ("scale", resize), ("format", "gbrp")]
     pixels = height * width
     cheap = pixels <= _SMALL_PICTURE or box.height * box.width >= _STRONG_SHRINK * pixels
-    if cheap or precise or (height | width) % 2:
-        return [crop, ("scale", resize), ("format", "gbrp")]
+    if cheap or precise or (height | width) % 2 or frame.format.name not in _SUBSAMPLED:
+        rgb_first = _EXACT_RGB if frame.format.has_palette else []
+        return [*rgb_first, *_crop_and_scale(frame, box, size), ("format", "gbrp")]
     # Scaling in YUV and converting after is twice as fast. Through 4:2:2 it costs no more
     # than through 4:2:0, and is up to 5 dB closer to an exact resize.
     levels = "full" if frame.color_range == _FULL_RANGE else "limited"
-    in_yuv = [("scale", f"{resize}:out_range={levels}:out_h_chr_pos=128"), ("format", "yuv422p")]
-    return [crop, *in_yuv, *_to_rgb("yuv422p", height, width)]
+    in_yuv = _crop_and_scale(frame, box, size, f":out_range={levels}:out_h_chr_pos=128")
+    return [*in_yuv, ("format", "yuv422p"), *_to_rgb("yuv422p", height, width)]
 
 
 def _to_rgb(pixel_format: str, height: int, width: int) -> list[Step]:

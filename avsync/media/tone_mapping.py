@@ -83,7 +83,8 @@ def _mix(weights: tuple[float, float, float], colours: Colours) -> NDArray[np.fl
 
 def _pq_nits(signal: Colours) -> Colours:
     power = signal ** (32 / 2523)
-    return 10_000 * ((128 * power - 107).clip(0) / (2413 - 2392 * power)) ** (16384 / 2610)
+    share = (128 * power - 107).clip(0) / (2413 - 2392 * power)
+    return np.asarray(10_000 * share ** (16384 / 2610))
 
 
 def _hlg_nits(signal: Colours) -> Colours:
@@ -136,7 +137,7 @@ def _grey_curve(tone_map: ToneMap) -> tuple[NDArray[np.float32], NDArray[np.floa
 
 
 def _look_up(table: _ColourTable) -> list[Step]:
-    # In floats, because "haldclut" mixes up the channels of planar integers in FFmpeg 8.1.
+    # In floats, because "haldclut" mixes up the channels of planar integers (PyAV 18 and 19).
     # A frame stamped before the table would pass unchanged, so frames are counted from 0.
     floats = ("format", "gbrpf32le")
     return [floats, ("setpts", "N"), ("haldclut", table), floats]

@@ -119,6 +119,21 @@ def test_odd_sizes(tmp_path, pixel_format):
         assert decibels(clip.video[0], resized(odd, size)) > 30
 
 
+@pytest.mark.parametrize(
+    "pixel_format",
+    ["yuv420p", "yuv411p", "yuv420p10le", "yuv422p10le", "yuv420p12le", "nv12", "yuyv422"],
+)
+def test_a_crop_from_an_odd_pixel_keeps_its_colours(tmp_path, pixel_format):
+    path = tmp_path / "a.nut"
+    options = {"codec": "rawvideo", "audio": None, "seconds": 0.08}
+    write(path, draw=lambda n: scene(), pixel_format=pixel_format, **options)
+    for top, left in [(7, 11), (8, 11), (7, 12)]:
+        record = Record(path, crop=(left / 320, top / 180, (left + 128) / 320, (top + 128) / 180))
+        for size in [(128, 128), (64, 64)]:
+            expected = resized(scene()[top : top + 128, left : left + 128], size)
+            assert decibels(load(record, size=size, **SILENT).video[0], expected) > 25
+
+
 def test_a_size_change_mid_stream_keeps_the_first_size_and_square_pixels(tmp_path):
     with av.open(tmp_path / "a.ts", "w") as out:
         stream = out.add_stream("libx264", 25)
