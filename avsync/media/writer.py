@@ -18,6 +18,7 @@ from avsync.fields import Size
 from avsync.media.mixing import Wave
 from avsync.media.picture import Pixels
 
+AAC_RATES = frozenset(av.Codec("aac", "w").audio_rates or ())
 _BT709 = 1
 # Readers repeat each chroma sample over its four pixels, so their plain mean is the best one.
 _ACCURATE = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INP
@@ -28,6 +29,7 @@ class Encoding:
     video_options: Mapping[str, str]
     audio_codec: str = "aac"
     pixel_format: str | None = None  # by default 4:2:0, or 4:4:4 for an odd size
+    threads: int = 1  # 0 is one for each core
 
 
 VIEWING = Encoding({"crf": "16", "preset": "fast"})
@@ -63,8 +65,9 @@ class Mp4Writer:
         odd = size[0] % 2 or size[1] % 2
         self._format = context.pix_fmt = encoding.pixel_format or ("yuv444p" if odd else "yuv420p")
         self._levels = ColorRange.JPEG if self._format == "gray" else ColorRange.MPEG
-        context.time_base, context.thread_count = self._tick, 1
-        context.colorspace, context.color_range = _BT709, self._levels
+        context.time_base, context.thread_count = self._tick, encoding.threads
+        context.colorspace = context.color_primaries = context.color_trc = _BT709
+        context.color_range = self._levels
         self._audio: Any = None
         self._encoder: Any = None
         self._next_sample: int | None = None
