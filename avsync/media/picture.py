@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from fractions import Fraction
@@ -17,7 +18,7 @@ from avsync.fields import Size
 from avsync.media.filters import FilterChain, Step, plane_arrays
 from avsync.media.geometry import Box, Geometry, same_shape
 from avsync.media.picture_format import PictureFormat, Rendering, is_untagged
-from avsync.media.tone_mapping import BlockToneMapper, ToneMap, hdr_kind
+from avsync.media.tone_mapping import BlockToneMapper, ToneMap, blank_result, hdr_kind
 from avsync.storage import timing
 
 Pixels: TypeAlias = NDArray[np.uint8]
@@ -35,6 +36,7 @@ _PLANAR_BYTES = re.compile(r"yuv[aj]?4\d\dp")
 _SMALL_PICTURE = 320 * 320
 _STRONG_SHRINK = 6
 _CHROMA_SHRINK = 4  # shrunk to a quarter of its pixels, 4:2:0 has a colour for each of them
+_BLOCK_SPEEDUP = 2  # of tone mapping by blocks, against pixel by pixel
 
 
 class Converter:
@@ -88,16 +90,16 @@ class Converter:
             return [FilterChain([*matrix, *_sdr_steps(frame, box, stored_size, precise), *turn])]
 
         tone_map = ToneMap(hdr, frame.color_primaries)
-        height, width = size
-        shrunk = box.height * box.width >= _CHROMA_SHRINK * height * width
-        if precise or shrunk or frame.format.name not in _SUBSAMPLED or (height | width) % 2:
+        blocks = None if precise else _plan_blocks(frame, box, stored_size)
+        if blocks is None:
             steps = [*_crop_and_scale(frame, box, stored_size), *tone_map.rgb_steps()]
             return [FilterChain([*matrix, *steps, *turn])]
-        steps = _crop_and_scale(frame, box, stored_size, ":out_range=limited")
+        part, (height, width), rest = blocks
+        steps = _crop_and_scale(frame, part, (height, width), ":out_range=limited")
         return [
-            FilterChain([*matrix, *steps, ("format", "yuv420p10le"), *turn]),
+            FilterChain([*matrix, *steps, ("format", "yuv420p10le")]),
             BlockToneMapper(tone_map),
-            FilterChain(_to_rgb("yuv420p", height, width)),
+            FilterChain([*_sdr_steps(blank_result(width, height), rest, stored_size), *turn]),
         ]
 
     def _stored_box(self, stored: Size, pixel_aspect: Fraction) -> Box:
@@ -136,6 +138,27 @@ def _crop(box: Box) -> Step:
     return "crop", f"{box.width}:{box.height}:{box.left}:{box.top}:exact=1"
 
 
+def _plan_blocks(frame: av.VideoFrame, box: Box, size: Size) -> tuple[Box, Size, Box] | None:
+    """How to tone-map by blocks of 2x2 pixels, where that is faster and loses no chroma.
+
+    Returns:
+        The part of the frame to map, the even size to map it at, and the part of the result
+        that is then scaled to `size`.
+    """
+    shrink = box.height * box.width / (size[0] * size[1])
+    if frame.format.name not in _SUBSAMPLED or shrink >= _CHROMA_SHRINK:
+        return None
+    if shrink > 1 and not (size[0] | size[1]) % 2:
+        return box, size, Box(0, 0, *size)
+    if shrink > _BLOCK_SPEEDUP or (frame.height | frame.width) % 2:
+        return None
+    rest = Box(box.top % 2, box.left % 2, *box.size)
+    height, width = (
+        2 * math.ceil(side / 2) for side in (rest.top + box.height, rest.left + box.width)
+    )
+    return Box(box.top - rest.top, box.left - rest.left, height, width), (height, width), rest
+
+
 def _mask_steps(box: Box, size: Size) -> list[Step]:
     # Grey first, so that a palette or chroma cannot blend into the levels.
     grey = [("scale", "out_range=full:sws_dither=none"), ("format", "gray")]
@@ -161,7 +184,7 @@ def _crop_and_scale(frame: av.VideoFrame, box: Box, size: Size, options: str = "
     return [_crop(box), ("scale", resize)]
 
 
-def _sdr_steps(frame: av.VideoFrame, box: Box, size: Size, precise: bool) -> list[Step]:
+def _sdr_steps(frame: av.VideoFrame, box: Box, size: Size, precise: bool = False) -> list[Step]:
     crop, (height, width) = _crop(box), size
     if box.size == size and precise:
         return [*_EXACT_RGB, crop]

@@ -159,8 +159,7 @@ class BlockToneMapper:
 
     def __call__(self, frame: av.VideoFrame) -> av.VideoFrame:
         differences, blue, red = plane_arrays(self._blocks(frame))
-        result = av.VideoFrame(frame.width, frame.height, "yuv420p")
-        result.colorspace, result.color_range = _BT709, _FULL_RANGE
+        result = blank_result(frame.width, frame.height)
         luma_in = plane_arrays(frame)[0]
         luma_out, blue_out, red_out = plane_arrays(result)
         blue_out[:], red_out[:] = blue, red
@@ -175,3 +174,10 @@ class BlockToneMapper:
             row_pairs += difference.view(np.int16)[:, None]
             luma_out[top : top + rows] = luma.clip(np.int16(0), np.int16(255), out=luma)
         return result
+
+
+def blank_result(width: int, height: int) -> av.VideoFrame:
+    """A frame of the kind that `BlockToneMapper` gives."""
+    frame = av.VideoFrame(width, height, "yuv420p")
+    frame.colorspace, frame.color_range = _BT709, _FULL_RANGE
+    return frame

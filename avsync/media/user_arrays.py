@@ -92,7 +92,7 @@ def as_wave(audio: Any) -> Wave:
             f"the audio has shape {given.shape}. Give one clip's mono or stereo sound, as [C, S]."
         )
     if wave.dtype == np.int16:
-        return wave.astype(np.float32) / 32768
+        return np.asarray(wave / 32768, np.float32)
     if wave.dtype.kind != "f":
         raise SpecError(f"the audio is {wave.dtype}. Give floats from -1 to 1, or int16.")
     peak = float(np.abs(wave).max(initial=0))

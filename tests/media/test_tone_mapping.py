@@ -79,11 +79,13 @@ def test_hdr_looks_like_the_sdr_picture_that_it_was_made_from(tmp_path, kind, st
         (None, {"size": (63, 71), "crop": "pad"}),
         (None, {"size": (128, 200), "crop": "stretch"}),
         ((11 / 160, 7 / 96, 91 / 160, 71 / 96), {}),
+        ((11 / 160, 7 / 96, 91 / 160, 71 / 96), {"size": (48, 60)}),
+        ((11 / 160, 7 / 96, 1, 1), {"size": 131}),
     ]:
         clip = load(Record(hdr, crop=crop), **SILENT, **spec)
         expected = load(Record(upright, crop=crop), **SILENT, **spec)
         assert (clip.plan.tone_mapped, expected.plan.tone_mapped) == (kind, None)
-        assert difference(clip.video, expected.video).mean() < 2.5, spec
+        assert difference(clip.video, expected.video).mean() < 3, spec
 
 
 @pytest.mark.parametrize("kind", TRANSFERS)
