@@ -35,6 +35,7 @@ _PLANAR_BYTES = re.compile(r"yuv[aj]?4\d\dp")
 # In a small or much shrunk picture chroma detail matters, and scaling straight to RGB costs little.
 _SMALL_PICTURE = 320 * 320
 _STRONG_SHRINK = 6
+_ROUGH_ROWS = 128  # the fewest that a rough conversion reads, so that a thumbnail still averages
 _CHROMA_SHRINK = 4  # shrunk to a quarter of its pixels, 4:2:0 has a colour for each of them
 _BLOCK_SPEEDUP = 2  # of tone mapping by blocks, against pixel by pixel
 
@@ -86,6 +87,8 @@ class Converter:
 
         matrix, precise = self._matrix_steps(frame), self._rendering.precise
         hdr = hdr_kind(frame)
+        if hdr is None and self._rendering.rough and frame.format.name in _SUBSAMPLED:
+            return [FilterChain([*matrix, *_rough_steps(frame, box, stored_size), *turn])]
         if hdr is None:
             return [FilterChain([*matrix, *_sdr_steps(frame, box, stored_size, precise), *turn])]
 
@@ -182,6 +185,13 @@ def _crop_and_scale(frame: av.VideoFrame, box: Box, size: Size, options: str = "
         if box.top % 2 and "420" in pixel_format.name:
             resize += ":in_v_chr_pos=-128"
     return [_crop(box), ("scale", resize)]
+
+
+def _rough_steps(frame: av.VideoFrame, box: Box, size: Size) -> list[Step]:
+    """Scaling costs by the rows that it reads, and "field" drops every other one for nothing."""
+    *crop, scale = _crop_and_scale(frame, box, size)
+    halvings = max(0, (box.height // max(size[0], _ROUGH_ROWS)).bit_length() - 1)
+    return [*crop, *[("field", "")] * halvings, scale, ("format", "gbrp")]
 
 
 def _sdr_steps(frame: av.VideoFrame, box: Box, size: Size, precise: bool = False) -> list[Step]:

@@ -23,11 +23,15 @@ _UNSPECIFIED_MATRIX = 2
 
 @dataclass(frozen=True)
 class Rendering:
-    """`ClipSpec` describes the first two. `precise` is for pictures that are encoded again."""
+    """`ClipSpec` describes the first two.
+
+    `precise` is for pictures that are encoded again, and `rough` for those that are only measured.
+    """
 
     deinterlace: bool = False
     untagged_matrix: Matrix = "bt601"
     precise: bool = False
+    rough: bool = False
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from avsync.timeline.exact import Ints
 from avsync.timeline.frames import FrameTimes
 
 _BURST_PIXELS, _LONGEST_BURST = 1_500_000, 32
-_GEOMETRIES_PER_STREAM = 8
+_GEOMETRIES_PER_STREAM = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +48,17 @@ class Frame:
 
     index: int
     _decoded: DecodedFrame
-    _converter_for: Callable[[Geometry | None], Converter]
+    _converter_for: Callable[[Geometry | None, bool], Converter]
     _name: str
 
-    def pixels(self, out: Pixels | None = None, geometry: Geometry | None = None) -> Pixels:
-        """[channels, H, W], in `out` if that is given. `geometry` replaces the stream's own."""
-        converter = self._converter_for(geometry)
+    def pixels(
+        self, out: Pixels | None = None, geometry: Geometry | None = None, *, rough: bool = False
+    ) -> Pixels:
+        """[channels, H, W], in `out` if that is given. `geometry` replaces the stream's own.
+
+        `rough` may skip rows when shrinking, which is faster and aliases a little.
+        """
+        converter = self._converter_for(geometry, rough)
         out = np.empty(converter.shape, np.uint8) if out is None else out
         with blaming(self._name):
             converter.write(self._decoded.frame, self._decoded.pixel_aspect, out)
@@ -111,8 +116,9 @@ class Video(ABC):
         self, wanted: Ints, geometry: Geometry, channels: int, rendering: Rendering
     ) -> Iterator[Frame]:
         @lru_cache(_GEOMETRIES_PER_STREAM)
-        def converter_for(other: Geometry | None) -> Converter:
-            return Converter(other or geometry, self.picture, rendering, mask=channels == 1)
+        def converter_for(other: Geometry | None, rough: bool) -> Converter:
+            how = replace(rendering, rough=rough)
+            return Converter(other or geometry, self.picture, how, mask=channels == 1)
 
         with blaming(self.name):
             for decoded in self._pictures(wanted, rendering):

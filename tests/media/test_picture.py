@@ -9,7 +9,9 @@ from PIL import Image
 
 import avsync
 from avsync import Record
+from avsync.clips.opened import OpenedRecord
 from avsync.media.files import Files
+from avsync.media.geometry import plan_geometry
 from fixtures.synckit.signals import read_frame, render_frame
 from tests.support.media import load, numbers, pictures, write
 
@@ -210,3 +212,15 @@ def test_an_animated_gif_is_a_video():
     content = encoded(first, "GIF", save_all=True, append_images=rest, duration=100)
     clip = load(content, 0.2, sample_rate=None)
     assert (clip.fps, numbers(clip.video)) == (10, [2, 3, 4, 5])
+
+
+def test_a_streamed_frame_can_be_had_at_other_sizes_and_roughly(tmp_path):
+    large = np.asarray(Image.fromarray(scene(60, 100)).resize((960, 540), Image.Resampling.BICUBIC))
+    path = write(tmp_path / "a.mp4", draw=lambda n: large, **LOSSLESS)["video"]
+    small = plan_geometry((540, 960), (36, 64))
+    with OpenedRecord(path, avsync.ClipSpec(**SILENT)) as opened:
+        for frame in opened.frames():
+            assert frame.pixels().shape == (3, 540, 960)
+            for rough, least in [(False, 38), (True, 34)]:
+                pixels = torch.from_numpy(frame.pixels(geometry=small, rough=rough))
+                assert decibels(pixels, resized(large, (36, 64))) > least
