@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from avsync.errors import InvalidRecordError
 from avsync.fields import FrozenMap, instance_of, normalise, number, one_of, optional, whole
+from avsync.redaction import redact
 from avsync.timeline.exact import Number, exact
 
 
@@ -28,17 +29,46 @@ class Embedded(ABC):
         """An encoded file, where to find one, or RGB frames [T, H, W, 3]."""
 
 
-@dataclass(frozen=True)
-class ByteRange(Embedded):
-    """A file stored uncompressed inside another, such as a member of a tar shard."""
+@dataclass(frozen=True, repr=False)
+class InShard(Embedded):
+    """Media in a tar or Parquet file, which a manifest can point to with a line of text.
+
+    Attributes:
+        container: The shard's path or URL.
+        stamp: A checksum that shows whether the shard still holds the same media there.
+    """
 
     container: str
+    stamp: str | None = field(default=None, kw_only=True, compare=False)
+
+    @property
+    @abstractmethod
+    def position(self) -> str:
+        """Where in the shard it is."""
+
+    @property
+    def locator(self) -> str:
+        """The text that `read_manifest` turns back into this source."""
+        return f"{self.container}#{self.position}" + (f"~{self.stamp}" if self.stamp else "")
+
+    def __str__(self) -> str:
+        return f"{redact(self.container)}#{self.position}"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
+
+@dataclass(frozen=True, repr=False)
+class ByteRange(InShard):
+    """A member of a tar shard."""
+
     member: str
     offset: int
     size: int
 
-    def __str__(self) -> str:
-        return f"{self.container}#{self.member}@{self.offset}+{self.size}"
+    @property
+    def position(self) -> str:
+        return f"{self.member}@{self.offset}+{self.size}"
 
     def fetch(self) -> ByteRange:
         return self
@@ -49,10 +79,17 @@ CropBox: TypeAlias = tuple[float, float, float, float]
 
 
 def source_name(source: Source) -> str:
-    """How messages refer to `source`."""
+    """How messages, ids and results refer to `source`: without passwords and signatures."""
     if isinstance(source, bytes):
         return f"<{len(source)} bytes>"
-    return str(source) if isinstance(source, Embedded) else os.fspath(source)
+    return str(source) if isinstance(source, Embedded) else redact(os.fspath(source))
+
+
+def source_cell(source: Source) -> str:
+    """How a manifest refers to `source`. It has to stay loadable, so a URL is kept whole."""
+    if isinstance(source, InShard):
+        return source.locator
+    return str(source) if isinstance(source, str) else source_name(source)
 
 
 def _source(value: Any) -> Source:
@@ -87,7 +124,7 @@ def as_references(value: Any) -> tuple[Reference, ...]:
     return tuple(map(one, value or ()))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Reference:
     """An image, video or sound that goes with a record but is not on its clock."""
 
@@ -96,6 +133,9 @@ class Reference:
 
     def __post_init__(self) -> None:
         normalise(self, InvalidRecordError, type=one_of("image", "video", "audio"), path=_source)
+
+    def __repr__(self) -> str:
+        return f"Reference(type={self.type!r}, path={source_name(self.path)!r})"
 
 
 @dataclass(frozen=True, repr=False)
@@ -156,7 +196,7 @@ class Record:
     @property
     def name(self) -> str:
         """The id, or else the video's path."""
-        return source_name(self.video) if self.id is None else self.id
+        return source_name(self.video) if self.id is None else redact(self.id)
 
     def __repr__(self) -> str:
         def show(value: object) -> str:
@@ -165,7 +205,7 @@ class Record:
             return source_name(value) if isinstance(value, bytes) else repr(value)
 
         values = ((f.name, getattr(self, f.name)) for f in fields(self))
-        return f"Record({', '.join(f'{name}={show(v)}' for name, v in values if v)})"
+        return redact(f"Record({', '.join(f'{name}={show(v)}' for name, v in values if v)})")
 
 
 def as_record(value: Record | Source) -> Record:

@@ -5,9 +5,14 @@ from __future__ import annotations
 import glob
 import os
 import re
+from collections.abc import Iterable
 
+from avsync.errors import ManifestError
+from avsync.record import InShard, Source, source_cell
 from avsync.storage import remote
-from avsync.storage.sources import is_url, open_input, reporting_io
+from avsync.storage.retries import retrying
+from avsync.storage.sources import open_input, reporting_io
+from avsync.storage.urls import is_http, is_url, options_of, split_query, with_options
 
 VIDEO_SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
@@ -15,12 +20,41 @@ VIDEO_SUFFIXES = {
 }
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif"}
 AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".m4a", ".aac", ".ogg", ".opus"}
-_BRACE_RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
+MAX_NAMED_FILES = 1_000_000
+_BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}")
+_ENDS_IN_SHARD = re.compile(r"\.(tar|parquet)\}?$", re.IGNORECASE)
+
+
+def _like(origin: str, place: str) -> str:
+    """`place`, which was made from `origin`, with its storage options."""
+    return with_options(place, options_of(origin))
+
+
+def _listed(place: str) -> list[str]:
+    """The parts of WebDataset's `a.tar::b.tar`. Any other `::` chains fsspec file systems."""
+    parts = [""]
+    for piece in place.split("::"):
+        if _ENDS_IN_SHARD.search(without_query(parts[-1])):
+            parts.append(piece)
+        else:
+            parts[-1] += f"::{piece}" if parts[-1] else piece
+    if len(parts) == 1 or place.startswith(("zip://", "tar://")):
+        return [place]
+    return [_like(place, part) for part in parts]
+
+
+def without_query(place: str) -> str:
+    return _like(place, split_query(place)[0])
 
 
 def absolute(place: str | os.PathLike[str]) -> str:
     place = os.fspath(place)
-    return place.rstrip("/") if is_url(place) else os.path.abspath(os.path.expanduser(place))
+    if len(parts := _listed(place)) > 1:
+        return _like(place, "::".join(map(absolute, parts)))
+    if not is_url(place):
+        return os.path.abspath(os.path.expanduser(place))
+    path, query = split_query(place)
+    return _like(place, path.rstrip("/") + query)
 
 
 def is_relative(place: str) -> bool:
@@ -28,45 +62,86 @@ def is_relative(place: str) -> bool:
 
 
 def join(root: str, relative: str) -> str:
+    """A root's query, such as a signature for a whole folder, goes to each file in it."""
     relative = relative.removeprefix("./")
-    return f"{root}/{relative}" if is_url(root) else os.path.join(root, relative)
+    if not is_url(root):
+        return os.path.join(root, relative)
+    folder, query = split_query(root)
+    place = f"{folder}/{relative}"
+    if query and (own := split_query(place)[1]):
+        names = {pair.partition("=")[0] for pair in own[1:].split("&")}
+        query = "".join(f"&{p}" for p in query[1:].split("&") if p.partition("=")[0] not in names)
+    return _like(root, place + query)
 
 
 def parent(place: str) -> str:
-    return place.rpartition("/")[0] if is_url(place) else os.path.dirname(place)
+    """The folder. As in a browser, a file's query is its own, and not that of its neighbours."""
+    if not is_url(place):
+        return os.path.dirname(place)
+    return _like(place, without_query(place).rpartition("/")[0])
 
 
 def relative_to(root: str, place: str) -> str:
-    return place.removeprefix(root).lstrip("/" + os.sep).replace(os.sep, "/")
+    return place.removeprefix(without_query(root)).lstrip("/" + os.sep).replace(os.sep, "/")
 
 
 def suffix(place: str) -> str:
     return os.path.splitext(place.partition("?")[0] if is_url(place) else place)[1].lower()
 
 
+def _kind(url: str) -> str:
+    """One of "file", "directory", "missing" and "forbidden"."""
+    with reporting_io(url):
+        try:
+            return str(remote.details_of(url)["type"])
+        except (FileNotFoundError, NotADirectoryError):
+            return "missing"
+        except PermissionError:
+            return "forbidden"
+
+
 def exists(place: str) -> bool:
+    """Raises if a server refuses to say, since a forbidden file is not a missing one."""
     if not is_url(place):
         return os.path.exists(place)
+    if is_pattern(place):
+        return len(_listed(place)) == 1 and _kind(place) not in ("missing", "forbidden")
     with reporting_io(place):
-        filesystem, path = remote.locate(place)
-        return bool(filesystem.exists(path))
+        try:
+            return bool(remote.details_of(place))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+
+def first_existing(tries: Iterable[str]) -> str | None:
+    """The first that exists, or else the first that is forbidden, or else None.
+
+    A server that does not let its files be listed calls the missing ones forbidden too.
+    """
+    forbidden = None
+    for place in tries:
+        kind = _kind(place) if is_url(place) else "file" if os.path.exists(place) else "missing"
+        if kind == "forbidden":
+            forbidden = forbidden or place
+        elif kind != "missing":
+            return place
+    return forbidden
 
 
 def is_folder(place: str) -> bool:
     if not is_url(place):
         return os.path.isdir(place)
-    with reporting_io(place):
-        filesystem, path = remote.locate(place)
-        return not place.startswith("http") and bool(filesystem.isdir(path))
+    return not is_http(place) and len(_listed(place)) == 1 and _kind(place) == "directory"
 
 
-def version(place: str) -> str:
-    """Text that changes when the file does."""
+def version(source: Source) -> str:
+    """Text that changes when the source's file does."""
+    place = source.container if isinstance(source, InShard) else source
+    place = place if isinstance(place, str) else source_cell(place)
     if not is_url(place):
         facts = os.stat(os.path.expanduser(place))
         return f"{facts.st_size}:{facts.st_mtime_ns}"
-    filesystem, path = remote.locate(place)
-    details = filesystem.info(path)
+    details = remote.details_of(place)
     return f"{details['size']}:{remote.version_in(details)}"
 
 
@@ -77,26 +152,55 @@ def read_bytes(place: str) -> bytes:
 
 def fixed_folder(pattern: str) -> str:
     """The folder before a pattern's first wildcard."""
-    return parent(re.split(r"[*?\[{]", pattern)[0])
+    return parent(_like(pattern, re.split(r"[*?\[{]", _listed(pattern)[0])[0]))
 
 
 def is_pattern(place: str) -> bool:
-    wildcards = r"[*\[]" if place.startswith("http") else r"[*?\[]"  # a URL's ? begins its query
-    return bool(re.search(wildcards, place) or _BRACE_RANGE.search(place))
+    path = without_query(place)
+    return bool(re.search(r"[*?\[]", path) or _BRACES.search(path) or _listed(place)[1:])
 
 
 def matching(pattern: str) -> list[str]:
-    """The files that a glob matches, or that a range such as {000..127} names, in order."""
-    if span := _BRACE_RANGE.search(pattern):
-        numbers = (str(n).zfill(len(span[1])) for n in range(int(span[1]), int(span[2]) + 1))
-        names = [pattern[: span.start()] + number + pattern[span.end() :] for number in numbers]
-        return [file for name in names for file in (matching(name) if is_pattern(name) else [name])]
+    """The files that a glob matches, and those that `{000..127}`, `{a,b}` and `::` name."""
+    files = []
+    for part in _listed(pattern):
+        # Braces may be part of a real name.
+        if not is_url(part) and (found := _globbed(part)):
+            files += found
+            continue
+        for name in _expanded(part):
+            files += _globbed(name) if is_pattern(name) else [name]
+    return files
+
+
+def _expanded(pattern: str) -> list[str]:
+    """The names that braces stand for, in a shell's order. Nothing is listed."""
+    (path, query), names = split_query(pattern), []
+    pending = [path]
+    while pending:
+        name = pending.pop()
+        if not (braces := _BRACES.search(name)):
+            names.append(_like(pattern, name + query))
+            continue
+        first, last, listed = braces.groups()
+        choices = listed.split(",") if listed else range(int(first), int(last) + 1)
+        if len(names) + len(pending) + len(choices) > MAX_NAMED_FILES:
+            raise ManifestError(
+                f"it names over {MAX_NAMED_FILES:,} files. Check its braces.", pattern
+            )
+        texts = (str(choice).zfill(len(first or "")) for choice in reversed(choices))
+        pending += [name[: braces.start()] + text + name[braces.end() :] for text in texts]
+    return list(dict.fromkeys(names))  # braces inside braces repeat their neighbours
+
+
+def _globbed(pattern: str) -> list[str]:
     if not is_url(pattern):
         return sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
     with reporting_io(pattern):
         filesystem, path = remote.locate(pattern)
         folder, inner = fixed_folder(pattern), fixed_folder(path)
-        return sorted(join(folder, relative_to(inner, file)) for file in filesystem.glob(path))
+        found = retrying(pattern, lambda: filesystem.glob(path))
+        return sorted(join(folder, relative_to(inner, file)) for file in found)
 
 
 def files_under(folder: str) -> list[str]:

@@ -1,30 +1,22 @@
-"""fsspec file systems: one per process, with ranged reads and bounded retries."""
+"""fsspec file systems: one per process, with ranged reads."""
 
 from __future__ import annotations
 
 import io
-import time
+import re
 from collections import deque
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
-from avsync.errors import AVSyncError
-from avsync.storage.deadline import check_deadline
+from avsync.storage.retries import retrying as retrying
+from avsync.storage.urls import options_of, split_query
 
-T = TypeVar("T")
-
-_PAUSES = (0.1, 0.5)  # seconds before the second and the third attempt
-_LASTING = (
-    AVSyncError,
-    FileNotFoundError,
-    ImportError,
-    IsADirectoryError,
-    NotADirectoryError,
-    PermissionError,
-    ValueError,
+# The last two are Hugging Face's, whose files have no date unless it is asked for separately.
+_VERSION_KEYS = (
+    *("ETag", "etag", "mtime", "Last-Modified", "LastModified", "updated", "created"),
+    *("blob_id", "xet_hash"),
 )
-_HTTP_ERRORS = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
-_VERSION_KEYS = ("ETag", "etag", "mtime", "Last-Modified", "LastModified", "updated", "created")
+_ENCODED_URL = re.compile(r"https?://(?:[\w.~:/?@!$&'()*+,;=-]|%[0-9a-fA-F]{2})*", re.ASCII)
 
 # A request is small after a jump, and doubles for as long as the reader goes straight on.
 _FIRST_REQUEST, _LARGEST_READ_AHEAD = 64 << 10, 2 << 20
@@ -42,48 +34,45 @@ def locate(url: str) -> tuple[Any, str]:
     """
     import fsspec  # slow to import, and local files do not need it
 
-    if url.startswith(("s3://", "s3a://")):
+    options = _options_for(url)
+    is_s3 = url.startswith(("s3://", "s3a://"))
+    if is_s3:
         # botocore and s3fs each make five attempts, which multiply with ours into minutes.
+        retries = {"retries": {"mode": "standard", "total_max_attempts": 2}}
         configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-        settings = {"retries": {"mode": "standard", "total_max_attempts": 2}} | configured
-        options = {"config_kwargs": settings, "use_listings_cache": False}
-        filesystem, path = fsspec.core.url_to_fs(url, **options)
+        options["config_kwargs"] = retries | configured | options.get("config_kwargs", {})
+        options.setdefault("use_listings_cache", False)
+    elif split_query(url)[1] and _ENCODED_URL.fullmatch(url):
+        options.setdefault("encoded", True)  # a signature covers the very bytes of its URL
+    filesystem, path = fsspec.core.url_to_fs(str(url), **options)
+    if is_s3:
         filesystem.retries = 1
-    else:
-        filesystem, path = fsspec.core.url_to_fs(url)
     if filesystem.async_impl and filesystem.cachable:
         _never_collected[id(filesystem)] = filesystem
     return filesystem, path
 
 
+def _options_for(url: str) -> dict[str, Any]:
+    """The URL's options. Those under a protocol's name, as in {"s3": {...}}, are for it alone."""
+    import fsspec
+
+    options = dict(options_of(url) or {})
+    protocols = re.findall(r"(?:^|(?<=::))\w+(?=://|::)", url)
+    if not options or len(protocols) > 1:  # fsspec itself divides the options of a chained URL
+        return options
+    named = {name: options.pop(name) for name in fsspec.available_protocols() if name in options}
+    return options | dict(named.get(url.partition("://")[0], {}))
+
+
+def details_of(url: str) -> Mapping[str, Any]:
+    """The file system's `info`. For a file, this needs no permission to list."""
+    filesystem, path = locate(url)
+    return retrying(url, lambda: filesystem.info(path))  # type: ignore[no-any-return]
+
+
 def version_in(details: Mapping[str, Any]) -> str | None:
     """From a file system's `info`: text that changes when the content does, if it has any."""
     return next((str(details[key]) for key in _VERSION_KEYS if details.get(key)), None)
-
-
-def retrying(url: str, request: Callable[[], T]) -> T:
-    """`request()`, tried again after an error that may pass, such as a dropped connection."""
-    for pause in _PAUSES:
-        try:
-            return _attempt(url, request)
-        except _LASTING:
-            raise
-        except Exception:
-            time.sleep(pause)
-            check_deadline(url)
-    return _attempt(url, request)
-
-
-def _attempt(url: str, request: Callable[[], T]) -> T:
-    try:
-        return request()
-    except FileNotFoundError as error:
-        # fsspec reports every failed HTTP request as a missing file, even a refused connection.
-        cause = error.__cause__
-        if not url.startswith("http") or cause is None or isinstance(cause, FileNotFoundError):
-            raise
-        kind = _HTTP_ERRORS.get(getattr(cause, "status", 0), ConnectionError)
-        raise kind(str(cause) or type(cause).__name__) from cause
 
 
 class RemoteFile(io.RawIOBase):

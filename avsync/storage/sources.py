@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import io
 import os
-import re
 import select
 import stat
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from time import perf_counter
 from typing import IO, Any
@@ -17,19 +16,17 @@ from avsync.errors import (
     EmptyFileError,
     MissingDependencyError,
     MissingFileError,
+    NoVideoError,
     TruncatedMediaError,
     UnreadableFileError,
 )
 from avsync.limits import check_clip_bytes
 from avsync.record import ByteRange, source_name
-from avsync.storage import remote, timing
+from avsync.redaction import redact
+from avsync.storage import remote, tar, timing
 from avsync.storage.deadline import check_deadline
-
-_URL = re.compile(r"([a-z][a-z0-9+._-]*::)*[a-z][a-z0-9+._-]+://", re.IGNORECASE)
-
-
-def is_url(text: str) -> bool:
-    return bool(_URL.match(text))
+from avsync.storage.urls import is_url as is_url
+from avsync.storage.urls import options_of
 
 
 @contextmanager
@@ -39,26 +36,57 @@ def reporting_io(name: str) -> Iterator[None]:
         yield
     except (AVSyncError, MemoryError):
         raise
-    except ImportError as error:
-        raise MissingDependencyError(f"this kind of URL needs a package: {error}", name) from error
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise MissingFileError("no such file. Check the path and its root.", name) from error
     except Exception as error:  # fsspec back ends raise their own clients' types
-        raise UnreadableFileError(
-            f"cannot be read ({type(error).__name__}: {error}). "
-            "Check the path, its permissions and the connection.",
+        # A traceback prints the cause too, and the client's own words may hold the credentials.
+        has_secrets = options_of(name) or redact(name) != name
+        raise _reported(error, name) from (None if has_secrets else error)
+
+
+def _reported(error: Exception, name: str) -> AVSyncError:
+    detail = str(error)
+    for value in _texts_in(options_of(name)):
+        detail = detail.replace(value, "...")
+    if isinstance(error, ImportError):
+        return MissingDependencyError(f"this kind of URL needs a package: {detail}", name)
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return MissingFileError("no such file. Check the path and its root.", name)
+    if isinstance(error, PermissionError) and is_url(name):
+        return UnreadableFileError(
+            f"permission is denied ({detail}). Check the credentials or `storage_options`, and "
+            "whether a signed URL has expired. Some servers also say this of a wrong path.",
             name,
-        ) from error
+        )
+    return UnreadableFileError(
+        f"cannot be read ({type(error).__name__}: {detail}). "
+        "Check the path, its permissions and the connection.",
+        name,
+    )
+
+
+def _texts_in(option: object) -> list[str]:
+    """The strings in storage options, apart from those too short to be secrets."""
+    if isinstance(option, Mapping):
+        option = list(option.values())
+    if isinstance(option, list | tuple):
+        return [text for item in option for text in _texts_in(item)]
+    return [option] if isinstance(option, str) and len(option) > 4 else []
 
 
 class Input(io.RawIOBase):
     """A window of `size` bytes on an open file. Every read honours the load's deadline."""
 
     def __init__(
-        self, label: str, file: IO[bytes], size: int, identity: Hashable | None, offset: int = 0
+        self,
+        label: str,
+        file: IO[bytes],
+        size: int,
+        identity: Hashable | None,
+        offset: int = 0,
+        place: str = "",
     ) -> None:
         # Not `name`: FFmpeg would guess the format from it, rather than from the content.
-        self.label = label
+        self.label = redact(label)
+        self._place = place or label  # the file's own path or URL, with its credentials
         self.size = size
         self.identity = identity  # changes when the content does; None if that is unknown
         self._file, self._offset, self._position = file, offset, 0
@@ -66,8 +94,8 @@ class Input(io.RawIOBase):
     def part(self, label: str, offset: int, size: int) -> Input:
         """An input on part of this one, which takes over the file."""
         identity = None if self.identity is None else (self.identity, offset, size)
-        self.check_size(offset + size)
-        part, self._file = Input(label, self._file, size, identity, offset), io.BytesIO()
+        part = Input(label, self._file, size, identity, offset, self._place)
+        self._file = io.BytesIO()
         return part
 
     def check_size(self, declared: int | None) -> None:
@@ -84,7 +112,7 @@ class Input(io.RawIOBase):
         if count <= 0:
             return b""
         began = perf_counter()
-        with reporting_io(self.label):
+        with reporting_io(self._place):
             self._file.seek(self._offset + position)
             content = self._file.read(count)
         timing.charge("read", began)
@@ -154,14 +182,13 @@ def open_input(source: str | os.PathLike[str] | bytes | ByteRange, name: str = "
     """Open `source`, which must not be empty. The caller closes the result."""
     name = name or source_name(source)
     check_deadline(name)
-    with reporting_io(name):
-        if isinstance(source, bytes):
-            data = _in_memory(name, source)
-        elif isinstance(source, ByteRange):
-            with open_input(source.container) as whole:
-                data = whole.part(name, source.offset, source.size)
-        else:
-            path = os.fspath(source)
+    if isinstance(source, bytes):
+        data = _in_memory(name, source)
+    elif isinstance(source, ByteRange):
+        data = _open_member(source, name)
+    else:
+        path = os.fspath(source)
+        with reporting_io(path):
             data = _open_url(path) if is_url(path) else _open_path(path)
     if not data.size:
         data.close()
@@ -171,6 +198,15 @@ def open_input(source: str | os.PathLike[str] | bytes | ByteRange, name: str = "
 
 def _in_memory(name: str, content: bytes) -> Input:
     return Input(name, io.BytesIO(content), len(content), None)
+
+
+def _open_member(member: ByteRange, name: str) -> Input:
+    if not member.offset:  # no content can start there, so it stands for an absent member
+        raise NoVideoError("the sample has no video or image. Add one, or leave it out.", name)
+    with open_input(member.container) as whole:
+        whole.check_size(member.offset + member.size)
+        tar.check_member(whole, member)
+        return whole.part(name, member.offset, member.size)
 
 
 def _open_path(path: str) -> Input:
@@ -203,4 +239,4 @@ def _open_url(url: str) -> Input:
     if "local" in filesystem.protocol:
         return _open_path(path)
     file: Any = remote.RemoteFile(url, filesystem, path)
-    return Input(url, file, file.size, file.version and (url, file.size, file.version))
+    return Input(url, file, file.size, file.version and (str(url), file.size, file.version))

@@ -15,6 +15,7 @@ import avsync
 from avsync import ClipDataset, ClipLoader, read_manifest
 from avsync.manifests.shards import parquet
 from avsync.storage.cache import SizedCache
+from avsync.storage.sources import open_input
 from tests.support.media import CASES, load, numbers, problems, video
 from tests.support.shards import NAMES, SPEC, content, digests, write_corpus, write_tar
 
@@ -183,11 +184,101 @@ def test_hard_links_in_a_tar_are_followed(tmp_path):
 
 @pytest.mark.parametrize(
     ("names", "why"),
-    [(["1.mp4", "1.mp4"], "twice"), (["1.mp4", "1.webm"], "both"), (["1.txt"], "no video")],
+    [(["1.mp4", "1.mp4"], "twice"), (["1.mp4", "1.webm"], "both")],
 )
 def test_an_ambiguous_tar_is_refused(tmp_path, names, why):
     with pytest.raises(avsync.ManifestError, match=f"a.tar.*{why}"):
         read_manifest(write_tar(tmp_path / "a.tar", [(name, b"x") for name in names]))
+
+
+def test_webdataset_members(tmp_path):
+    clip = content(video("mp4_25"))
+    meta = [("__meta__/about.json", b"{"), ("__meta__/logo.png", b"x"), ("__index.v1__", b"x")]
+    sample = [("1.MP4", clip), ("1.TXT", b"one"), ("1.JSON", b'{"score": 2}'), ("1.NPY", b"x")]
+    (record,) = read_manifest(write_tar(tmp_path / "a.TAR", meta + sample))
+    assert (record.text, record.extra, list(record.tracks)) == ("one", {"score": 2}, ["npy"])
+    assert numbers(load(record, num_frames=2).video) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "ids"),
+    [
+        ("{b,a}.tar", "ba"),
+        ("{a,{c,b}}.tar", "acb"),
+        ("c.tar::a.tar", "ca"),
+        ("{a,b}.tar::sub/{08..09}.tar", "ab89"),
+        ("{c,sub/*}.tar", "c89"),
+        ("{x,y}/*.tar", "z"),
+    ],
+)
+def test_webdataset_shard_lists(tmp_path, monkeypatch, pattern, ids):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a", "b", "c", "sub/08", "sub/09", "{x,y}/z"):
+        Path(name).parent.mkdir(exist_ok=True)
+        write_tar(f"{name}.tar", [(f"{name[-1]}.mp4", name.encode())])
+    records = list(read_manifest(pattern))
+    assert "".join(record.id for record in records) == ids
+    assert "".join(_bytes_of(record.video).decode()[-1] for record in records) == ids
+
+
+def _bytes_of(source):
+    with open_input(source.fetch()) as data:
+        return data.read()
+
+
+def test_braces_that_name_too_many_or_absent_shards(tmp_path):
+    with pytest.raises(avsync.ManifestError, match="over 1,000,000 files"):
+        read_manifest(f"{tmp_path}/{{0..99999999999}}.tar")
+    write_tar(tmp_path / "a.tar", [("1.mp4", b"x")])
+    with pytest.raises(avsync.ManifestError, match="b.tar: no such file"):
+        read_manifest(f"{tmp_path}/{{a,b}}.tar")
+
+
+@pytest.mark.parametrize("kind", ["tar", "parquet", "struct"])
+def test_a_sample_without_its_video_is_a_counted_failure(tmp_path, kind):
+    clip = content(video("mp4_25"))
+    if kind == "tar":
+        members = [("0.mp4", clip), ("1.txt", b"alone"), ("1.wav", b"x"), ("2.mp4", clip)]
+        shard = write_tar(tmp_path / "a.tar", members)
+    else:
+        cells, shard = [clip, None, clip], tmp_path / "a.parquet"
+        cells = [{"bytes": cell, "path": None} for cell in cells] if kind == "struct" else cells
+        pq.write_table(pa.table({"video": cells, "id": ["0", "1", "2"]}), shard)
+    loader = ClipLoader(ClipDataset(shard, SPEC), 3, shuffle=False)
+    (batch,) = loader
+    assert batch.ids[::2] == ["0", "2"] and batch.ids[1] != "1"
+    assert dict(loader.failures) == {"no_video" if kind == "tar" else "empty_file": 1}
+
+
+@pytest.mark.parametrize("depth", [101, 900, 100_000])
+def test_deeply_nested_json_in_a_tar_is_refused(tmp_path, depth):
+    def shard(levels):
+        nested = b"[" * levels + b"]" * levels
+        return write_tar(tmp_path / "a.tar", [("1.mp4", b"x"), ("1.json", nested)])
+
+    assert len(read_manifest(shard(100))) == 1
+    with pytest.raises(avsync.ManifestError, match="a.tar: 1.json is nested more than 100"):
+        read_manifest(shard(depth))
+
+
+def test_a_tar_header_with_a_negative_size_is_refused(tmp_path):
+    header = tarfile.TarInfo("2.mp4")
+    header.size = -512
+    first = write_tar(tmp_path / "a.tar", [("1.mp4", b"x")]).read_bytes()[:1024]
+    (tmp_path / "a.tar").write_bytes(first + header.tobuf(tarfile.GNU_FORMAT) + bytes(1024))
+    with pytest.raises(avsync.ManifestError, match="a.tar.*damaged"):
+        read_manifest(tmp_path / "a.tar")
+
+
+@pytest.mark.parametrize("name", ["1", "é" * 70, "deep/" * 30 + "1"], ids=len)
+def test_an_unstamped_tar_locator_is_compared_with_its_header(tmp_path, name):
+    members = [(f"{name}a.mp4", b"first"), (f"{name}b.mp4", b"other")]
+    shard = write_tar(tmp_path / "a.tar", members)
+    records = read_manifest([{"video": str(record.video)} for record in read_manifest(shard)])
+    assert [(r.video.stamp, _bytes_of(r.video)) for r in records] == [(None, m[1]) for m in members]
+    write_tar(shard, members[::-1])
+    with pytest.raises(avsync.UnreadableFileError, match="a.tar#.*rewritten"):
+        _bytes_of(records[0].video)
 
 
 _PEAK_GROWTH = """

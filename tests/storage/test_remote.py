@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import avsync
 from avsync import ClipDataset, ClipLoader, FeatureDataset
-from avsync.storage import remote
+from avsync.storage import remote, retries
 from avsync.storage.sources import open_input
 from fixtures.synckit.signals import render_audio, render_frame
 from tests.support.media import (
@@ -44,7 +44,8 @@ def test_any_reads_give_the_files_bytes(reads):
 @pytest.fixture
 def http(monkeypatch):
     pytest.importorskip("aiohttp")
-    monkeypatch.setattr(remote, "_PAUSES", (0, 0))
+    monkeypatch.setattr(retries, "_PAUSES", (0, 0))
+    monkeypatch.setattr(retries, "_FIRST_BACKOFF", 0.01)
     with http_server(CORPUS) as server:
         yield server
 
@@ -65,7 +66,7 @@ def test_http_and_passing_faults(http, ranges, faults):
     [
         (404, avsync.MissingFileError, 2),
         (403, avsync.UnreadableFileError, 2),
-        (503, avsync.UnreadableFileError, 6),
+        (500, avsync.UnreadableFileError, 6),
     ],
 )
 def test_lasting_faults_are_named_after_few_requests(http, status, error, requests):

@@ -8,9 +8,11 @@ import subprocess
 import sys
 import threading
 import time
+import zlib
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
+from urllib.parse import unquote
 
 import pytest
 
@@ -42,22 +44,31 @@ def _s3_command(folder):
     pytest.skip("no S3 server: install SeaweedFS (AVSYNC_TEST_WEED) or moto[server]")
 
 
+def without_aws_settings(patch):
+    """No keys, and nowhere but loopback to look for any or to send a request to."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_S3"))]:
+        patch.delenv(name)
+    for name, value in {
+        "AWS_ENDPOINT_URL": f"http://{HOST}:{_free_ports(1)[0]}",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }.items():
+        patch.setenv(name, value)
+
+
 @contextmanager
 def s3_server(folder):
     """Yields the process and a client. This process's environment points at the server."""
     s3fs = pytest.importorskip("s3fs")
     command, port = _s3_command(folder)
     with pytest.MonkeyPatch.context() as patch, (folder / "log").open("w") as log:
-        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_S3"))]:
-            patch.delenv(name)
+        without_aws_settings(patch)
         for name, value in {
             "AWS_ENDPOINT_URL": f"http://{HOST}:{port}",
             "AWS_ACCESS_KEY_ID": "dummy",
             "AWS_SECRET_ACCESS_KEY": "dummy",
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         }.items():
             patch.setenv(name, value)
         s3fs.S3FileSystem.clear_instance_cache()
@@ -85,22 +96,39 @@ def _ready_client(s3fs, process, log):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Serves a folder. It also passes for an S3 server whose objects may be read but not listed."""
+
     def do_HEAD(self):
         self._answer()
 
     def do_GET(self):
         self.wfile.write(self._answer())
 
-    def _answer(self):
-        server, path = self.server, self.server.folder / self.path.lstrip("/")
+    def _status(self, path):
+        server = self.server
         server.requests += 1
-        status = server.faults.pop(0) if server.faults else 200 if path.is_file() else 404
+        if server.faults:
+            return server.faults.pop(0)
+        if time.monotonic() < server.busy_until:
+            return server.busy_status
+        if "list-type" in self.path or not server.allows(self):
+            return 403
+        return 200 if path.is_file() else server.missing_status
+
+    def _answer(self):
+        server = self.server
+        path = server.folder / unquote(self.path.partition("?")[0]).lstrip("/")
+        status = self._status(path)
         body, headers = path.read_bytes() if status in (200, "cut") else b"", {}
+        if body:
+            headers["ETag"] = f'"{zlib.crc32(body)}"'
+        elif server.retry_after:
+            headers["Retry-After"] = server.retry_after
         wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
-        if body and wanted and server.ranges:
+        if partial := body and wanted and server.ranges:
             headers["Content-Range"] = f"bytes {wanted[1]}-{wanted[2]}/{len(body)}"
             body = body[int(wanted[1]) : int(wanted[2]) + 1]
-        self.send_response(status if not body else 206 if headers else 200)
+        self.send_response(status if not body else 206 if partial else 200)
         for name, value in (headers | {"Content-Length": len(body)}).items():
             self.send_header(name, value)
         self.end_headers()
@@ -112,9 +140,14 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def http_server(folder):
-    """Its `faults` are the statuses of its next answers; "cut" sends half of the body."""
+    """Its `faults` are the statuses of its next answers; "cut" sends half of the body.
+
+    It answers 403 unless `allows(request)`, and `busy_status` until the time `busy_until`.
+    """
     with ThreadingHTTPServer((HOST, 0), _Handler) as server:
         server.folder, server.faults, server.ranges, server.requests = folder, [], True, 0
+        server.allows, server.missing_status = lambda request: True, 404
+        server.busy_until, server.busy_status, server.retry_after = 0, 503, None
         server.url = f"http://{HOST}:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:

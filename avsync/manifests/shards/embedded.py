@@ -1,7 +1,8 @@
 """Cells that hold media, or that point into a shard.
 
 A place in a shard is written as text, so that any manifest can carry it:
-`shard.tar#member@offset+size` and `shard.parquet#column@row`.
+`shard.tar#member@offset+size` and `shard.parquet#column@row`. A stamp may follow, such as
+`~1a2b3c4d`, which a load compares with the shard.
 """
 
 from __future__ import annotations
@@ -18,29 +19,58 @@ import pyarrow.compute as pc
 from avsync.errors import ManifestError
 from avsync.manifests.shards.decoded import Decoded
 from avsync.manifests.shards.parquet import ParquetCell, block_numbers, holds_media
-from avsync.record import ByteRange, Embedded, Source
+from avsync.record import ByteRange, Embedded, InShard, Source
+from avsync.redaction import redact
 from avsync.storage.tables import may_hold
+from avsync.storage.urls import is_url
 from avsync.timeline.exact import Flags, Ints
 
-_IN_TAR = re.compile(r"(.+?\.tar)#(.+)@(\d+)\+(\d+)", re.DOTALL | re.IGNORECASE)
-_IN_PARQUET = re.compile(r"(.+?\.parquet)#(.+)@(\d+)", re.DOTALL | re.IGNORECASE)
+_QUERY, _NUMBER, _STAMP = r"(?:\?[^#]*)?", "[0-9]{1,18}", "(?:~(?P<stamp>[0-9a-f]{8}))?"
+_IN_TAR = re.compile(rf"(?is)(.+?\.tar{_QUERY})#(.+)@({_NUMBER})\+({_NUMBER}){_STAMP}")
+_IN_PARQUET = re.compile(
+    rf"(?is)^(?P<file>.+?\.parquet{_QUERY})#(?P<column>.+)@(?P<row>{_NUMBER}){_STAMP}$"
+)
+_LASTING_PARTS = re.compile(rf"(?is)^(.+?\.(?:tar|parquet)){_QUERY}(#.+@[0-9+]+){_STAMP}$")
 _ROWS_AT_ONCE = 64
 
 
 def split_locator(text: str) -> tuple[str, Callable[[str], Source]]:
     """The file that `text` names, and what makes its source once the file has been found."""
+    if "#" not in text:
+        return text, lambda file: file
     if member := _IN_TAR.fullmatch(text):
-        return member[1], lambda file: ByteRange(file, member[2], int(member[3]), int(member[4]))
+        place = member[2], int(member[3]), int(member[4])
+        return member[1], lambda file: ByteRange(file, *place, stamp=member["stamp"])
     if cell := _IN_PARQUET.fullmatch(text):
-        return cell[1], lambda file: ParquetCell(file, cell[2], int(cell[3]))
-    return text, str
+        return cell[1], lambda file: ParquetCell(file, cell[2], int(cell[3]), stamp=cell["stamp"])
+    return text, lambda file: file
 
 
 def has_locators(cells: pa.ChunkedArray) -> bool:
+    pattern = rf"(?i)\.(tar|parquet){_QUERY}#"
     return any(
-        may_hold(chunk, "#") and pc.match_substring_regex(chunk, r"(?i)\.(tar|parquet)#").true_count
+        may_hold(chunk, "#") and pc.match_substring_regex(chunk, pattern).true_count
         for chunk in cells.chunks
     )
+
+
+def unstamped(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The cells as a fingerprint takes them: each locator without its stamp and its query.
+
+    States that were saved before there were stamps then match, and so do shards signed anew.
+    """
+    if not has_locators(cells):
+        return cells
+    return pc.replace_substring_regex(cells, _LASTING_PARTS.pattern, r"\1\2")
+
+
+def default_id(cell: str, video: Source | None) -> str:
+    """The id of a row that has none: its video's cell, without a stamp, password or signature."""
+    if isinstance(video, InShard):
+        return redact(_LASTING_PARTS.sub(r"\1\2", cell))
+    if isinstance(video, str) and is_url(video) and not is_url(cell):  # it has a URL as its root
+        return redact(f"root:///{cell}").removeprefix("root:///")
+    return redact(cell)
 
 
 def blocks(videos: pa.ChunkedArray, locate: Callable[[str], Source]) -> Ints | None:
@@ -48,8 +78,7 @@ def blocks(videos: pa.ChunkedArray, locate: Callable[[str], Source]) -> Ints | N
 
     None if there is no such cell. Any other video is fetched alone.
     """
-    pattern = r"(?is)^(?P<file>.+?\.parquet)#(?P<column>.+)@(?P<row>\d+)$"
-    found = pc.extract_regex(videos, pattern)
+    found = pc.extract_regex(videos, _IN_PARQUET.pattern)
     if found.null_count == len(found):
         return None
     table = pa.Table.from_struct_array(found.drop_null())

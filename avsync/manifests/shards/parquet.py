@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,12 +19,15 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from avsync.errors import CorruptMediaError, EmptyFileError, TruncatedMediaError
+from avsync.manifests import columns
 from avsync.manifests.shards.decoded import Decoded
-from avsync.record import Embedded
+from avsync.record import InShard
+from avsync.redaction import redact
 from avsync.storage import places
 from avsync.storage.cache import SizedCache
 from avsync.storage.sources import Input, open_input
 from avsync.storage.tables import thread_count
+from avsync.storage.tar import shard_changed
 from avsync.timeline.exact import Flags, Ints
 
 # A block is the rows that are fetched together: a row group, or part of one that is too large.
@@ -32,6 +36,9 @@ _BLOCK_BYTES = 64 << 20
 _CACHE_BYTES, _LEAST_CACHE_BYTES = 20 * _BLOCK_BYTES, 4 * _BLOCK_BYTES
 _LARGE_ROW_GROUP = 2 * _BLOCK_BYTES
 _BULKY_ROW = 16 << 10  # bytes; lists of numbers this long are tensors rather than labels
+# A stamp covers a short column whole, and the ends of a long one. Manifests hold stamps, so
+# these cannot change.
+_STAMPED_WHOLE, _STAMPED_BYTES = 32 << 10, 4 << 10
 _ROWS_READ_TOGETHER = 100_000
 _footers = SizedCache(32 << 20)
 _cache_of_size = cache(SizedCache)
@@ -45,14 +52,14 @@ def share_cache(processes: int) -> None:
     _blocks = _cache_of_size(max(_CACHE_BYTES // processes, _LEAST_CACHE_BYTES))
 
 
-@dataclass(frozen=True)
-class ParquetCell(Embedded):
-    container: str
+@dataclass(frozen=True, repr=False)
+class ParquetCell(InShard):
     column: str
     row: int
 
-    def __str__(self) -> str:
-        return f"{self.container}#{self.column}@{self.row}"
+    @property
+    def position(self) -> str:
+        return f"{self.column}@{self.row}"
 
     def fetch(self) -> bytes | NDArray[np.uint8]:
         with _opened(self.container) as shard:
@@ -62,6 +69,8 @@ class ParquetCell(Embedded):
                 raise TruncatedMediaError(
                     f"the shard has only {starts[-1]} rows. Read its manifest again.", str(self)
                 )
+            if self.stamp and self.stamp != shard.stamp(shard.group_of(self.column, self.row)):
+                raise shard_changed(str(self))
             rows = range(starts[block], starts[block + 1])
             cells = _blocks.get(
                 (shard.key, self.column, rows.start),
@@ -119,15 +128,15 @@ class _Shard:
             )
         return pq.read_metadata(data)
 
-    def read(self, columns: list[str]) -> pa.Table:
+    def read(self, names: list[str]) -> pa.Table:
         """Stretches of a local file are read side by side, without passing through Python."""
         footer, path = self._footer, self._data.label
-        if not (columns and footer.num_row_groups and os.path.isfile(path)):
-            return self.file.read(columns, use_threads=False)
+        if not (names and footer.num_row_groups and os.path.isfile(path)):
+            return self.file.read(names, use_threads=False)
 
         def read(groups: Ints) -> pa.Table:
             with pq.ParquetFile(path, metadata=footer, page_checksum_verification=True) as local:
-                return local.read_row_groups(groups.tolist(), columns)
+                return local.read_row_groups(groups.tolist(), names)
 
         count = min(footer.num_row_groups, 1 + footer.num_rows // _ROWS_READ_TOGETHER)
         with ThreadPoolExecutor(thread_count()) as pool:
@@ -157,6 +166,29 @@ class _Shard:
         key = self._data.identity or object(), column
         return _footers.get(key, measure, lambda found: found.nbytes + 1000)
 
+    def group_of(self, column: str, row: int) -> int:
+        return int(np.searchsorted(self.groups(column)[:, 0].cumsum(), row, "right"))
+
+    def stamp(self, group: int) -> str:
+        """A checksum of a row group: of each column's size, and of the bytes at its two ends.
+
+        That is all of the ids and captions as a rule, and little of the media.
+        """
+
+        def checksum() -> str:
+            rows = self._footer.row_group(group)
+            total = zlib.crc32(b"%d" % rows.num_rows)
+            for chunk in map(rows.column, range(rows.num_columns)):
+                size, start = chunk.total_compressed_size, chunk.data_page_offset
+                start = min(start, chunk.dictionary_page_offset or start)
+                end = min(size, _STAMPED_BYTES) if size > _STAMPED_WHOLE else size
+                total = zlib.crc32(b"%d" % size + self._data.read_at(start, end), total)
+                if end < size:
+                    total = zlib.crc32(self._data.read_at(start + size - end, end), total)
+            return f"{total:08x}"
+
+        return _footers.get((self._data.identity or object(), group), checksum, lambda _: 300)
+
     def block_starts(self, column: str) -> Ints:
         """The first row of each block, and then the number of rows."""
         starts: list[int] = []
@@ -170,7 +202,7 @@ class _Shard:
     def cells(self, column: str, rows: range) -> list[Any]:
         """The bytes, or else the Arrow lists, of `rows`, which are all in one row group."""
         counts = self.groups(column)[:, 0]
-        group = int(np.searchsorted(counts.cumsum(), rows.start, "right"))
+        group = self.group_of(column, rows.start)
         first = rows.start - int(counts[:group].sum())
         rows = range(first, first + len(rows))
         stored = self.file.schema.column(self._leaves(column)[0])
@@ -228,16 +260,19 @@ def _warn_of_large_row_groups(place: str, groups: Ints) -> None:
     if largest > _LARGE_ROW_GROUP and places.parent(place) not in _warned_folders:
         _warned_folders.add(places.parent(place))
         warnings.warn(
-            f"{place} has a row group with {largest / 1e6:,.0f} MB of media. Loading one of its "
-            "rows may read all of it, and take several times as much memory in each worker. "
+            f"{redact(place)} has a row group with {largest / 1e6:,.0f} MB of media. Loading one "
+            "of its rows may read all of it, and take several times as much memory in each worker. "
             "Write the shards again with row groups of 64 MB or less (`row_group_size` in "
             "pyarrow, pandas and Polars), or as tar files.",
             stacklevel=2,
         )
 
 
-def read_table(place: str, cited: str) -> pa.Table:
-    """The file's columns, with each embedded cell as text that points at it in `cited`."""
+def read_table(place: str, cited: str, video: str | None = None) -> pa.Table:
+    """The file's columns, with each embedded cell as text that points at it in `cited`.
+
+    `video` is the column that the user chose for the videos, if any.
+    """
     with _opened(place) as shard:
         file = shard.file
         heavy = [field for field in file.schema_arrow if shard.is_heavy(field)]
@@ -246,6 +281,7 @@ def read_table(place: str, cited: str) -> pa.Table:
         if not heavy:
             return table
         numbers = pa.array(np.arange(file.metadata.num_rows)).cast(pa.string())
+        locators = {}
         for field in heavy:
             if holds_media(field.type):
                 _warn_of_large_row_groups(place, shard.groups(field.name))
@@ -253,13 +289,28 @@ def read_table(place: str, cited: str) -> pa.Table:
             if pa.types.is_struct(field.type) and field.type.get_field_index("path") >= 0:
                 paths = pc.struct_field(file.read([f"{field.name}.path"]).column(0), "path")
                 paths = paths.cast(pa.string())
-            cells = pc.binary_join_element_wise(f"{cited}#{field.name}@", numbers, "")
-            cells = pc.if_else(shard.present(field.name), cells, paths)
+            prefix = f"{cited}#{field.name}@"
+            locators[field.name] = pc.binary_join_element_wise(prefix, numbers, "")
+            cells = pc.if_else(shard.present(field.name), locators[field.name], paths)
             table = (
                 table.append_column(field.name, cells) if light else pa.table({field.name: cells})
             )
             light.append(field.name)
-    return table
+    return _with_absent_videos(table, locators, video)
+
+
+def _with_absent_videos(
+    table: pa.Table, locators: dict[str, pa.Array], chosen: str | None
+) -> pa.Table:
+    """Point a row without a video at its empty cell, so that the row fails and not the shard."""
+    names = table.column_names
+    found = columns.find([chosen], names) if chosen else columns.candidates("video", names)
+    if len(found) != 1 or (video := found[0]) not in locators:
+        return table
+    tried = [table[name] for name in (video, *columns.stand_ins(video, names))]
+    absent = np.all([cells.is_null().to_numpy() for cells in tried], axis=0)
+    cells = pc.if_else(absent, locators[video], table[video])
+    return table.set_column(names.index(video), video, cells)
 
 
 def block_numbers(place: str, column: str, rows: Ints) -> Ints:

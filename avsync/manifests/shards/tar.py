@@ -4,29 +4,35 @@ from __future__ import annotations
 
 import json
 import posixpath
-import tarfile
+import re
+from dataclasses import replace
 from typing import Any
 
-from avsync.errors import ManifestError, TruncatedMediaError
+from avsync.errors import ManifestError
 from avsync.record import ByteRange
+from avsync.storage import tar
 from avsync.storage.places import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from avsync.storage.sources import Input, open_input
 
+MAX_JSON_DEPTH = 100
 _MEDIA = VIDEO_SUFFIXES | IMAGE_SUFFIXES | {".npy"}
 _OWN = "avsync_"
 _STILL = _OWN + "still"
+_METADATA = re.compile(r"__[^/]*__($|/)")  # WebDataset skips these, and all that is in them
+_UNDECODED_BYTE = re.compile(r"[\udc80-\udcff]")
 
 
 def read_samples(place: str, cited: str) -> list[dict[str, Any]]:
-    """One row per sample. Only headers, captions and JSON are read."""
+    """One row per sample. Of the media, only the first bytes are read, for their stamps."""
     samples: dict[str, dict[str, Any]] = {}
     with open_input(place) as data:
-        members = _members(data)
+        members = tar.members(data)
         files = {member.name: member for member in members if member.isfile()}
         for member in members:
-            folder, file = posixpath.split(member.name.removeprefix("./"))
+            name = member.name.removeprefix("./")
+            folder, file = posixpath.split(name)
             stem, _, ending = file.partition(".")
-            if member.isdir() or not (stem and ending):
+            if member.isdir() or not (stem and ending) or _METADATA.match(name):
                 continue
             content = files.get(member.linkname) if member.islnk() else files.get(member.name)
             if content is None or content.issparse() or (member.isfile() and content is not member):
@@ -35,6 +41,8 @@ def read_samples(place: str, cited: str) -> list[dict[str, Any]]:
                     "Make the tar again from plain files with different names.",
                     place,
                 )
+            if _UNDECODED_BYTE.search(name):
+                raise ManifestError(f"the name {name!r} is not UTF-8. Rename the member.", place)
             key = posixpath.join(folder, stem)
             row = samples.setdefault(key, {_OWN + "id": key})
             _add(
@@ -43,31 +51,10 @@ def read_samples(place: str, cited: str) -> list[dict[str, Any]]:
     for key, row in samples.items():
         if still := row.pop(_STILL, None):
             row[_OWN + ("tracks.ref" if _OWN + "video" in row else "video")] = still
-        if _OWN + "video" not in row:
-            raise ManifestError(f"the sample {key!r} has no video or image. Remove it.", place)
+        row.setdefault(_OWN + "video", ByteRange(cited, key, 0, 0))  # which fails when it is loaded
         # The members are the sample: paths and times in its JSON describe where it was cut from.
         row |= {_OWN + name: row.get(_OWN + name) for name in ("audio", "start", "end")}
     return list(samples.values())
-
-
-def _members(data: Input) -> list[tarfile.TarInfo]:
-    if data.read_at(0, 2) == b"\x1f\x8b":
-        raise ManifestError("a compressed tar has no random access. Gunzip it first.", data.label)
-    try:
-        file: Any = data
-        with tarfile.open(fileobj=file, mode="r:") as archive:
-            members, end = archive.getmembers(), archive.offset
-    except tarfile.TarError as error:
-        raise TruncatedMediaError(
-            f"the tar is cut off or damaged ({error}). Fetch it again.", data.label
-        ) from error
-    # tarfile stops quietly at a damaged header, or at a cut between two members.
-    if data.read_at(end, tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-        raise TruncatedMediaError(
-            f"the tar is cut off or damaged after {len(members)} members. Fetch it again.",
-            data.label,
-        )
-    return members
 
 
 def _set_once(row: dict[str, Any], field: str, member: ByteRange, data: Input) -> None:
@@ -84,18 +71,43 @@ def _add(row: dict[str, Any], ending: str, member: ByteRange, data: Input) -> No
     role, _, kind = ending.rpartition(".")
     kind = "." + kind.lower()
     if kind in (".txt", ".json", ".cls"):
-        try:
-            text = data.read_at(member.offset, member.size).decode("utf-8-sig")
-            value = json.loads(text) if kind == ".json" else text.strip()
-        except ValueError as error:
-            raise ManifestError(f"{member.member} is unreadable ({error}).", data.label) from None
-        name = _OWN + "text" if ending == "txt" else role or ending
-        row |= value if ending == "json" and isinstance(value, dict) else {name: value}
-    elif kind in AUDIO_SUFFIXES and role in ("", "audio"):
+        value = _text_or_json(member, kind == ".json", data)
+        name = _OWN + "text" if ending.lower() == "txt" else role or ending.lower()
+        row |= value if ending.lower() == "json" and isinstance(value, dict) else {name: value}
+        return
+    if kind in _MEDIA or kind in AUDIO_SUFFIXES:
+        member = replace(member, stamp=tar.stamp(data, member.offset, member.size))
+    if kind in AUDIO_SUFFIXES and role.lower() in ("", "audio"):
         _set_once(row, _OWN + "audio", member, data)
-    elif kind in VIDEO_SUFFIXES and role in ("", "video"):
+    elif kind in VIDEO_SUFFIXES and role.lower() in ("", "video"):
         _set_once(row, _OWN + "video", member, data)
-    elif kind in IMAGE_SUFFIXES and role in ("", "image"):
+    elif kind in IMAGE_SUFFIXES and role.lower() in ("", "image"):
         _set_once(row, _STILL, member, data)
     else:
-        row[f"{_OWN}tracks.{role or ending}" if kind in _MEDIA else ending] = member
+        row[f"{_OWN}tracks.{role or ending.lower()}" if kind in _MEDIA else ending] = member
+
+
+def _text_or_json(member: ByteRange, is_json: bool, data: Input) -> Any:
+    try:
+        text = data.read_at(member.offset, member.size).decode("utf-8-sig")
+        value = json.loads(text) if is_json else text.strip()
+        if not _is_too_deep(value):
+            return value
+    except ValueError as error:
+        problem = f"{member.member} is unreadable ({error}). Correct it, or remove it."
+        raise ManifestError(problem, data.label) from None
+    except RecursionError:
+        pass
+    problem = f"{member.member} is nested more than {MAX_JSON_DEPTH} levels deep. Flatten it."
+    raise ManifestError(problem, data.label)
+
+
+def _is_too_deep(value: Any) -> bool:
+    """What parses here could still overflow the stack when its record is pickled for a worker."""
+    level = [value]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        nests = [item for item in level if isinstance(item, dict | list)]
+        if not nests:
+            return False
+        level = [x for nest in nests for x in (nest.values() if isinstance(nest, dict) else nest)]
+    return True

@@ -1,0 +1,111 @@
+"""Which failed requests are tried again, and for how long."""
+
+from __future__ import annotations
+
+import email.utils
+import random
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from avsync.errors import AVSyncError, ReadTimeoutError
+from avsync.storage.deadline import DEFAULT_TIMEOUT, check_deadline, seconds_left
+
+T = TypeVar("T")
+
+_PAUSES = (0.1, 0.5)  # seconds before the second and the third attempt
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.2, 8.0  # seconds, while a server throttles
+_THROTTLING = (429, 503)
+_HTTP_ERRORS = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
+_LASTING = (
+    AVSyncError,
+    FileNotFoundError,
+    ImportError,
+    IsADirectoryError,
+    NotADirectoryError,
+    PermissionError,
+    TypeError,  # an option that the back end does not know
+    ValueError,
+)
+_jitter = random.SystemRandom()  # leaves the user's seeded generator alone, and differs by worker
+
+
+def retrying(url: str, request: Callable[[], T]) -> T:
+    """`request()`, tried again after an error that may pass.
+
+    A fault such as a dropped connection gets three attempts. Throttling is waited out for as
+    long as the load has time, or for `DEFAULT_TIMEOUT` outside of a load.
+    """
+    left = seconds_left()
+    give_up = time.monotonic() + (DEFAULT_TIMEOUT if left is None else left)
+    pauses, backoff = list(_PAUSES), _FIRST_BACKOFF
+    while True:
+        try:
+            return _attempt(url, request)
+        except _LASTING:
+            raise
+        except Exception as error:
+            status, headers = _response(error)
+            if status in _THROTTLING:
+                # Workers that were refused together must not all come back together.
+                pause = max(_retry_after(headers), backoff * _jitter.uniform(0.5, 1))
+                backoff = min(2 * backoff, _LONGEST_BACKOFF)
+                _wait_for_server(url, status, pause, give_up)
+            elif pauses:
+                time.sleep(pauses.pop(0))
+            else:
+                raise
+        check_deadline(url)
+
+
+def _wait_for_server(url: str, status: int, pause: float, give_up: float) -> None:
+    left = give_up - time.monotonic()
+    # Even if the wait is in vain: failing early would only send the next record's request.
+    time.sleep(max(0, min(pause, left)))
+    if pause >= left:
+        raise ReadTimeoutError(
+            f"the server was still busy or throttling (HTTP {status}) when the time ran out. "
+            "Use fewer workers, or raise `timeout`.",
+            url,
+        ) from None
+
+
+def _attempt(url: str, request: Callable[[], T]) -> T:
+    """`request()`, with its error under the built-in type that tells its cause."""
+    try:
+        return request()
+    except AVSyncError:
+        raise
+    except Exception as error:
+        status, cause = _response(error)[0], error.__cause__
+        if (kind := _HTTP_ERRORS.get(status)) and not isinstance(error, kind):
+            raise kind(f"HTTP {status}") from error
+        # fsspec reports every failed HTTP request as a missing file, even a refused connection.
+        if isinstance(error, FileNotFoundError) and cause and not kind and "http" in url[:20]:
+            lasting = isinstance(cause, _LASTING) and not isinstance(cause, OSError)
+            wrapper = ValueError if lasting else ConnectionError
+            raise wrapper(str(cause) or type(cause).__name__) from cause
+        raise
+
+
+def _response(error: BaseException | None) -> tuple[int, Mapping[str, str]]:
+    """The HTTP status and headers behind a back end's error. The status is 0 if there is none."""
+    while error is not None:
+        response: Any = getattr(error, "response", None)
+        if isinstance(response, Mapping) and (facts := response.get("ResponseMetadata")):  # S3
+            return facts.get("HTTPStatusCode", 0), facts.get("HTTPHeaders", {})
+        for holder in (error, response):
+            for name in ("status", "status_code", "code"):  # aiohttp; Hugging Face; gcsfs
+                if isinstance(status := getattr(holder, name, None), int):
+                    return status, getattr(holder, "headers", None) or {}
+        error = error.__cause__
+    return 0, {}
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    """The seconds that the server asks for, which it gives as a number or as a date."""
+    value = headers.get("retry-after", "").strip()
+    if value.isdecimal():
+        return float(value)
+    date = email.utils.parsedate_tz(value)
+    return email.utils.mktime_tz(date) - time.time() if date else 0
