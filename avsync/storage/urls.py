@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 from avsync.errors import SpecError
@@ -85,3 +85,15 @@ def options_of(value: object) -> StorageOptions | None:
         return next(filter(None, found), None)
     place = value.container if isinstance(value, InShard) else value
     return place.options if isinstance(place, Url) else None
+
+
+def shared_options(items: Iterable[object]) -> StorageOptions | None:
+    """The options that these records or sources carry, for a manifest that is made of them."""
+    carried = filter(None, map(options_of, items))
+    first = next(carried, None)
+    if any(options != first for options in carried):
+        raise SpecError(
+            "The records have different storage_options, but a manifest has one set. Read a "
+            "manifest for each set, and join them with `mix`."
+        )
+    return first
