@@ -89,15 +89,24 @@ def suffix(place: str) -> str:
     return os.path.splitext(place.partition("?")[0] if is_url(place) else place)[1].lower()
 
 
-def _kind(url: str) -> str:
+def _kind(place: str) -> str:
     """One of "file", "directory", "missing" and "forbidden"."""
-    with reporting_io(url):
+    if not is_url(place):
+        if not os.path.exists(place):
+            return "missing"
+        return "directory" if os.path.isdir(place) else "file"
+    with reporting_io(place):
         try:
-            return str(remote.details_of(url)["type"])
+            return str(remote.details_of(place)["type"])
         except (FileNotFoundError, NotADirectoryError):
             return "missing"
         except PermissionError:
             return "forbidden"
+
+
+def is_visible(place: str) -> bool:
+    """For guessing at names: whether it exists, and is not forbidden."""
+    return _kind(place) not in ("missing", "forbidden")
 
 
 def exists(place: str) -> bool:
@@ -105,7 +114,7 @@ def exists(place: str) -> bool:
     if not is_url(place):
         return os.path.exists(place)
     if is_pattern(place):
-        return len(_listed(place)) == 1 and _kind(place) not in ("missing", "forbidden")
+        return len(_listed(place)) == 1 and is_visible(place)
     with reporting_io(place):
         try:
             return bool(remote.details_of(place))
@@ -120,7 +129,7 @@ def first_existing(tries: Iterable[str]) -> str | None:
     """
     forbidden = None
     for place in tries:
-        kind = _kind(place) if is_url(place) else "file" if os.path.exists(place) else "missing"
+        kind = _kind(place)
         if kind == "forbidden":
             forbidden = forbidden or place
         elif kind != "missing":
@@ -129,8 +138,6 @@ def first_existing(tries: Iterable[str]) -> str | None:
 
 
 def is_folder(place: str) -> bool:
-    if not is_url(place):
-        return os.path.isdir(place)
     return not is_http(place) and len(_listed(place)) == 1 and _kind(place) == "directory"
 
 
