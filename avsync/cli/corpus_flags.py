@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from avsync.cli import storage_flags
 from avsync.cli.flag_groups import Flag, flag_group
 from avsync.errors import SpecError
 
@@ -19,6 +20,7 @@ _MANIFEST_FLAGS: list[Flag] = [
     ("root", list[str], "DIR", "Where relative paths start. Repeat it to try several."),
     ("column", list[str], "FIELD=NAME", "A field's column or {template}. Repeatable."),
     ("layout", str, "NAME", "A public dataset's layout, such as panda70m or celebvhq."),
+    ("storage_option", list[str], "NAME=VALUE", storage_flags.HELP),
     ("cut", bool, None, "The files are already cut and cropped to the rows' times and boxes."),
     ("uncut", bool, None, "The files are whole uploads."),
     ("encoding", str, "NAME", "A text manifest's encoding, unless it is UTF or Windows-1252."),
@@ -56,6 +58,7 @@ def _reading(given: dict[str, Any]) -> dict[str, Any]:
     return {
         "root": given.get("root"),
         "columns": {k: name or None for k, name in pairs("--column", given.get("column")).items()},
+        "storage_options": storage_flags.storage_options(given.get("storage_option")),
         "layout": given.get("layout"),
         "encoding": given.get("encoding"),
         "cut": False if given.get("uncut") else given.get("cut") or None,

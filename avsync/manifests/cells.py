@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avsync.errors import AVSyncError
-from avsync.record import as_references, source_name
+from avsync.record import as_references, source_cell
 from avsync.storage.tables import TEXT, may_hold
 
 Cells: TypeAlias = pa.Array | list[Any]  # a list if Arrow cannot hold them as they are
@@ -166,7 +166,7 @@ def references(cells: Cells) -> pa.Array:
         found = as_references(literal(cell))
         if not all(isinstance(reference.path, str) for reference in found):
             raise ValueError("a reference is not a path. Give paths or URLs")
-        places = paths([source_name(reference.path) for reference in found]).to_pylist()
+        places = paths([source_cell(reference.path) for reference in found]).to_pylist()
         return json.dumps([[one.type, at or ""] for one, at in zip(found, places, strict=True)])
 
     return _each(cells, as_json)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +21,7 @@ from avsync.manifests.rows import is_json
 from avsync.manifests.shards import embedded
 from avsync.record import Record, Reference, Source
 from avsync.storage import places, tables
+from avsync.storage.urls import StorageOptions, with_options
 from avsync.timeline.exact import Flags, Ints
 
 _HASHED_AT_ONCE = 100_000  # rows; saved states hold fingerprints, so this cannot change
@@ -41,6 +43,7 @@ class Contents:
     chosen: Mapping[str, str]
     fields: Mapping[str, pa.ChunkedArray]
     roots: tuple[str, ...]
+    storage_options: StorageOptions | None = dataclasses.field(default=None, repr=False)
 
     @cached_property
     def columns(self) -> list[str]:
@@ -65,8 +68,7 @@ class Contents:
 
     def record(self, row: int) -> Record:
         values = {field: array[row].as_py() for field, array in self.fields.items()}
-        if values.get("id") is None:
-            values["id"] = values.get("video") or str(row)
+        cell = values.get("video")
         for field, column in self.chosen.items():
             if columns.is_source(field) and field not in values:
                 values[field] = self.source(column, row)
@@ -74,6 +76,8 @@ class Contents:
                 values[field] = self.located(values[field]) if values[field] else None
         for column in self._stand_ins:
             values["video"] = values["video"] or self.source(column, row)
+        if values.get("id") is None:
+            values["id"] = embedded.default_id(cell, values["video"]) if cell else str(row)
         if stream := values.get("audio_stream"):
             values["audio_stream"] = int(stream) if stream.isdecimal() else stream
         listed = json.loads(values.pop("references", None) or "[]")
@@ -100,8 +104,9 @@ class Contents:
         file, source_in = embedded.split_locator(text)
         if self.roots and places.is_relative(file):
             tries = [places.join(root, file) for root in self.roots]
-            file = next(filter(places.exists, tries), tries[0]) if tries[1:] else tries[0]
-        return source_in(file)
+            found = tries[1:] and places.first_existing(with_options(tries, self.storage_options))
+            file = found or tries[0]
+        return source_in(with_options(file, self.storage_options))
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +129,10 @@ class Selection:
                 digest.update(field.encode())
                 for at in range(0, len(self.rows), _HASHED_AT_ONCE):
                     piece = Selection(self.contents, self.rows[at : at + _HASHED_AT_ONCE])
-                    for content in _as_bytes(piece.field(field)):
+                    cells = piece.field(field)
+                    if columns.is_source(field) or field == "id":
+                        cells = embedded.unstamped(cells)
+                    for content in _as_bytes(cells):
                         digest.update(content)
         if "video" not in self.contents.fields:
             digest.update(self.rows.astype("<i8").tobytes())

@@ -31,11 +31,11 @@ _UNDECODED_BYTE = re.compile(r"[\udc80-\udcff]")
 
 
 def find_rows(
-    source: Any, names: set[str], header: Sequence[str], encoding: str | None
+    source: Any, names: set[str], header: Sequence[str], encoding: str | None, video: str | None
 ) -> tuple[Rows, str | None]:
     """The rows, and the folder that their relative paths start from by default.
 
-    `names` and `header` are for `delimited.read_delimited`.
+    `names` and `header` are for `delimited.read_delimited`, and `video` for `parquet.read_table`.
     """
     if not isinstance(source, str | os.PathLike):
         if embedded.is_hugging_face(source):
@@ -63,7 +63,7 @@ def find_rows(
             shards = pool.map(lambda file: tar.read_samples(file, _cited(file, folder)), files)
             return Rows.from_mappings(name, chain.from_iterable(shards)), folder
         parts = list(
-            pool.map(lambda file: _read_file(file, folder, names, header, encoding), files)
+            pool.map(lambda file: _read_file(file, folder, names, header, encoding, video), files)
         )
     return (parts[0] if len(parts) == 1 else _joined(name, parts)), folder
 
@@ -96,7 +96,7 @@ def _as_mapping(item: Any) -> Any:
 
 
 def _kind(file: str) -> str:
-    return places.suffix(file.removesuffix(".gz"))
+    return places.suffix(places.without_query(file).removesuffix(".gz"))
 
 
 def _is_table(file: str) -> bool:
@@ -110,7 +110,7 @@ def _files(name: str) -> tuple[list[str], str]:
     elif places.is_pattern(place) and not places.exists(place):
         files, folder = places.matching(place), places.fixed_folder(place)
         kinds = [places.VIDEO_SUFFIXES, _SHARDS, _TEXT, places.IMAGE_SUFFIXES]
-    elif _is_table(place) or places.exists(place):
+    elif _is_table(place) or places.first_existing([place]):
         return [place], places.parent(place)
     else:
         raise ManifestError("no such file or folder. Check the path.", name)
@@ -126,18 +126,23 @@ def _cited(file: str, folder: str) -> str:
 
 
 def _read_file(
-    file: str, folder: str, names: set[str], header: Sequence[str], encoding: str | None
+    file: str,
+    folder: str,
+    names: set[str],
+    header: Sequence[str],
+    encoding: str | None,
+    video: str | None,
 ) -> Rows:
     kind, cited = _kind(file), _cited(file, folder)
     if kind in _SPREADSHEETS:
         raise ManifestError("spreadsheets are not read. Save the sheet as CSV.", file)
     if kind == ".parquet":
-        table = parquet.read_table(file, cited)
+        table = parquet.read_table(file, cited, video)
         return Rows(file, table, range(1, table.num_rows + 1))
     if kind in _SHARDS or kind == ".tgz":
         return Rows.from_mappings(file, tar.read_samples(file, cited))
     with open_input(file) as data:
-        content = _unzipped(data.read(), file) if file.endswith(".gz") else data.read()
+        content = _unzipped(data.read(), file) if places.suffix(file) == ".gz" else data.read()
     content = text_files.as_utf8(content, file, encoding)
     if "json" in kind:
         return text_files.read_json(content, file, lines=kind != ".json")

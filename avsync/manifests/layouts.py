@@ -125,6 +125,8 @@ def files_on_disk(name: str | None, rows: Rows, roots: Sequence[str]) -> Mapping
         return {"video": found[0]}
     if name == "webvid" and (found := columns.find(["page_dir"], rows.columns)):
         pages = rows.distinct(found[0])[:100]
-        if any(places.exists(places.join(root, page)) for root in roots for page in pages):
+        if any(
+            map(places.is_visible, (places.join(root, page) for root in roots for page in pages))
+        ):
             return {"video": "{page_dir}/{videoid}.mp4"}
     return {}

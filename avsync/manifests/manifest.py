@@ -52,7 +52,7 @@ class Manifest(Sequence[Record]):
         if not sharing.starting_a_worker():
             return Manifest, (contents, self._rows)
         small = contents.name, contents.objects, contents.chosen, contents.roots
-        return _with_shared, (*small, self._shared)
+        return _with_shared, (*small, contents.storage_options, self._shared)
 
     @cached_property
     def _shared(self) -> sharing.Shared:
@@ -127,6 +127,8 @@ class Manifest(Sequence[Record]):
         return self.selection.fingerprint()
 
 
-def _with_shared(name: str, objects: Any, chosen: Any, roots: Any, arrays: Any) -> Manifest:
+def _with_shared(
+    name: str, objects: Any, chosen: Any, roots: Any, options: Any, arrays: Any
+) -> Manifest:
     cells, fields, rows = arrays
-    return Manifest(Contents(name, cells, objects, chosen, fields, roots), rows)
+    return Manifest(Contents(name, cells, objects, chosen, fields, roots, options), rows)

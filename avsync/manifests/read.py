@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,7 +19,9 @@ from avsync.manifests.fields import parse_fields, with_numbers
 from avsync.manifests.manifest import Manifest
 from avsync.manifests.rows import Rows
 from avsync.manifests.shards import embedded
+from avsync.redaction import redact
 from avsync.storage import places
+from avsync.storage.urls import StorageOptions, checked_options, shared_options, with_options
 
 Place: TypeAlias = str | os.PathLike[str]
 ManifestSource: TypeAlias = Place | Iterable[Any]
@@ -34,6 +37,7 @@ def read_manifest(
     layout: str | None = None,
     cut: bool | None = None,
     encoding: str | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> Manifest:
     """Read a manifest, or raise a `ManifestError` that names the file, the row and the cause.
 
@@ -48,8 +52,11 @@ def read_manifest(
         cut: Whether the files are already cut and cropped, so that the rows' times and boxes
             must not be applied again.
         encoding: A text file's encoding, such as "gbk". Any UTF and Windows-1252 need none.
+        storage_options: Arguments of the fsspec back end, for every URL: the manifest's own,
+            the roots' and the rows'.
     """
-    return _read(source, root, naming.flatten_choices(columns), layout, cut, encoding=encoding)
+    choices = naming.flatten_choices(columns)
+    return _read(source, root, choices, layout, cut, encoding=encoding, options=storage_options)
 
 
 def read_preferring(
@@ -78,11 +85,21 @@ def _read(
     usual: Mapping[str, str | None] = _NONE,
     beside: bool = False,
     encoding: str | None = None,
+    options: StorageOptions | None = None,
 ) -> Manifest:
+    source = list(source) if isinstance(source, Iterator) else source
+    options = checked_options(options)
+    if options is None:  # records that came from another manifest bring theirs
+        listed = source[:1] if isinstance(source, Manifest) else source
+        options = shared_options(
+            listed if isinstance(listed, Manifest | list | tuple) else [listed]
+        )
     known, from_layout = layouts.layout_choices(layout, cut)
     try:
         names = naming.header_names({**from_layout, **usual, **from_user})
-        rows, folder = finding.find_rows(source, names, known.header, encoding)
+        rows, folder = finding.find_rows(
+            with_options(source, options), names, known.header, encoding, from_user.get("video")
+        )
     except RecordError as error:
         raise ManifestError(error.message, error.source) from error
     if not len(rows):
@@ -91,7 +108,7 @@ def _read(
         layouts.refuse_unnamed_layout(rows)
     rows = layouts.expand(known, rows)
 
-    roots = _roots(root, rows, folder)
+    roots = tuple(with_options(_roots(root, rows, folder), options))
     if naming.ROOT_COLUMN in rows.columns:  # avsync wrote it, so its paths and times are meant
         roots = _roots(None, rows, folder) if beside else roots
         from_layout, usual = ({}, {}) if usual else (from_layout, usual)
@@ -104,12 +121,17 @@ def _read(
         roots += (folder,)
     in_templates = {name for choice in chosen.values() for name in naming.placeholders(choice)}
     cells = with_numbers(rows, {*chosen.values(), *naming.find(in_templates, rows.columns)})
-    contents = Contents(rows.name, cells, rows.objects, chosen, fields, roots)
+    contents = Contents(redact(rows.name), cells, rows.objects, chosen, fields, roots, options)
     return Manifest(contents, np.arange(len(rows)))
 
 
-def as_manifest(source: ManifestSource) -> Manifest:
-    return source if isinstance(source, Manifest) else read_manifest(source)
+def as_manifest(source: ManifestSource, storage_options: StorageOptions | None = None) -> Manifest:
+    if not isinstance(source, Manifest):
+        return read_manifest(source, storage_options=storage_options)
+    if options := checked_options(storage_options):
+        selection = source.selection
+        return Manifest(replace(selection.contents, storage_options=options), selection.rows)
+    return source
 
 
 def _cites_shards(fields: Mapping[str, Any]) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from avsync.errors import ManifestError
-from avsync.record import Embedded
+from avsync.record import InShard
 from avsync.storage.tables import TEXT
 from avsync.timeline.exact import Ints
 
@@ -100,8 +100,10 @@ def _simplified(value: Any) -> Any:
         value = value["path"]  # Hugging Face's media struct
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if isinstance(value, Embedded) and getattr(value, "container", None):
-        return str(value)  # a place in a shard is written as text, and read back from it
+    if isinstance(value, InShard):
+        return value.locator  # a place in a shard is written as text, and read back from it
+    if isinstance(value, str):
+        return str.__str__(value)  # without the options that a URL carries
     return None if isinstance(value, float) and value != value else value
 
 

@@ -1,5 +1,7 @@
 import json
 import os
+import pickle
+import re
 import subprocess
 import sys
 import tarfile
@@ -13,9 +15,9 @@ import pytest
 
 import avsync
 from avsync import ClipDataset, ClipLoader, read_manifest
-from avsync.manifests.shards import parquet
+from avsync.manifests.shards import parquet, row_groups
 from avsync.storage.cache import SizedCache
-from avsync.storage.sources import open_input
+from avsync.storage.sources import Input, open_input
 from tests.support.media import CASES, load, numbers, problems, video
 from tests.support.shards import NAMES, SPEC, content, digests, write_corpus, write_tar
 
@@ -68,8 +70,8 @@ def test_two_ranks_of_two_workers_cover_an_epoch_and_resume(corpus, kind):
 def test_a_shuffled_epoch_fetches_each_block_once_in_a_bounded_cache(tmp_path, monkeypatch):
     cells = [b"%04d" % n * 250 for n in range(1600)]
     pq.write_table(pa.table({"video": cells}), tmp_path / "a.parquet", row_group_size=20)
-    fetched, fetch = [], parquet._Shard.cells
-    monkeypatch.setattr(parquet._Shard, "cells", lambda *a: fetched.append(a[2]) or fetch(*a))
+    fetched, fetch = [], row_groups.Shard.cells
+    monkeypatch.setattr(row_groups.Shard, "cells", lambda *a: fetched.append(a[2]) or fetch(*a))
     monkeypatch.setattr(parquet, "_blocks", SizedCache(20 * 20 * 1100))
     dataset = ClipDataset(tmp_path, SPEC)
     order = [key.index for (keys,) in ClipLoader(dataset, 4)._sampler.tasks(0, 0) for key in keys]
@@ -81,10 +83,8 @@ def test_a_manifest_reads_no_media(tmp_path, monkeypatch):
     columns = {"video": [os.urandom(1 << 20) for _ in range(8)], "caption": list("abcdefgh")}
     columns["embedding"] = list(np.random.default_rng(0).random((8, 50_000)))
     pq.write_table(pa.table(columns), tmp_path / "a.parquet")
-    sizes, read = [], parquet.Input.read_at
-    monkeypatch.setattr(
-        parquet.Input, "read_at", lambda data, at, n: sizes.append(n) or read(data, at, n)
-    )
+    sizes, read = [], Input.read_at
+    monkeypatch.setattr(Input, "read_at", lambda data, at, n: sizes.append(n) or read(data, at, n))
     assert read_manifest(tmp_path / "a.parquet")[7].text == "h" and sum(sizes) < 300_000
 
 
@@ -103,7 +103,7 @@ def test_every_page_layout_gives_the_same_cells(tmp_path, monkeypatch, shape, co
     if shape == "small pages":
         options |= {"write_batch_size": 2, "data_page_size": 1, "dictionary_pagesize_limit": 50_000}
     pq.write_table(table, tmp_path / "a.parquet", use_dictionary=shape != "plain", **options)
-    monkeypatch.setattr(parquet, "_BLOCK_BYTES", 200_000)
+    monkeypatch.setattr(row_groups, "BLOCK_BYTES", 200_000)
     assert [r.audio and r.audio.fetch() for r in read_manifest(tmp_path / "a.parquet")] == cells
 
 
@@ -118,7 +118,7 @@ def test_every_page_layout_gives_the_same_cells(tmp_path, monkeypatch, shape, co
 def test_rarer_encodings_give_the_same_cells(tmp_path, monkeypatch, options):
     cells = [bytes([n]) * 1000 for n in range(30)]
     pq.write_table(pa.table({"video": cells}), tmp_path / "a.parquet", **options)
-    monkeypatch.setattr(parquet, "_BLOCK_BYTES", 7000)
+    monkeypatch.setattr(row_groups, "BLOCK_BYTES", 7000)
     assert [record.video.fetch() for record in read_manifest(tmp_path / "a.parquet")] == cells
 
 
@@ -131,6 +131,24 @@ def test_a_flipped_bit_fails_the_checksum_of_its_page(tmp_path, codec):
     shard.write_bytes(damaged)
     with pytest.raises(avsync.CorruptMediaError, match="a.parquet.*checksum"):
         read_manifest(shard)[1].video.fetch()
+
+
+def test_a_page_header_over_arrows_limit_is_explained(tmp_path):
+    def written(cell):
+        options = {"compression": "none", "use_dictionary": False}
+        pq.write_table(pa.table({"video": [cell]}), shard, **options)
+        return bytearray(shard.read_bytes()), pq.read_metadata(shard).row_group(0).column(0)
+
+    # pyarrow will not write such a header, so one goes where a longer page has made room for it.
+    shard = tmp_path / "a.parquet"
+    small, chunk = written(b"hello")
+    page = small[4 : 4 + chunk.total_compressed_size]
+    page = page.replace(b"\x05hello", b"\x80\x80\x80\x08" + bytes(16 << 20), 1)
+    large, _ = written(bytes(17 << 20))
+    large[4 : 4 + len(page)] = page
+    shard.write_bytes(large)
+    with pytest.raises(avsync.CorruptMediaError, match="a.parquet.*statistics=False"):
+        read_manifest(shard)[0].video.fetch()
 
 
 def test_large_row_groups_get_one_warning_with_the_remedy(tmp_path, monkeypatch, recwarn):
@@ -279,6 +297,55 @@ def test_an_unstamped_tar_locator_is_compared_with_its_header(tmp_path, name):
     write_tar(shard, members[::-1])
     with pytest.raises(avsync.UnreadableFileError, match="a.tar#.*rewritten"):
         _bytes_of(records[0].video)
+
+
+def _write_shard(path, rows):
+    if path.suffix == ".tar":
+        pairs = [
+            ((f"{n}.mp4", cell), (f"{n}.txt", text.encode())) for n, (cell, text) in enumerate(rows)
+        ]
+        return write_tar(path, [member for pair in pairs for member in pair])
+    table = pa.table(list(zip(*rows, strict=True)), ["video", "caption"])
+    pq.write_table(table, path, row_group_size=4, compression="none", write_statistics=False)
+    return path
+
+
+@pytest.mark.parametrize("kind", ["parquet", "tar"])
+@pytest.mark.parametrize("order", [[3, 2, 1, 0], [0, 2, 1, 3], [1, 2, 3, 4]], ids=str)
+def test_a_rewritten_shard_never_gives_another_rows_media(tmp_path, kind, order):
+    rows = [(bytes([n]) * 50_000, f"row {n}") for n in range(5)]  # no name or size tells them apart
+    shard = _write_shard(tmp_path / f"a.{kind}", rows[:4])
+    manifest = read_manifest(shard)
+    pq.write_table(manifest.to_arrow(), tmp_path / "clean.parquet")
+    kept = [manifest[1], read_manifest(tmp_path / "clean.parquet")[1]]
+    kept += [read_manifest(list(manifest))[1], pickle.loads(pickle.dumps(manifest[1]))]
+    shard.unlink()
+    _write_shard(shard, rows[:4])  # a copy is not a change
+    assert all(_bytes_of(record.video) == rows[1][0] for record in kept)
+    shard.unlink()
+    _write_shard(shard, [rows[n] for n in order])
+    for record in kept:
+        with pytest.raises(avsync.UnreadableFileError, match=f"a.{kind}#.*rewritten"):
+            _bytes_of(record.video)
+    assert _bytes_of(read_manifest(shard)[1].video) == rows[order[1]][0]
+
+
+@pytest.mark.parametrize("kind", ["parquet", "tar"])
+def test_stamps_change_no_id_or_fingerprint(tmp_path, kind):
+    manifest = read_manifest(_write_shard(tmp_path / f"a.{kind}", [(b"x", "one"), (b"y", "two")]))
+    column = "video" if kind == "parquet" else "avsync_video"
+    rows = manifest.to_arrow().to_pylist()
+    assert all(re.search("~[0-9a-f]{8}$", row[column]) for row in rows)
+    released = read_manifest([row | {column: row[column][:-9]} for row in rows])
+    assert (list(released), released.fingerprint) == (list(manifest), manifest.fingerprint)
+    assert _bytes_of(released[1].video) == b"y"
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 6, 1), (1, 2, 8, 6)])
+def test_grey_frames_become_rgb(shape):
+    grey = np.arange(96, dtype=np.uint8).reshape(shape)
+    (record,) = read_manifest([{"video": grey}])
+    assert np.array_equal(record.video.fetch(), grey.reshape(2, 8, 6, 1).repeat(3, 3))
 
 
 _PEAK_GROWTH = """

@@ -50,6 +50,10 @@ def _frame(value: Any) -> Any:
 
 def _as_frames(array: NDArray[Any]) -> NDArray[np.uint8]:
     array = array[None] if array.ndim == 3 else array
+    if array.ndim == 4 and array.shape[3] == 1:  # grey
+        array = array.repeat(3, 3)
+    elif array.ndim == 4 and array.shape[0] == 1 and 3 not in (array.shape[1], array.shape[3]):
+        array = array.repeat(3, 0)
     # Channels last is tried first, then [T, 3, H, W], then [3, T, H, W].
     axis = next((a for a in (3, 1, 0) if array.ndim == 4 and array.shape[a] == 3), None)
     if axis is None or not array.size or array.dtype.kind not in "iuf":

@@ -18,7 +18,8 @@ import pyarrow.compute as pc
 
 from avsync.errors import ManifestError
 from avsync.manifests.shards.decoded import Decoded
-from avsync.manifests.shards.parquet import ParquetCell, block_numbers, holds_media
+from avsync.manifests.shards.parquet import ParquetCell, block_numbers
+from avsync.manifests.shards.row_groups import holds_media
 from avsync.record import ByteRange, Embedded, InShard, Source
 from avsync.redaction import redact
 from avsync.storage.tables import may_hold
