@@ -54,6 +54,12 @@ def check_deadline(source: str) -> None:
             raise deadline.error()
 
 
+def seconds_left() -> float | None:
+    """The time that the running load still has. None if there is no deadline."""
+    deadline = _running.deadline
+    return deadline.expires - time.monotonic() if deadline else None
+
+
 def run_guarded(work: Callable[[], T], timeout: float | None, source: str) -> T:
     """Run `work`, or raise `ReadTimeoutError` after `timeout` seconds, while it may still run."""
     if timeout is None or _running.deadline:
