@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
+from importlib import import_module
 from typing import Self, TypeVar, cast
 
 import numpy as np
@@ -79,7 +80,10 @@ class OpenedRecord:
         self.name, self._options = source_name(self.record.video), options
         self.files = files or Files(options.threads)
         self._rendering = Rendering(spec.deinterlace, spec.untagged_matrix)
+        # Their first use takes long, which must not count against a file's deadline.
         import_audio_extras(spec)
+        if spec.follow:
+            import_module("cv2")
 
     def __enter__(self) -> Self:
         return self

@@ -139,7 +139,7 @@ def _follow_fields(geometry: MovingGeometry) -> dict[str, Any]:
     fields: dict[str, Any] = {
         "follow_transforms": geometry.matrices.astype(np.float32),
         "follow_found": np.array(geometry.found),
-        "follow_inside": geometry.inside,
+        "follow_inside": geometry.inside.copy(),
     }
     if geometry.points:
         points = np.reshape(geometry.points, (len(geometry.points), -1, 2))

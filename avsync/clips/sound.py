@@ -119,7 +119,6 @@ class Excerpt:
 
 
 def import_audio_extras(spec: ClipSpec) -> None:
-    """Their first use takes seconds, which must not count against a file's deadline."""
     if spec.sample_rate and spec.resampler == "torchaudio":
         torchaudio_resampler(MUTE_RATE, MUTE_RATE)
     if spec.mel and isinstance(spec.sample_rate, int):

@@ -13,7 +13,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image
 
 from avsync.fields import Size
 from avsync.media.geometry import Box, Geometry
@@ -23,6 +22,9 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 PerFrame: TypeAlias = tuple[tuple[float, ...], ...]  # tuples, so that plans compare and hash
 
 _MARGIN = 2  # pixels around the windows, for the filters
+_WORTH_SHRINKING = 1.4  # source pixels to a clip pixel, up to which the warp alone does not alias
+# OpenCV starts a thread pool for larger pictures, which a forked worker would inherit dead.
+_ONE_THREAD_PIXELS = 1 << 16
 
 
 def _as_tuples(array: Floats) -> PerFrame:
@@ -73,7 +75,7 @@ class MovingGeometry(Geometry):
         corners = [[0, width, 0, width], [0, 0, height, height], [1, 1, 1, 1]]
         return np.asarray(self.matrices @ corners)
 
-    @property
+    @cached_property
     def inside(self) -> Flags:
         """Whether each window lies wholly in the picture."""
         top, left, height, width = self.crop
@@ -116,26 +118,29 @@ class MovingGeometry(Geometry):
             return low, max(1, min(math.ceil(places.max() / 2) * 2 + _MARGIN, first + length) - low)
 
         (top, height), (left, width) = extent(y, top, height), extent(x, left, width)
-        shrink = max(1.0, float(np.sqrt(np.abs(np.linalg.det(self.matrices[:, :, :2]))).min()))
+        shrink = float(np.sqrt(np.abs(np.linalg.det(self.matrices[:, :, :2]))).min())
+        shrink = shrink if shrink > _WORTH_SHRINKING else 1
         size = max(1, round(height / shrink)), max(1, round(width / shrink))
         return Geometry(self.source_size, Box(top, left, height, width), size, Box(0, 0, *size))
 
     def cut(self, frame: int, canvas: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
         """Fill `out` with a frame's window from its `canvas`. Both are [channels, H, W]."""
-        crop, (height, width) = self.canvas.crop, self.size
-        matrix = self.matrices[frame] - [[0, 0, crop.left], [0, 0, crop.top]]
-        matrix *= [[canvas.shape[2] / crop.width], [canvas.shape[1] / crop.height]]
-        (across, shear, left), (turn, down, top) = matrix.tolist()
-        x0, x1 = sorted((left, left + across * width))
-        box = x0, top, x1, top + down * height
-        upright = not shear and not turn and min(box) >= 0
-        upright = upright and box[2] <= canvas.shape[2] and box[3] <= canvas.shape[1]
-        how = Image.Resampling.NEAREST if len(canvas) == 1 else Image.Resampling.BILINEAR
-        for plane, target in zip(canvas, out, strict=True):
-            picture = Image.fromarray(plane)
-            if upright:  # a resize is several times as fast as a general warp
-                window = np.asarray(picture.resize((width, height), how, box))
-                target[:] = window[:, ::-1] if across < 0 else window
-            else:
-                affine = Image.Transform.AFFINE, matrix.ravel().tolist()
-                target[:] = picture.transform((width, height), *affine, how)
+        import cv2  # slow to import, and only following needs it
+
+        (height, width), matrix = self.size, self._canvas_matrices[frame]
+        how = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if len(canvas) == 1 else cv2.INTER_LINEAR)
+        border = cv2.BORDER_REPLICATE if self.inside[frame] else cv2.BORDER_CONSTANT
+        rows = max(1, _ONE_THREAD_PIXELS // width)
+        for top in range(0, height, rows):
+            moved = np.column_stack([matrix[:, :2], matrix @ (0, top, 1)])
+            for plane, strip in zip(canvas, out[:, top : top + rows], strict=True):
+                cv2.warpAffine(plane, moved, strip.shape[::-1], strip, how, border)
+
+    @cached_property
+    def _canvas_matrices(self) -> Floats:
+        """From the clip's pixels to the canvas's, as OpenCV counts them: by their centres."""
+        crop, size = self.canvas.crop, self.canvas.size
+        matrices = self.matrices - [[0, 0, crop.left], [0, 0, crop.top]]
+        matrices *= [[size[1] / crop.width], [size[0] / crop.height]]
+        matrices[:, :, 2] = matrices @ (0.5, 0.5, 1) - 0.5
+        return matrices
