@@ -13,8 +13,11 @@ import av.container
 from av.stream import Discard, Disposition, Stream
 
 from avsync.errors import CorruptMediaError, NotMediaError, TruncatedMediaError
+from avsync.fields import Size
 from avsync.limits import MAX_FRAME_PIXELS
 from avsync.media import headers, mp4
+from avsync.media.crop import clean_aperture, pixel_crop
+from avsync.media.geometry import Box
 from avsync.media.packets import UNSET, Packet, PacketLog, PacketTable
 from avsync.storage import cache
 from avsync.storage.deadline import check_deadline
@@ -155,6 +158,14 @@ class Container:
     def edit(self, number: int) -> mp4.Edit:
         track = self._tracks.get(self.stream(number).id)
         return track.edit() if track else mp4.Edit()
+
+    def crop(self, number: int, stored_size: Size) -> Box | None:
+        """The part of a decoded frame that is shown, before any rotation. None: all of it."""
+        if self.format == "matroska":
+            videos = [stream.index for stream in self.streams("video")]
+            return pixel_crop(self._data, videos.index(number), stored_size)
+        track = self._tracks.get(self.stream(number).id)
+        return clean_aperture(track.description, stored_size) if track else None
 
     def sample_table(self, number: int) -> mp4.Mp4Track | None:
         """The stream's MP4 sample table, if it has a complete and plausible one."""

@@ -8,20 +8,20 @@ opened with their edits ignored, and these tables supply both.
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
 from avsync.errors import CorruptMediaError, TruncatedMediaError, UnsupportedMediaError
+from avsync.media.boxes import children, walk
 from avsync.storage.sources import Input
 from avsync.timeline.exact import Ints, round_half_up
 
 FIRST_BOXES = {b"ftyp", b"moov", b"mdat", b"wide", b"free", b"skip", b"styp"}
 _MEDIA_BOXES = {b"moov", b"mdat", b"moof"}
-_CONTAINERS = {b"edts", b"mdia", b"minf", b"stbl"}
 _NORMAL_SPEED = 1 << 16
+_NOTHING = memoryview(b"")
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Mp4Track:
     offsets: Ints  # rows of (samples, presentation minus decoding time)
     keyframes: Ints | None  # None: every sample is one
     fragmented: bool
+    description: memoryview  # the body of the first sample description
 
     @property
     def samples(self) -> int:
@@ -77,7 +78,7 @@ class Mp4Track:
 def read_tracks(data: Input) -> dict[int, Mp4Track]:
     """The file's tracks by id."""
     movie = None
-    for kind, start, stop in _boxes(data.read_at, 0, data.size):
+    for kind, start, stop in walk(data.read_at, 0, data.size):
         if kind in _MEDIA_BOXES:
             data.check_size(stop)
         if kind == b"moov" and movie is None:
@@ -88,36 +89,12 @@ def read_tracks(data: Input) -> dict[int, Mp4Track]:
             "Fetch it again."
         )
     try:
-        boxes = list(_children(memoryview(movie)))
+        boxes = list(children(memoryview(movie)))
         scale = _after_dates(dict(boxes)[b"mvhd"]) or 1
-        fragmented = any(kind == b"mvex" for kind, _ in boxes)
+        fragmented = any(kind == b"trex" for kind, _ in boxes)
         return dict(_track(body, scale, fragmented) for kind, body in boxes if kind == b"trak")
     except (KeyError, IndexError, ValueError, struct.error) as error:
         raise CorruptMediaError("the MP4's index is damaged. Fetch the file again.") from error
-
-
-def _boxes(
-    read_at: Callable[[int, int], bytes | memoryview], at: int, end: int
-) -> Iterator[tuple[bytes, int, int]]:
-    """Each box's type, and where its body starts and claims to stop."""
-    while len(header := read_at(at, 16)) >= 8:
-        size, kind = struct.unpack_from(">I4s", header)
-        body = 8
-        if size == 1 and len(header) == 16:
-            size, body = struct.unpack_from(">Q", header, 8)[0], 16
-        size = size or end - at
-        if size < body:
-            return
-        yield kind, at + body, at + size
-        at += size
-
-
-def _children(parent: memoryview) -> Iterator[tuple[bytes, memoryview]]:
-    for kind, start, stop in _boxes(lambda at, count: parent[at : at + count], 0, len(parent)):
-        if kind in _CONTAINERS:
-            yield from _children(parent[start:stop])
-        else:
-            yield kind, parent[start:stop]
 
 
 def _after_dates(header: memoryview) -> int:
@@ -133,13 +110,15 @@ def _rows(table: memoryview | None, columns: int) -> Ints:
 
 
 def _track(trak: memoryview, movie_scale: int, fragmented: bool) -> tuple[int, Mp4Track]:
-    boxes = dict(_children(trak))
+    boxes = dict(children(trak))
     edits = []
     if (elst := boxes.get(b"elst")) is not None:
         entry = struct.Struct(">Qqi" if elst[0] else ">Iii")
         count = min(struct.unpack_from(">I", elst, 4)[0], (len(elst) - 8) // entry.size)
         for duration, stamp, speed in entry.iter_unpack(elst[8 : 8 + count * entry.size]):
             edits.append((Fraction(duration, movie_scale), stamp, speed))
+    descriptions = children(boxes.get(b"stsd", _NOTHING)[8:])
+    _, description = next(descriptions, (b"", _NOTHING))
     return _after_dates(boxes[b"tkhd"]), Mp4Track(
         timescale=_after_dates(boxes[b"mdhd"]) or movie_scale,
         edits=edits,
@@ -147,4 +126,5 @@ def _track(trak: memoryview, movie_scale: int, fragmented: bool) -> tuple[int, M
         offsets=_rows(boxes.get(b"ctts"), 2),
         keyframes=_rows(boxes[b"stss"], 1)[:, 0] - 1 if b"stss" in boxes else None,
         fragmented=fragmented,
+        description=description,
     )

@@ -1,0 +1,52 @@
+"""The boxes that MP4 and QuickTime files are made of."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator
+
+from avsync.errors import LimitError
+
+MAX_BOX_DEPTH = 16  # real files nest six deep
+MAX_CHILD_BOXES = 10_000  # in one index, track or fragment
+
+_WRAPPERS = {b"edts", b"mdia", b"minf", b"stbl", b"mvex"}
+
+
+def walk(
+    read_at: Callable[[int, int], bytes | memoryview], at: int, end: int
+) -> Iterator[tuple[bytes, int, int]]:
+    """Each box's type, and where its body starts and claims to stop."""
+    while len(header := read_at(at, 16)) >= 8:
+        size, kind = struct.unpack_from(">I4s", header)
+        body = 8
+        if size == 1 and len(header) == 16:
+            size, body = struct.unpack_from(">Q", header, 8)[0], 16
+        size = size or end - at
+        if size < body:
+            return
+        yield kind, at + body, at + size
+        at += size
+
+
+def children(parent: memoryview) -> Iterator[tuple[bytes, memoryview]]:
+    """The type and body of each box in `parent`. Boxes that only wrap others are opened."""
+    seen = 0
+
+    def inside(body: memoryview, depth: int) -> Iterator[tuple[bytes, memoryview]]:
+        nonlocal seen
+        if depth > MAX_BOX_DEPTH:
+            raise _over_limit(f"nests its boxes over {MAX_BOX_DEPTH} deep")
+        for kind, start, stop in walk(lambda at, count: body[at : at + count], 0, len(body)):
+            if (seen := seen + 1) > MAX_CHILD_BOXES:
+                raise _over_limit(f"has over {MAX_CHILD_BOXES:,} boxes in one place")
+            if kind in _WRAPPERS:
+                yield from inside(body[start:stop], depth + 1)
+            else:
+                yield kind, body[start:stop]
+
+    return inside(parent, 0)
+
+
+def _over_limit(problem: str) -> LimitError:
+    return LimitError(f"the MP4's index {problem}, which is the limit. Leave the file out.")
