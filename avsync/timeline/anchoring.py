@@ -1,10 +1,15 @@
 """Turn audio packet stamps, which are rounded and wobble, into exact sample positions.
 
 Samples are counted from one anchor. Only a lasting disagreement between the count and the
-stamps, such as lost packets or a join, sets a new anchor.
+stamps, such as lost packets or a join, sets a new anchor. No single stamp decides where an anchor
+lies: the steady stamps after it do, or where all of them wobble, their median.
 """
 
 from __future__ import annotations
+
+import math
+from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,38 +18,89 @@ from numpy.typing import NDArray
 from avsync.timeline.exact import Ints
 
 SMALLEST_STEP = 0.002  # seconds; Matroska's rounding alone moves stamps by half of this
+_ROUNDING = 0.00105  # seconds by which two stamps rounded to the millisecond may disagree
+_START_UP = 0.05  # seconds by which a recorder may misstamp its first packets
 _LASTING = 8  # packets; a shorter excursion is wobble
+_BLOCK = 32  # packets whose wobble is measured together
 _SETTLING = 64  # packets that decide where a new anchor lies
 
+Samples: TypeAlias = NDArray[np.float64]
 
-def place_packets(stamped: NDArray[np.float64], counts: Ints, rate: int) -> Ints:
+
+def place_packets(stamped: Samples, counts: Ints, rate: int) -> Ints:
     """Each packet's first sample, given where its stamp puts it and how many samples it holds."""
     counted = np.cumsum(counts) - counts
     disagreement = stamped - counted
     floor = SMALLEST_STEP * rate
     if np.ptp(disagreement) <= floor:
-        return counted + round(float(disagreement[0]))
+        return counted + round(_level(disagreement[:_SETTLING], _ROUNDING * rate))
 
     lasting = _running_median(disagreement)  # which keeps steps sharp
-    wobble = np.abs(disagreement - lasting)
-    clean = np.count_nonzero(wobble) < len(wobble) / 10
-    tolerance = floor if clean else max(floor, 2 * float(np.quantile(wobble, 0.9)))
-
-    firsts, levels = [0], [float(disagreement[0])]
-    changes = np.flatnonzero(np.diff(lasting)) + 1
-    for at, level in zip(changes.tolist(), lasting[changes].tolist(), strict=True):
-        if abs(level - levels[-1]) > tolerance:
-            if not clean:
-                ahead = slice(at, at + _SETTLING)
-                same_step = np.abs(lasting[ahead] - level) <= tolerance
-                level = float(np.median(disagreement[ahead][same_step]))
-            firsts.append(at)
-            levels.append(level)
+    tolerance = np.maximum(2 * _local_wobble(np.abs(disagreement - lasting)), floor)
+    firsts = _steps(disagreement, lasting, tolerance, floor)
+    levels = []
+    for first, stop in pairwise([*firsts, len(counts)]):
+        own, steady = disagreement[first:stop], tolerance[first:stop] == floor
+        if steady.any():
+            levels.append(_level(own[steady][:_SETTLING], _ROUNDING * rate))
+        else:  # the median of n such stamps is itself uncertain, by about wobble / sqrt(n)
+            wobble = float(tolerance[first:stop].mean()) / 2
+            levels.append(_level(own, max(3 * wobble / math.sqrt(len(own)), _ROUNDING * rate)))
+    if len(firsts) > 1 and _is_start_up(levels[1] - levels[0], counts[: firsts[1]], rate):
+        levels[0] = levels[1]
     anchors = np.repeat(np.rint(levels), np.diff([*firsts, len(counts)]))
     return np.asarray(counted + anchors, np.int64)
 
 
-def _running_median(values: NDArray[np.float64]) -> NDArray[np.float64]:
+def _level(disagreement: Samples, doubt: float) -> float:
+    """The first stamp's, which most writers get exactly right, unless the others overrule it."""
+    first, median = float(disagreement[0]), float(np.median(disagreement))
+    return first if abs(first - median) <= doubt else median
+
+
+def _is_start_up(step: float, before: Ints, rate: int) -> bool:
+    """Whether a step after the packets `before` is a recorder settling, not a lost packet."""
+    packets = step / max(int(before[-1]), 1)
+    is_loss = round(packets) > 0 and abs(step - round(packets) * before[-1]) <= _ROUNDING * rate
+    return len(before) < _LASTING and abs(step) <= _START_UP * rate and not is_loss
+
+
+def _local_wobble(deviations: Samples) -> Samples:
+    """How far the stamps around each packet stray, apart from the worst tenth.
+
+    A recorder may wobble for its first seconds only, so one figure for the file does not do.
+    """
+    blocks = np.pad(deviations, (0, -len(deviations) % _BLOCK), "symmetric").reshape(-1, _BLOCK)
+    own = np.pad(np.sort(blocks, axis=1)[:, _BLOCK * 9 // 10], 1, "edge")
+    with_neighbours = np.maximum(own[1:-1], np.maximum(own[:-2], own[2:]))
+    return np.repeat(with_neighbours, _BLOCK)[: len(deviations)]
+
+
+def _steps(disagreement: Samples, lasting: Samples, tolerance: Samples, floor: float) -> list[int]:
+    """The first packet after each anchor."""
+
+    def settle(at: int) -> tuple[float, float]:
+        """The level from packet `at` on, and how uncertain it is."""
+        if tolerance[at] == floor:
+            return float(lasting[at]), floor
+        ahead = slice(at, at + _SETTLING)
+        same_step = np.abs(lasting[ahead] - lasting[at]) <= tolerance[at]
+        return float(np.median(disagreement[ahead][same_step])), float(tolerance[at])
+
+    firsts, (level, doubt) = [0], settle(0)
+    changes = np.flatnonzero((np.diff(lasting) != 0) | (np.diff(tolerance) != 0)) + 1
+    for at, here, allowed in zip(
+        changes.tolist(), lasting[changes].tolist(), tolerance[changes].tolist(), strict=True
+    ):
+        if abs(here - level) > max(allowed, doubt):
+            firsts.append(at)
+            level, doubt = settle(at)
+        elif allowed == floor < doubt:  # the wobble has ended, so the level is now known
+            level, doubt = here, floor
+    return firsts
+
+
+def _running_median(values: Samples) -> Samples:
     """Worked out only near a change, since most long files have few."""
     changes = np.flatnonzero(np.diff(values))
     near = np.zeros(len(values), bool)
