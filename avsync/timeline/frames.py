@@ -14,6 +14,8 @@ from avsync.timeline.rates import nominal_rate, stamp_rounding
 
 # Lets a time that went through a float still name its frame.
 _FLOAT_ROUNDING = Fraction(1, 1_000_000)
+# Shot detectors and manifests write times to the millisecond, rounded or cut off.
+_EDGE_ROUNDING = Fraction(1, 1000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +77,19 @@ class FrameTimes:
         return bool((error <= float(self.rounding)).all())
 
     def segment(self, start: Fraction | None = None, end: Fraction | None = None) -> Segment:
+        """The frames from `start` up to `end`, as a record gives them.
+
+        An edge within a millisecond of a frame's stamp means that stamp.
+        """
+        return self.between(*(None if t is None else self._snapped(t) for t in (start, end)))
+
+    def _snapped(self, edge: Fraction) -> Fraction:
+        after = self._count_to(math.floor(edge / self.time_base))
+        neighbours = (self.time(n) for n in (after - 1, after) if 0 <= n < len(self))
+        nearest = min(neighbours, key=lambda time: abs(time - edge))
+        return nearest if abs(nearest - edge) <= _EDGE_ROUNDING else edge
+
+    def between(self, start: Fraction | None, end: Fraction | None) -> Segment:
         """The frames that begin in the half-open range from `start` to `end`."""
         first = 0 if start is None else self.count_before(start)
         stop = len(self) if end is None else self.count_before(end)
@@ -108,7 +123,7 @@ class Segment:
         if not head and not tail:
             return self
         duration = self.end - self.start
-        return self.frames.segment(self.start + head * duration, self.end - tail * duration)
+        return self.frames.between(self.start + head * duration, self.end - tail * duration)
 
     def ticks_from(self, origin: Fraction, fps: Fraction) -> int:
         """How many ticks from `origin` fall before the end of the last frame."""
