@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import tokenize
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from avsync.errors import TrackError
+from avsync.errors import LimitError, TrackError
+from avsync.limits import check_clip_bytes
 from avsync.storage.sources import Input
+
+MAX_ARRAY_BYTES = 1 << 40
+MAX_DIMENSIONS = 16
 
 
 def read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -18,7 +23,8 @@ def read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     try:
         old = formats.read_magic(file) == (1, 0)
         return (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(file)
-    except (TypeError, SyntaxError, tokenize.TokenError) as error:  # the header is Python text
+    # The header is Python text, and its parser reports deep nesting as either of the last two.
+    except (TypeError, SyntaxError, tokenize.TokenError, RecursionError, MemoryError) as error:
         raise ValueError(str(error)) from error
 
 
@@ -38,11 +44,17 @@ class ArrayFile:
                 f"it holds {self.dtype} in shape {self.shape}. Save a numeric array with one row "
                 "per time step."
             )
-        self._row_bytes = self.dtype.itemsize * int(np.prod(self.shape[1:]))
+        self._row_bytes = self.dtype.itemsize * math.prod(self.shape[1:])
+        if len(self.shape) > MAX_DIMENSIONS or self.shape[0] * self._row_bytes > MAX_ARRAY_BYTES:
+            raise LimitError(
+                f"its shape {self.shape!s:.80} is over the limit of {MAX_DIMENSIONS} dimensions "
+                "and 1 TiB. Save the array again with numpy.save."
+            )
         data.check_size(self._start + self.shape[0] * self._row_bytes)
 
     def rows(self, indices: NDArray[np.int64]) -> NDArray[Any]:
         low, high = (0, self.shape[0]) if self._by_column else (indices.min(), indices.max() + 1)
+        check_clip_bytes(int(high - low) * self._row_bytes)
         content = self._data.read_at(
             self._start + int(low) * self._row_bytes, int(high - low) * self._row_bytes
         )

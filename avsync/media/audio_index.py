@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
+import math
 import struct
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, cast
 
 import av
 import numpy as np
 from av.codec.context import Flags2
 from av.stream import Disposition
+from numpy.typing import NDArray
 
 from avsync.errors import CorruptMediaError, NoAudioError, UnsupportedMediaError
 from avsync.limits import check_channels
-from avsync.media.container import Container, codec_name, time_base
+from avsync.media.container import BARE_SOUND_FORMATS, Container, codec_name, time_base
+from avsync.media.edits import Edit
 from avsync.media.packets import Packet, PacketTable, side_data
+from avsync.media.restarts import edits_of
 from avsync.timeline.anchoring import covered_ranges, place_packets
 from avsync.timeline.exact import Ints, round_half_up
 
 _FIXED_PACKET_CODECS = {"aac", "aac_latm", "mp1", "mp2", "mp3", "ac3", "eac3", "alac", "dts"}
 # These keep the state of their noise generators and window shapes.
 _REMEMBER_PAST_A_FLUSH = {"aac", "ac3", "eac3", "mp2", "mp3", "opus"}
+_ENDLESS = 1 << 60  # samples
 _FIRST_SOUND_WITHIN = 50  # packets
 _WITHOUT_SOUND = "Give the record an `audio` sidecar, or set sample_rate=None (--no-audio)."
 
@@ -36,6 +42,30 @@ class _Opening:
     samples: int
     packet_size: int
     encoder_delay: int
+    settings: bytes | None = None  # the codec's, where they are not the stream's first
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Packets with one sample rate and one clock. Its samples are counted from stamp zero."""
+
+    rate: int
+    packet_samples: int
+    present: list[tuple[int, int]]
+    settings: bytes | None = None
+    first_packet: int = 0
+    positions: Ints | None = None  # None: the stamps count samples exactly
+    counts: Ints | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """Samples `first` to `stop` of the sound are those of `run` that lie `shift` later."""
+
+    first: int
+    stop: int
+    run: Run
+    shift: int  # like the other two, at the sound's rate, to which the run's is converted
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,19 +74,28 @@ class AudioIndex:
 
     stream: int
     codec: str
-    rate: int
+    rate: int  # the highest, if it changes
     channels: int
     origin: Fraction  # the time of sample 0 on the container's clock
     present: list[tuple[int, int]]
-    first_sample: int  # sample 0, counted from stamp zero
-    packet_samples: int
     packets: PacketTable | None  # None: the stamps count samples exactly
-    positions: Ints | None
-    counts: Ints | None
+    stretches: list[Stretch]
 
     @property
     def nbytes(self) -> int:
-        return 100 * len(self.present) + (2 * self.packets.nbytes if self.packets else 0)
+        ranges = len(self.present) + 3 * len(self.stretches)
+        return 100 * ranges + (2 * self.packets.nbytes if self.packets else 0)
+
+    @property
+    def positions(self) -> Ints | None:
+        """Where the packets lie, up to the first restart or change of rate."""
+        opening = self.stretches[0]
+        return None if opening.run.positions is None else opening.run.positions - opening.shift
+
+    @property
+    def counts(self) -> Ints | None:
+        """How many samples each of those packets holds."""
+        return self.stretches[0].run.counts
 
 
 def choose_stream(container: Container, choice: int | str | None) -> int:
@@ -76,6 +115,7 @@ def choose_stream(container: Container, choice: int | str | None) -> int:
 
 def audio_decoder(container: Container, number: int) -> av.AudioCodecContext:
     """The stream's decoder. It trims nothing, so its output is the same wherever it starts."""
+    container.check_not_encrypted(number)
     decoder: av.AudioCodecContext | None = container.stream(number).codec_context
     if decoder is None:
         raise UnsupportedMediaError(
@@ -88,75 +128,161 @@ def audio_decoder(container: Container, number: int) -> av.AudioCodecContext:
     return decoder
 
 
-def fresh_decoder(container: Container, number: int) -> av.AudioCodecContext:
+def fresh_decoder(
+    container: Container, number: int, settings: bytes | None
+) -> av.AudioCodecContext:
     """A decoder whose output does not depend on what was decoded before."""
     used = audio_decoder(container, number)
     if codec_name(container.stream(number)) not in _REMEMBER_PAST_A_FLUSH:
         return used
     decoder: Any = av.CodecContext.create(used.name, "r")
-    decoder.extradata, decoder.flags2 = used.extradata, used.flags2
+    decoder.extradata, decoder.flags2 = settings or used.extradata, used.flags2
     if used.sample_rate and used.channels:
         decoder.sample_rate, decoder.layout = used.sample_rate, used.layout
     return cast(av.AudioCodecContext, decoder)
 
 
 def build_index(container: Container, number: int) -> AudioIndex:
-    opening = _read_opening(container, number)
-    stream, edit = container.stream(number), container.edit(number)
+    opening = _read_opening(container.from_start(number), audio_decoder(container, number))
+    stream, edits = container.stream(number), edits_of(container, number)
     codec, unit = codec_name(stream), time_base(stream)
-    per_stamp = unit * opening.rate
-
-    packets = positions = counts = None
+    packets = None
     if total := _exact_length(container, number, codec, opening):
-        present, begins = [(0, total)], 0
+        runs = [Run(opening.rate, opening.samples, [(0, total)])]
     else:
         packets = container.table(number)
-        stamps = packets.stamps()
-        if stamps is None:
-            raise UnsupportedMediaError("its audio has no timestamps. Remux the file.")
-        counts = _sample_counts(container, number, codec, opening, packets)
-        positions = place_packets(
-            stamps.astype(np.float64) * float(per_stamp), counts, opening.rate
-        )
-        present, begins = covered_ranges(positions, counts), int(positions[0])
-        present[-1] = present[-1][0], present[-1][1] - packets.end_padding
+        runs = _runs(container, number, opening, packets, edits)
+    runs[0] = _trimmed(runs[0], opening.encoder_delay, 0)
+    runs[-1] = _trimmed(runs[-1], 0, packets.end_padding if packets else 0)
 
-    first, stop = begins + opening.encoder_delay, present[-1][1]
-    if edit.first is not None:
-        first = max(first, round_half_up(edit.first * per_stamp))
-    if edit.stop is not None:
-        stop = min(stop, round_half_up(edit.stop * per_stamp))
-    present = [(max(a, first), min(b, stop)) for a, b in present]
-    present = [(a - first, b - first) for a, b in present if a < b]
-    if not present:
-        raise _no_samples()
-    origin = edit.time(0, unit) + Fraction(first, opening.rate)
+    rate = max(run.rate for run in runs)
+    origin, stretches, present = _join(runs, edits, unit, rate)
     if container.format == "matroska":  # FFmpeg rounds the encoder delay to take it off the stamps
         delay = Fraction(opening.encoder_delay, opening.rate)
         origin += round_half_up(delay / unit) * unit - delay
-    return AudioIndex(
-        stream=number,
-        codec=codec,
-        rate=opening.rate,
-        channels=opening.channels,
-        origin=origin,
-        present=present,
-        first_sample=first,
-        packet_samples=opening.samples,
-        packets=packets,
-        positions=None if positions is None else positions - first,
-        counts=counts,
-    )
+    return AudioIndex(number, codec, rate, opening.channels, origin, present, packets, stretches)
+
+
+def _runs(
+    container: Container, number: int, opening: _Opening, packets: PacketTable, edits: list[Edit]
+) -> list[Run]:
+    """The packets placed to the sample, and divided where the rate changes or a clock restarts."""
+    stream, stamps = container.stream(number), packets.stamps()
+    if stamps is None:
+        raise UnsupportedMediaError("its audio has no timestamps. Remux the file.")
+    seconds = stamps.astype(np.float64) * float(time_base(stream))
+    counts = _sample_counts(container, number, codec_name(stream), opening, packets)
+    formats = _formats(container, number, opening, packets)
+    if len(formats) > 1:
+        lengths = np.diff([*formats, len(packets)])
+        counts = np.repeat([own.samples for own in formats.values()], lengths)
+        durations = counts / np.repeat([own.rate for own in formats.values()], lengths)
+        seconds = _counted_on(container.format, packets, seconds, durations)
+
+    runs, own = [], opening
+    edges = {*formats, *(edit.first_packet for edit in edits), len(packets)}
+    for first, stop in pairwise(sorted(edges)):
+        own, sizes = formats.get(first, own), counts[first:stop]
+        positions = place_packets(seconds[first:stop] * own.rate, sizes, own.rate)
+        present = covered_ranges(positions, sizes)
+        runs.append(Run(own.rate, own.samples, present, own.settings, first, positions, sizes))
+    return runs
+
+
+def _formats(
+    container: Container, number: int, opening: _Opening, packets: PacketTable
+) -> dict[int, _Opening]:
+    """The sound's format from each packet on at which it changes."""
+    formats, latest = {0: opening}, opening
+    known: dict[int | bytes, _Opening] = {}
+    for first, announced in packets.format_changes.items():
+        if announced not in known:
+            settings = announced if isinstance(announced, bytes) else None
+            following = container.from_packet(number, packets, first)
+            try:
+                own = _read_opening(
+                    islice(following, 1), fresh_decoder(container, number, settings)
+                )
+            except CorruptMediaError:
+                continue  # damage, which a clip that holds it will report
+            known[announced] = replace(own, settings=settings)
+        own = known[announced]
+        if (own.rate, own.samples, own.settings) != (latest.rate, latest.samples, latest.settings):
+            formats[first] = latest = own
+    return formats
+
+
+def _counted_on(
+    file_format: str, packets: PacketTable, seconds: NDArray[np.float64], durations: NDArray[Any]
+) -> NDArray[np.float64]:
+    """Times from the stamps that the file stores. FFmpeg makes up the rest as if at one rate."""
+    if packets.places is None:
+        return seconds
+    stored = (packets.places >= 0) & (file_format not in BARE_SOUND_FORMATS)
+    anchors = np.maximum.accumulate(np.where(stored, np.arange(len(packets)), 0))
+    elapsed = np.cumsum(durations) - durations
+    return np.asarray(seconds[anchors] + elapsed - elapsed[anchors])
+
+
+def _trimmed(run: Run, head: int, tail: int) -> Run:
+    if not run.present:
+        return run
+    first = run.present[0][0] if run.positions is None else int(run.positions[0])
+    return replace(run, present=_clipped(run.present, first + head, run.present[-1][1] - tail))
+
+
+def _clipped(ranges: list[tuple[int, int]], first: int, stop: int) -> list[tuple[int, int]]:
+    return [(max(a, first), min(b, stop)) for a, b in ranges if max(a, first) < min(b, stop)]
+
+
+def _join(
+    runs: list[Run], edits: list[Edit], unit: Fraction, rate: int
+) -> tuple[Fraction, list[Stretch], list[tuple[int, int]]]:
+    """What the edits play of the runs: the time of sample 0, the stretches, and what exists."""
+    origin: Fraction | None = None
+    stretches: list[Stretch] = []
+    present: list[tuple[int, int]] = []
+    for edit, run in _edited_runs(runs, edits):
+        ranges = [(-(-a * rate // run.rate), b * rate // run.rate) for a, b in run.present]
+        zero = edit.time(0, unit)  # when the run's sample zero would play
+        own_origin = origin
+        if own_origin is None:
+            first = ranges[0][0]
+            if edit.first is not None:
+                first = max(first, round_half_up(edit.first * unit * rate))
+            own_origin = zero + Fraction(first, rate)
+        shift = round_half_up((own_origin - zero) * rate)
+        # Both edges are rounded on the sound's own clock, so that neighbouring edits meet.
+        first = 0 if edit.first is None else round_half_up((edit.delay - own_origin) * rate)
+        stop = _ENDLESS if edit.until is None else round_half_up((edit.until - own_origin) * rate)
+        ranges = [(a - shift, b - shift) for a, b in ranges]
+        if ranges := _clipped(ranges, max(first, 0), min(stop, _ENDLESS)):
+            origin = own_origin
+            stretches.append(Stretch(ranges[0][0], ranges[-1][1], run, shift))
+            present += ranges
+    if origin is None:
+        raise _no_samples()
+    if len(stretches) > 1:
+        firsts, stops = np.array(present).T
+        present = covered_ranges(firsts, stops - firsts)
+    return origin, stretches, present
+
+
+def _edited_runs(runs: list[Run], edits: list[Edit]) -> Iterator[tuple[Edit, Run]]:
+    for edit in edits:
+        stop = math.inf if edit.stop_packet is None else edit.stop_packet
+        for run in runs:
+            if run.present and edit.first_packet <= run.first_packet < stop:
+                yield edit, run
 
 
 def _no_samples() -> NoAudioError:
     return NoAudioError(f"its audio stream is empty. {_WITHOUT_SOUND}")
 
 
-def _read_opening(container: Container, number: int) -> _Opening:
-    packets = islice(container.from_start(number), _FIRST_SOUND_WITHIN)
-    decoder, tried = audio_decoder(container, number), 0
-    for packet in packets:
+def _read_opening(packets: Iterator[Packet], decoder: av.AudioCodecContext) -> _Opening:
+    tried = 0
+    for packet in islice(packets, _FIRST_SOUND_WITHIN):
         tried += 1
         for frame in _decode_leniently(decoder, packet):
             check_channels(frame.layout.nb_channels)

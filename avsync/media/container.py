@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager
 from fractions import Fraction
@@ -12,10 +13,17 @@ import av
 import av.container
 from av.stream import Discard, Disposition, Stream
 
-from avsync.errors import CorruptMediaError, NotMediaError, TruncatedMediaError
+from avsync.errors import (
+    CorruptMediaError,
+    NotMediaError,
+    NoVideoError,
+    RecordError,
+    TruncatedMediaError,
+    UnsupportedMediaError,
+)
 from avsync.fields import Size
 from avsync.limits import MAX_FRAME_PIXELS
-from avsync.media import headers, mp4
+from avsync.media import headers, mp4, other_formats
 from avsync.media.crop import clean_aperture, pixel_crop
 from avsync.media.geometry import Box
 from avsync.media.packets import UNSET, Packet, PacketLog, PacketTable
@@ -27,11 +35,15 @@ from avsync.timeline.exact import decimal
 # Self-contained formats only. Playlists and scripts (hls, concat, dash) name other files.
 _FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,nut,dv,rm,ivf,yuv4mpegpipe,gif,apng,"
-    "wav,w64,aiff,caf,au,flac,mp3,aac,ac3,eac3,amr,wv"
+    "wav,w64,aiff,caf,au,flac,mp3,aac,ac3,eac3,amr,wv,nistsphere"
 )
 _GUARDS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
-# After a seek in these, the parser gives the first packets wrong sizes and stamps.
-_SETTLING_SECONDS = {"mpeg": 1, "mpegts": 1}
+MPEG_FORMATS = {"mpeg", "mpegts"}
+BARE_SOUND_FORMATS = {"aac", "mp3", "ac3", "eac3"}  # packets with no stamps around them
+# These have no index, and stamps that can restart or that FFmpeg makes up. So they seek by byte.
+_SEEK_BY_BYTE = MPEG_FORMATS | BARE_SOUND_FORMATS
+# After a seek by byte, the parser gives the first packets wrong sizes and stamps.
+_SETTLING_PACKETS = (24, 240)
 # Bytes charged on top, so that a large corpus of short files fills the cache with few of them.
 _PER_FACT = 64 << 10
 _DECLARES_DURATION = {"flv", "asf"}
@@ -76,20 +88,35 @@ class Container:
     def __init__(self, data: Input) -> None:
         self.name, self._data = data.label, data
         self._facts: dict[Hashable, Any] = {}
+        self._tables: dict[int, PacketTable] = {}
         head = data.read_at(0, headers.HEAD_BYTES)
         self._declared_size = headers.declared_size(head)
         data.check_size(self._declared_size)
-        self._tracks = mp4.read_tracks(data) if headers.is_mp4(head) else {}
-        self._reservations = 0
+        try:
+            tracks = mp4.read_tracks(data) if headers.is_mp4(head) else []
+        except TruncatedMediaError as error:  # images that are made of boxes have no moov either
+            raise other_formats.refusal(head) or error from None
+        self._tracks, self._reservations = tracks, 0
         self._spare: Container | None = None
         self._open()
         self.format = self._av.format.name.split(",")[0]
+        self._track_of = self._match_tracks()
+
+    def _match_tracks(self) -> dict[int, mp4.Mp4Track]:
+        """By id, and from the end: ids can repeat, and an animated AVIF's poster comes first."""
+        matched, unmatched = {}, self._tracks[::-1]
+        for stream in reversed(self.streams() if unmatched else []):
+            track = next((track for track in unmatched if track.id == stream.id), None)
+            if track and not stream.disposition & Disposition.attached_pic:
+                matched[stream.index] = track
+                unmatched.remove(track)
+        return matched
 
     def _open(self) -> None:
         options = {"max_pixels": str(MAX_FRAME_PIXELS)}
         if self._tracks:
             options["ignore_editlist"] = "1"
-            if not any(track.fragmented for track in self._tracks.values()):
+            if not any(track.fragmented for track in self._tracks):
                 # The header says all that is needed, so FFmpeg's trial decode is switched off.
                 options |= {"codec_whitelist": "none", "probesize": "32"}
         self._input = CallbackInput(self._data)
@@ -100,15 +127,26 @@ class Container:
             )
         except av.FFmpegError as error:
             self._input.raise_failure()
-            if self._tracks or self._declared_size:
-                raise CorruptMediaError(
-                    f"its header is damaged ({error.strerror}). Fetch the file again."
-                ) from error
-            raise NotMediaError(
-                f"not a self-contained video, sound or image: it begins with "
-                f"{self._data.read_at(0, 16)!r}. Fetch the file again, or leave it out."
-            ) from error
+            raise self._unopened(error) from error
         self._at_start = True
+
+    def _unopened(self, error: av.FFmpegError) -> RecordError:
+        head = self._data.read_at(0, headers.HEAD_BYTES)
+        if refusal := other_formats.refusal(head):
+            return refusal
+        if self._tracks or self._declared_size:
+            return CorruptMediaError(
+                f"its header is damaged ({error.strerror}). Fetch the file again."
+            )
+        if error.errno == errno.EINVAL:  # FFmpeg knows the format, but it is not in `_FORMATS`
+            return UnsupportedMediaError(
+                f"its format, which begins with {head[:16]!r}, is not one that avsync reads. "
+                "Convert it to MP4, FLAC or PNG."
+            )
+        return NotMediaError(
+            f"not a self-contained video, sound or image: it begins with {head[:16]!r}. "
+            "Fetch the file again, or leave it out."
+        )
 
     def close(self) -> None:
         self._av.close()
@@ -143,6 +181,23 @@ class Container:
             if stream.type == kind and not stream.disposition & Disposition.attached_pic
         ]
 
+    def main_video(self) -> int:
+        """The default video stream, and among several the largest."""
+        streams = self.streams("video")
+        if not streams:
+            raise NoVideoError(
+                "it has no video stream. A sound file belongs in the record's `audio`."
+            )
+
+        def merit(stream: Any) -> tuple[bool, bool, int]:
+            # An animated AVIF also holds its poster, which is no track.
+            moves = not self._tracks or self.mp4_track(stream.index) is not None
+            decoder = stream.codec_context
+            pixels = decoder.width * decoder.height if decoder else -1
+            return moves, bool(stream.disposition & Disposition.default), pixels
+
+        return int(max(streams, key=merit).index)
+
     def remember(self, key: Hashable, build: Callable[[], Fact]) -> Fact:
         """`build()`, once for as long as the file stays unchanged and in the cache."""
         if key not in self._facts:
@@ -155,22 +210,26 @@ class Container:
         fact: Fact = self._facts[key]
         return fact
 
-    def edit(self, number: int) -> mp4.Edit:
-        track = self._tracks.get(self.stream(number).id)
-        return track.edit() if track else mp4.Edit()
+    def mp4_track(self, number: int) -> mp4.Mp4Track | None:
+        return self._track_of.get(number)
+
+    def check_not_encrypted(self, number: int) -> None:
+        if (track := self.mp4_track(number)) and track.encrypted:
+            raise UnsupportedMediaError(
+                f"its {self.stream(number).type} is encrypted. Use a copy that is not."
+            )
 
     def crop(self, number: int, stored_size: Size) -> Box | None:
         """The part of a decoded frame that is shown, before any rotation. None: all of it."""
         if self.format == "matroska":
             videos = [stream.index for stream in self.streams("video")]
             return pixel_crop(self._data, videos.index(number), stored_size)
-        track = self._tracks.get(self.stream(number).id)
+        track = self.mp4_track(number)
         return clean_aperture(track.description, stored_size) if track else None
 
     def sample_table(self, number: int) -> mp4.Mp4Track | None:
         """The stream's MP4 sample table, if it has a complete and plausible one."""
-        stream = self.stream(number)
-        track = self._tracks.get(stream.id)
+        stream, track = self.stream(number), self.mp4_track(number)
         if not track or track.fragmented or not len(stream.index_entries):
             return None
         last = stream.index_entries[len(stream.index_entries) - 1]
@@ -186,21 +245,35 @@ class Container:
 
     def table(self, number: int) -> PacketTable:
         """Every packet of a stream: from the sample table if possible, else from one scan."""
-        track = self.sample_table(number)
-        entries = self.stream(number).index_entries
-        if track and track.samples == len(entries):
-            table = PacketTable.from_mp4(track)
-            span = entries[len(entries) - 1].timestamp - entries[0].timestamp
-            if span == table.dts[-1]:
-                return table
-        return self.remember("scan", self._scan)[number]
+        if number not in self._tables:
+            self._tables[number] = self._listed(number) or self.remember("scan", self._scan)[number]
+        return self._tables[number]
+
+    def _listed(self, number: int) -> PacketTable | None:
+        track, entries = self.sample_table(number), self.stream(number).index_entries
+        if not track or track.samples != len(entries):
+            return None
+        table = PacketTable.from_mp4(track)
+        span = entries[len(entries) - 1].timestamp - entries[0].timestamp
+        return table if span == table.dts[-1] else None
 
     def _scan(self) -> _Scan:
-        numbers = [s.index for s in self.streams("video") + self.streams("audio")]
-        logs = {number: PacketLog(codec_name(self.stream(number))) for number in numbers}
-        for packet in self.from_start(*numbers):
+        logs = {
+            stream.index: PacketLog(
+                codec_name(stream),
+                by_place=self.format in _SEEK_BY_BYTE,
+                configured=bool(stream.codec_context and stream.codec_context.extradata),
+            )
+            for stream in self.streams("video") + self.streams("audio")
+        }
+        for packet in self.from_start(*logs):
             logs[packet.stream_index].add(packet)
         scan = _Scan({number: log.table() for number, log in logs.items()})
+        for stream in self.streams("video"):
+            table, track = scan[stream.index], self.mp4_track(stream.index)
+            if track and track.fragmented and (table.pts != table.dts).any():
+                offsets = mp4.fragment_offsets(self._data, stream.id)
+                scan[stream.index] = table.with_offsets(track, offsets)
         self._check_duration(scan)
         return scan
 
@@ -266,16 +339,29 @@ class Container:
             pass
         return packets
 
-    def _find(self, number: int, table: PacketTable, wanted: int) -> Iterator[Packet] | None:
-        identity, second = table.identity(wanted), 1 / time_base(self.stream(number))
+    def _seeks_before(self, number: int, table: PacketTable, wanted: int) -> Iterator[None]:
+        """Seek to before packet `wanted`, further back each time, until the start is as near."""
+        if table.places is not None:
+            for lead in _SETTLING_PACKETS:
+                place = int(table.places[: max(wanted - lead, 0)].max(initial=0))
+                if not place or not self._seek(number, place, by_byte=True):
+                    return
+                yield
+            return
         # Matroska indexes presentation times, the others decoding times.
         by_pts = self.format == "matroska" or table.dts[wanted] == UNSET
-        stamp = identity[0] if by_pts else int(table.dts[wanted])
+        stamp = table.identity(wanted)[0] if by_pts else int(table.dts[wanted])
         for lead in (0, 2, 20):
-            lead += _SETTLING_SECONDS.get(self.format, 0)
-            target = stamp - int(lead * second)
+            target = stamp - int(lead / time_base(self.stream(number)))
             if (lead and target <= table.identity(0)[0]) or not self._seek(number, target):
-                return None
+                return
+            yield
+
+    def _find(self, number: int, table: PacketTable, wanted: int) -> Iterator[Packet] | None:
+        identity = table.identity(wanted)
+        # Bytes only rise, but presentation times are reordered.
+        slack = 0 if table.places is not None else 1 / time_base(self.stream(number))
+        for _ in self._seeks_before(number, table, wanted):
             packets, settings = self._demux(number), None
             for packet in packets:
                 if packet.has_sidedata("new_extradata"):  # announced once, so it has to be kept
@@ -285,20 +371,20 @@ class Container:
                     if settings:
                         packet.set_sidedata(settings)
                     return chain([packet], packets)
-                if found[0] > identity[0] + second:
+                if found[0] > identity[0] + slack:
                     break
         return None
 
-    def _seek(self, number: int, stamp: int) -> bool:
-        stream = self.stream(number)
-        videos = self.streams("video")
-        if not self._tracks and videos and stream.type == "audio":  # only video is indexed
-            stamp = int(stamp * time_base(stream) / time_base(videos[0]))
+    def _seek(self, number: int, target: int, *, by_byte: bool = False) -> bool:
+        stream, videos = self.stream(number), self.streams("video")
+        if not (self._tracks or by_byte) and videos and stream.type == "audio":
+            # Only the video is indexed.
+            target = int(target * time_base(stream) / time_base(videos[0]))
             stream = videos[0]
         stream.discard = Discard.default
         self._at_start = False
         try:
-            self._av.seek(stamp, stream=stream)
+            self._av.seek(target, stream=stream, unsupported_byte_offset=by_byte)
         except av.FFmpegError:
             self._input.raise_failure()
             return False

@@ -102,7 +102,7 @@ class Files:
         def open_it() -> Video:
             if isinstance(frames := self._content(source), np.ndarray):
                 return Pictures(source_name(source), frames)
-            if headers.is_wav_or_flac(self._head(source)):
+            if headers.is_sound_file(self._head(source)):
                 raise NoVideoError("it is a sound file, which belongs in the record's `audio`.")
             container = self.container(source)
             return (
@@ -115,7 +115,7 @@ class Files:
 
     def sound(self, source: Source, stream: int | str | None = None) -> Sound:
         def open_it() -> Sound:
-            if headers.is_wav_or_flac(self._head(source)) and (file := self._sound_file(source)):
+            if headers.is_sound_file(self._head(source)) and (file := self._sound_file(source)):
                 file.check(stream)
                 return file
             if container := self.container(source):

@@ -9,24 +9,30 @@ from avsync.media import mp4
 
 HEAD_BYTES = 256
 
-_STILL = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*|....ftypavif", re.DOTALL
-)
+_STILL = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*", re.DOTALL)
 _EBML, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 _STREAMED_RIFF = 0x7FFF0000  # writers that cannot seek back leave a size from here up
 
 
 def is_still(head: bytes) -> bool:
     animated_png = head.startswith(b"\x89PNG") and b"acTL" in head
-    return bool(_STILL.match(head)) and not animated_png
+    return (bool(_STILL.match(head)) and not animated_png) or _is_avif_still(head)
+
+
+def _is_avif_still(head: bytes) -> bool:
+    """AVIF need not be the file's first brand. An animated one is read as the MP4 that it is."""
+    brands = head[8 : int.from_bytes(head[:4])] if head[4:8] == b"ftyp" else b""
+    return b"avif" in brands and not brands.startswith(b"avis")
 
 
 def is_mp4(head: bytes) -> bool:
     return head[4:8] in mp4.FIRST_BOXES
 
 
-def is_wav_or_flac(head: bytes) -> bool:
-    return head[:4] == b"fLaC" or (head[:4] in (b"RIFF", b"RF64") and head[8:12] == b"WAVE")
+def is_sound_file(head: bytes) -> bool:
+    """WAV, FLAC or NIST SPHERE."""
+    is_wav = head[:4] in (b"RIFF", b"RF64") and head[8:12] == b"WAVE"
+    return is_wav or head.startswith((b"fLaC", b"NIST_1A"))
 
 
 def declared_size(head: bytes) -> int | None:

@@ -6,7 +6,7 @@ import struct
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any, TypeAlias, TypeVar
 
@@ -25,6 +25,15 @@ _PADDED_PACKETS = 4  # an encoder's end padding can span several packets
 
 # Samples at 48 kHz in one Opus frame, by the configuration in the packet's first byte (RFC 6716).
 _OPUS_FRAME = [480, 960, 1920, 2880] * 3 + [480, 960] * 2 + [120, 240, 480, 960] * 4
+
+# In a packet's first eight bytes: the bits of its sync word, their value, and the bits of its rate.
+_RATE_BITS = {
+    "aac": (0xFFF6 << 48, 0xFFF0 << 48, 0x3C << 40),
+    "aac_latm": (0xFFE000C0 << 32, 0x56E0 << 48, 0x0780 << 8),
+    "ac3": (0xFFFF << 48, 0x0B77 << 48, 0xC0 << 24),
+    "eac3": (0xFFFF << 48, 0x0B77 << 48, 0xF0 << 24),
+    **dict.fromkeys(("mp1", "mp2", "mp3"), (0xFFE0 << 48, 0xFFE0 << 48, 0x1E0C << 40)),
+}
 
 
 def in_bursts(items: Iterable[T], count: int) -> Iterator[T]:
@@ -54,22 +63,47 @@ class PacketTable:
     sizes: Ints | None = None  # a sample table identifies packets without them
     opus_samples: Ints | None = None
     end_padding: int = 0  # audio samples at the end that are not part of the sound
+    places: Ints | None = None  # byte offsets; -1 for a packet that shares the one before
+    # Audio packets from which on the sample rate may differ, with what announces it.
+    format_changes: dict[int, int | bytes] = field(default_factory=dict)
+    corrected_pts: bool = False  # the demuxer gives other presentation times than these
 
     def __len__(self) -> int:
         return len(self.pts)
 
     @property
     def nbytes(self) -> int:
-        return 48 * len(self)
+        return (48 if self.places is None else 56) * len(self)
+
+    def listed_stamp(self, number: int) -> int:
+        """The stamp that the demuxer should give packet `number`."""
+        return int((self.dts if self.corrected_pts else self.pts)[number])
+
+    def read_stamp(self, packet: Packet) -> int | None:
+        """What to compare with `listed_stamp`."""
+        return packet.dts if self.corrected_pts else packet.pts
 
     def identity(self, number: int) -> tuple[int, int | None]:
-        """What tells packet `number` from its neighbours after a seek."""
-        stamp = self.dts[number] if self.pts[number] == UNSET else self.pts[number]
-        return int(stamp), None if self.sizes is None else int(self.sizes[number])
+        """What tells packet `number` from its neighbours after a seek. It rises through a file."""
+        mark = self.listed_stamp(number)
+        if self.places is not None:
+            mark = UNSET if self.places[number] < 0 else int(self.places[number])
+        elif mark == UNSET:
+            mark = int(self.dts[number])
+        return mark, None if self.sizes is None else int(self.sizes[number])
 
     def identify(self, packet: Packet) -> tuple[int, int | None]:
-        stamp = packet.dts if packet.pts is None else packet.pts
-        return UNSET if stamp is None else stamp, None if self.sizes is None else packet.size
+        mark = self.read_stamp(packet)
+        if self.places is not None:
+            mark = packet.pos
+        elif mark is None:
+            mark = packet.dts
+        return UNSET if mark is None else mark, None if self.sizes is None else packet.size
+
+    def places_filled(self) -> Ints:
+        """A byte offset for every packet."""
+        assert self.places is not None
+        return np.maximum.accumulate(self.places)
 
     def stamps(self, *, decoding_order: bool = False) -> Ints | None:
         """A time for every packet, counted on from its neighbour where it has none."""
@@ -81,6 +115,23 @@ class PacketTable:
         elapsed = np.cumsum(self.durations) - self.durations
         anchor = np.maximum.accumulate(np.where(known, np.arange(len(self)), known.argmax()))
         return np.asarray(stamps[anchor] + elapsed - elapsed[anchor])
+
+    def with_offsets(self, track: Mp4Track, in_fragments: Ints) -> PacketTable:
+        """With the presentation times that a fragmented MP4 states.
+
+        FFmpeg delays them by the most negative offset that it has read so far.
+        """
+        ahead = track.samples
+        if ahead >= len(self) or not len(in_fragments):
+            return self
+        pts = self.pts.copy()
+        if ahead + len(in_fragments) == len(self):
+            pts[ahead:] = self.dts[ahead:] + in_fragments
+        else:  # the demuxer left some samples out
+            pts[ahead:] += self.dts[ahead] + in_fragments[0] - pts[ahead]
+        if ahead and track.offsets[:, 0].sum() == ahead and (track.offsets[:, 0] >= 0).all():
+            pts[:ahead] = PacketTable.from_mp4(track).pts
+        return replace(self, pts=pts, corrected_pts=True)
 
     @classmethod
     def from_mp4(cls, track: Mp4Track) -> PacketTable:
@@ -97,15 +148,28 @@ class PacketTable:
 class PacketLog:
     """Collects a `PacketTable` during a scan."""
 
-    def __init__(self, codec: str) -> None:
-        self._rows = array("q")
+    def __init__(self, codec: str, *, by_place: bool, configured: bool) -> None:
+        """`configured`: the container states the codec's settings, not every packet."""
+        self._codec, self._rows = codec, array("q")
+        self._places = array("q") if by_place else None
         self._opus = array("q") if codec == "opus" else None
+        self._heads = bytearray() if codec in _RATE_BITS and not configured else None
+        self._settings: dict[int, int | bytes] | None = (
+            {} if codec == "aac" and configured else None
+        )
         self._last: deque[Packet] = deque(maxlen=_PADDED_PACKETS)
 
     def add(self, packet: Packet) -> None:
-        pts, dts = (UNSET if stamp is None else stamp for stamp in (packet.pts, packet.dts))
+        pts, dts = packet.pts, packet.dts
+        pts, dts = UNSET if pts is None else pts, UNSET if dts is None else dts
+        if self._settings is not None and packet.has_sidedata("new_extradata"):
+            self._settings[len(self._rows) // 5] = bytes(packet.get_sidedata("new_extradata"))
         self._rows.extend((pts, dts, packet.duration or 0, packet.is_keyframe, packet.size))
         self._last.append(packet)
+        if self._places is not None:
+            self._places.append(-1 if (place := packet.pos) is None else place)
+        if self._heads is not None:
+            self._heads += bytes(memoryview(packet)[:8]).ljust(8)
         if self._opus is not None:
             toc, count = bytes(memoryview(packet)[:2]).ljust(2, b"\0")
             self._opus.append(_OPUS_FRAME[toc >> 3] * (1, 2, 2, count & 0x3F)[toc & 3])
@@ -118,4 +182,18 @@ class PacketLog:
             if packet.has_sidedata("skip_samples")
         )
         opus = None if self._opus is None else np.array(self._opus, np.int64)
-        return PacketTable(pts, dts, durations, keyframes.astype(bool), sizes, opus, padding)
+        places = None if self._places is None else np.array(self._places, np.int64)
+        changes = self._settings or self._rate_changes()
+        return PacketTable(
+            pts, dts, durations, keyframes.astype(bool), sizes, opus, padding, places, changes
+        )
+
+    def _rate_changes(self) -> dict[int, int | bytes]:
+        if self._heads is None:
+            return {}
+        sync_bits, sync_word, rate_bits = map(np.uint64, _RATE_BITS[self._codec])
+        heads = np.frombuffer(self._heads, ">u8")
+        stating = np.flatnonzero(heads & sync_bits == sync_word)
+        rates = heads[stating] & rate_bits
+        changes = np.flatnonzero(rates[1:] != rates[:-1]) + 1
+        return dict(zip(stating[changes].tolist(), rates[changes].tolist(), strict=True))

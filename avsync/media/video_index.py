@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from itertools import islice
 
 import av
 import numpy as np
-from av.codec.context import Flags as CodecFlags
-from av.stream import Disposition
 
-from avsync.errors import CorruptMediaError, NoVideoError, UnsupportedMediaError
-from avsync.limits import MAX_FRAME_PIXELS, check_frame_size
+from avsync.errors import LimitError, NoVideoError, UnsupportedMediaError
+from avsync.limits import check_frame_size
 from avsync.media.container import Container, as_fraction, time_base
+from avsync.media.edits import Edit
 from avsync.media.packets import UNSET, Packet, PacketTable
 from avsync.media.picture_format import PictureFormat, read_format
-from avsync.timeline.exact import Flags, Ints, decimal
+from avsync.media.restarts import edits_of
+from avsync.media.video_order import (
+    OutputOrder,
+    count_leading_pictures,
+    damaged,
+    decoded_order,
+    stamped_order,
+    video_decoder,
+)
+from avsync.timeline.exact import Ints, decimal, round_half_up
 from avsync.timeline.frames import FrameTimes
 
-_WORTH_THREADS = 640 * 360  # pixels; in smaller frames, handing work over costs more than it saves
+MAX_REPEATED_FRAMES = 1_000_000  # that an edit list may add by playing stretches again
 _FIRST_FRAME_WITHIN = 600  # packets; a capture may begin in the middle of a long GOP
+_FINEST_TIME_BASE = Fraction(1, 1_000_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,164 +45,212 @@ class VideoIndex:
     ranks: Ints  # each packet's place in the decoder's output; -1 if it gives no frame
     frame_packets: Ints
     keyframes: Ints  # packet numbers, with rising ranks
+    entry_ranks: Ints  # for each keyframe, the first rank that decodes from it
+    joins: Ints  # the frames with which another edit or recording begins
     reordered: bool  # whether the stamps themselves show frames out of decoding order
+    one_packet_each: bool  # False if some packets give no frame, as second fields do
     verified: bool  # whether the order was seen in a full decode
 
     @property
     def nbytes(self) -> int:
         return 2 * self.packets.nbytes
 
-
-def choose_stream(container: Container) -> int:
-    """The default video stream, and among several the largest."""
-    streams = container.streams("video")
-    if not streams:
-        raise NoVideoError("it has no video stream. A sound file belongs in the record's `audio`.")
-
-    def merit(stream: Any) -> tuple[bool, int]:
-        decoder = stream.codec_context
-        pixels = decoder.width * decoder.height if decoder else -1
-        return bool(stream.disposition & Disposition.default), pixels
-
-    return int(max(streams, key=merit).index)
-
-
-def video_decoder(container: Container, number: int, threads: int) -> av.VideoCodecContext:
-    """The stream's decoder, set up to report damage rather than hide it."""
-    decoder: av.VideoCodecContext | None = container.stream(number).codec_context
-    if decoder is None:
-        raise UnsupportedMediaError("FFmpeg has no decoder for its video. Re-encode the file.")
-    if not decoder.is_open:
-        check_frame_size(decoder.height, decoder.width)
-        decoder.thread_count = threads if decoder.height * decoder.width >= _WORTH_THREADS else 1
-        decoder.thread_type = "AUTO"
-        decoder.flags |= CodecFlags.output_corrupt
-        decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
-        if decoder.name == "hevc":  # it conceals broken slices without flagging the frame
-            decoder.options["err_detect"] = "explode"
-    decoder.flush_buffers()
-    decoder.skip_frame = "DEFAULT"
-    return decoder
+    def last_packets(self, packets: Ints) -> Ints:
+        """The packet that completes the frame of each of `packets`: itself, or its second field."""
+        if self.one_packet_each:
+            return packets
+        following = np.minimum(packets + 1, len(self.ranks) - 1)
+        return np.where(self.ranks[following] < 0, following, packets)
 
 
 def build_index(container: Container, number: int, threads: int) -> VideoIndex:
-    """From packet stamps and one decoded frame."""
+    """From packet stamps and the first decoded frame."""
     packets = container.table(number)
     picture = _first_picture(container, number, threads)
-    stamps = packets.stamps()
-    if stamps is None:
-        raise UnsupportedMediaError("its frames have no timestamps. Remux it with a frame rate.")
-    order = np.argsort(stamps, kind="stable")
     if container.format == "avi" and picture.reorder_depth and picture.codec in ("h264", "hevc"):
         return build_verified_index(container, number, threads, picture)  # its order is a guess
-    return _assemble(container, number, picture, packets, order, packets.keyframes, verified=False)
+    edits = edits_of(container, number)
+    output = stamped_order(packets, edits, _field_period(container, number, picture))
+    return _assemble(container, number, threads, picture, output, edits)
 
 
 def build_verified_index(
     container: Container, number: int, threads: int, picture: PictureFormat
 ) -> VideoIndex:
     """From decoding everything, for streams whose packets do not map to frames as stamped."""
-    packets = container.table(number)
-    keyframes = np.zeros(len(packets), bool)
-    order: list[int] = []
-    stream = container.from_start(number)
-    decoder = video_decoder(container, number, threads)
-    try:
-        for frame in _decode_numbered(decoder, stream):
-            if frame.pts is None or (frame.is_corrupt and order):
-                raise damaged(f"frame {len(order)} is damaged")
-            if not frame.is_corrupt:
-                order.append(frame.pts)
-                keyframes[frame.pts] = frame.key_frame and packets.keyframes[frame.pts]
-    except av.FFmpegError as error:
-        raise damaged(f"frame {len(order)} does not decode ({error.strerror})") from error
-    frames = np.array(list(dict.fromkeys(order)), np.int64)
-    return _assemble(container, number, picture, packets, frames, keyframes, verified=True)
-
-
-def damaged(problem: str) -> CorruptMediaError:
-    return CorruptMediaError(f"{problem}. Fetch the file again, or use another part of it.")
-
-
-def _decode_numbered(
-    decoder: av.VideoCodecContext, packets: Iterator[Packet]
-) -> Iterator[av.VideoFrame]:
-    for number, packet in enumerate(packets):
-        packet.pts = number
-        yield from decoder.decode(packet)
-    yield from decoder.decode(None)
+    output = decoded_order(container, number, threads)
+    return _assemble(container, number, threads, picture, output, edits_of(container, number))
 
 
 def _first_picture(container: Container, number: int, threads: int) -> PictureFormat:
     packets = container.from_start(number)
     stream = container.stream(number)
     declared_aspect = as_fraction(stream.sample_aspect_ratio) if stream.codec_context else None
-    for _, packet in zip(range(_FIRST_FRAME_WITHIN), packets, strict=False):
+    held: list[Packet] = []  # a keyframe that gave no frame, since it may be half of one
+    for packet in islice(packets, _FIRST_FRAME_WITHIN):
         decoder = video_decoder(container, number, threads)
+        tried, held = [*held, packet], [packet] if packet.is_keyframe else []
         try:
-            frames = decoder.decode(packet) or decoder.decode(None)
+            frames = [frame for each in tried for frame in decoder.decode(each)]
+            frames = frames or decoder.decode(None)
         except av.FFmpegError:
             check_frame_size(decoder.height, decoder.width)
+            held = held if len(tried) > 1 else []
             continue
         if frames:
             return read_format(container, number, decoder, frames[0], declared_aspect)
     raise damaged("no frame at its start can be decoded")
 
 
+def _field_period(container: Container, number: int, picture: PictureFormat) -> Fraction | None:
+    """In stamps, by the rate that interlaced H.264 states in its bitstream."""
+    stream = container.stream(number)
+    if picture.codec != "h264" or not picture.interlaced:
+        return None
+    rate = as_fraction(stream.codec_context.framerate)
+    return 1 / (2 * rate * time_base(stream)) if rate else None
+
+
 def _assemble(
     container: Container,
     number: int,
+    threads: int,
     picture: PictureFormat,
-    packets: PacketTable,
-    order: Ints,
-    keyframes: Flags,
-    *,
-    verified: bool,
+    output: OutputOrder,
+    edits: list[Edit],
 ) -> VideoIndex:
-    """`order` holds the numbers of the packets that give a frame, in display order."""
-    unit, edit = time_base(container.stream(number)), container.edit(number)
-    stamps = _display_stamps(container, packets, order, unit)
+    packets, order = container.table(number), output.packets
+    unit = time_base(container.stream(number))
     ranks = np.full(len(packets), -1, np.int64)
     ranks[order] = np.arange(len(order))
-    keys = np.flatnonzero(keyframes & (ranks >= 0))
-    if verified or not len(keys):
+    keys = np.flatnonzero(output.keyframes & (ranks >= 0))
+    if output.verified or not len(keys):
         keys = np.union1d(keys, [0])
     keys = keys[ranks[keys] == np.maximum.accumulate(ranks[keys])]
+    entry_ranks = np.maximum(ranks[keys], 0)
+    if output.verified:
+        entry_ranks[0] = 0
 
-    # A player shows nothing that is before the first keyframe or outside the edit.
-    first = 0 if verified else int(ranks[keys[0]])
-    if edit.first is not None:
-        first = max(first, int(np.searchsorted(stamps, edit.first)))
-    stop = len(order) if edit.stop is None else int(np.searchsorted(stamps, edit.stop))
-    if first >= stop:
-        raise NoVideoError("its video stream shows no frame. Fetch the file again.")
-    zero = int(stamps[first])
+    # A player shows nothing that is outside the edits, or that it cannot decode.
+    stretches: list[_Stretch] = []
+    for clock in _by_clock(edits):
+        own = ranks[clock[0].packets]
+        own = own[own >= 0]
+        key = int(np.searchsorted(keys, clock[0].first_packet))
+        if not len(own) or key == len(keys):
+            continue
+        low, high = int(own.min()), int(own.max()) + 1
+        stamps = _display_stamps(container, packets, clock[0].packets, order[low:high], unit)
+        spans = [_span(edit, stamps, unit, is_last=edit is edits[-1]) for edit in clock]
+        wanted = low + min(first for first, _ in spans)
+        if wanted < entry_ranks[key] < high:
+            before = order[wanted : entry_ranks[key]]
+            entry_ranks[key] -= count_leading_pictures(
+                container, number, threads, int(keys[key]), before
+            )
+        for edit, (first, stop) in zip(clock, spans, strict=True):
+            first = max(first, int(entry_ranks[key]) - low)
+            if first < stop:
+                stretches.append(
+                    _Stretch(edit, order[low + first : low + stop], stamps[first:stop])
+                )
+    lengths = [len(stretch.packets) for stretch in stretches]
+    _check_length(sum(lengths), len(order))
+
+    shown = np.concatenate([stretch.packets for stretch in stretches])
     # MP4 durations are steps between decoding times, so the last one belongs to the last frame.
     last = -1 if container.format == "mov" else order[-1]
-    times = FrameTimes.from_stamps(
-        stamps[first:stop] - zero,
-        unit,
-        last_duration=int(packets.durations[last] if stop == len(order) else 0),
-        cut=None if edit.stop is None else (edit.stop - zero) * unit,
-    )
-    reordered = bool((np.diff(order) < 0).any())
-    origin, shown = edit.time(zero, unit), order[first:stop]
+    last_duration = int(packets.durations[last]) if shown[-1] == order[-1] else 0
+    origin, times = _frame_times(stretches, unit, last_duration)
     return VideoIndex(
-        number, picture, times, origin, packets, ranks, shown, keys, reordered, verified
+        stream=number,
+        picture=picture,
+        times=times,
+        origin=origin,
+        packets=packets,
+        ranks=ranks,
+        frame_packets=shown,
+        keyframes=keys,
+        entry_ranks=entry_ranks,
+        joins=np.cumsum(lengths)[:-1],
+        reordered=bool((np.diff(order) < 0).any()),
+        one_packet_each=len(order) == len(packets),
+        verified=output.verified,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Stretch:
+    """The frames that one edit shows."""
+
+    edit: Edit
+    packets: Ints
+    stamps: Ints
+
+
+def _by_clock(edits: list[Edit]) -> list[list[Edit]]:
+    """An edit list's edits share one clock. After a restart, each has its own."""
+    return [edits] if edits[0].packets == edits[-1].packets else [[edit] for edit in edits]
+
+
+def _span(edit: Edit, stamps: Ints, unit: Fraction, *, is_last: bool) -> tuple[int, int]:
+    """The range of the sorted `stamps` that lies in `edit`."""
+    first = 0 if edit.first is None else int(np.searchsorted(stamps, edit.first))
+    if edit.until is None:
+        return first, len(stamps)
+    # An edit whose length was rounded up must not flash the first of the frames that it skips.
+    until = edit.until if is_last else edit.until - edit.rounding
+    return first, int(np.searchsorted(stamps, min(edit.stamp(until, unit), int(stamps[-1]) + 1)))
+
+
+def _check_length(shown: int, stored: int) -> None:
+    if not shown:
+        raise NoVideoError("its video stream shows no frame. Leave the file out.")
+    if shown - stored > MAX_REPEATED_FRAMES:
+        raise LimitError(
+            f"its edit list repeats over {MAX_REPEATED_FRAMES:,} frames, which is the limit. "
+            "Leave the file out."
+        )
+
+
+def _frame_times(
+    stretches: list[_Stretch], unit: Fraction, last_duration: int
+) -> tuple[Fraction, FrameTimes]:
+    """The first frame's time on the container's clock, and every frame's time from there."""
+    starts = [stretch.edit.time(int(stretch.stamps[0]), unit) for stretch in stretches]
+    shifts = [(start - starts[0]) / unit for start in starts]
+    # An edit may begin between two of the track's stamps, which then need a finer time base.
+    finer = math.lcm(*(shift.denominator for shift in shifts))
+    finer = min(finer, math.ceil(unit / _FINEST_TIME_BASE))
+    if shifts[-1] * finer >= 1 << 60:
+        raise damaged("its edit list lasts for years")
+    stamps = [
+        (stretch.stamps - stretch.stamps[0]) * finer + round_half_up(shift * finer)
+        for stretch, shift in zip(stretches, shifts, strict=True)
+    ]
+    until = stretches[-1].edit.until
+    return starts[0], FrameTimes.from_stamps(
+        np.concatenate(stamps),
+        unit / finer,
+        last_duration=last_duration * finer,
+        cut=None if until is None else until - starts[0],
     )
 
 
 def _display_stamps(
-    container: Container, packets: PacketTable, order: Ints, unit: Fraction
+    container: Container, packets: PacketTable, clock: slice, order: Ints, unit: Fraction
 ) -> Ints:
+    """The sorted stamps of the frames in `order`, whose packets lie in `clock`."""
     # AVI stores no presentation times: chunk n is on screen during frame period n.
     counted = container.format == "avi" or bool((packets.pts[order] == UNSET).any())
     stamps = packets.stamps(decoding_order=counted)
-    assert stamps is not None
-    reached = np.maximum.accumulate(stamps)
-    setback = np.flatnonzero(stamps[packets.keyframes] < reached[packets.keyframes] - int(1 / unit))
+    if stamps is None:
+        raise UnsupportedMediaError("its frames have no timestamps. Remux it with a frame rate.")
+    own, keyframes = stamps[clock], packets.keyframes[clock]
+    reached = np.maximum.accumulate(own)[keyframes]
+    setback = np.flatnonzero(own[keyframes] < reached - int(1 / unit))
     if len(setback):
-        at = int(reached[packets.keyframes][setback[0]] - stamps[0]) * unit
+        at = int(reached[setback[0]] - own[0]) * unit
         raise UnsupportedMediaError(
             f"its timestamps jump backwards after {decimal(at)} s, as in recordings joined byte "
             "by byte. Remux the file, which renumbers them."

@@ -16,11 +16,12 @@ from avsync.media import video_index
 from avsync.media.container import Container, as_fraction
 from avsync.media.packets import UNSET, in_bursts
 from avsync.media.video import DecodedFrame, StaleIndexError, Video
-from avsync.media.video_index import damaged
+from avsync.media.video_order import damaged, video_decoder
 from avsync.timeline.exact import Ints, decimal
 
 # Decoders that obey `skip_frame` packet by packet and leave the other frames bit-exact.
 _SKIPS_EXACTLY = {"h264", "hevc", "mpeg1video", "mpeg2video"}
+_FLAGGED_BEFORE_JOIN = 2  # packets
 _RECOVERY_PACKETS = 300  # enough for a stream whose keyframes refresh only part of the picture
 
 
@@ -29,7 +30,7 @@ class VideoStream(Video):
 
     def __init__(self, container: Container, threads: int = 1) -> None:
         self.name, self._container, self._threads = container.name, container, threads
-        number = video_index.choose_stream(container)
+        number = container.main_video()
         self._adopt(
             container.remember("video", lambda: video_index.build_index(container, number, threads))
         )
@@ -43,22 +44,28 @@ class VideoStream(Video):
         return np.flatnonzero(np.isin(self.index.frame_packets, self.index.keyframes))
 
     def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
-        index = self.index
-        ranks = index.ranks[index.frame_packets[wanted]]
-        keys = np.maximum(np.searchsorted(index.ranks[index.keyframes], ranks, "right") - 1, 0)
-        # A run is decoded without seeking. It goes on while the next keyframe is no jump ahead.
-        reached = np.maximum.accumulate(index.frame_packets[wanted])
-        jumps = np.flatnonzero(index.keyframes[keys[1:]] > reached[:-1] + 1) + 1
+        joins = np.unique(np.searchsorted(wanted, self.index.joins))
         with self._container.reserved():
-            for run, run_keys in zip(np.split(wanted, jumps), np.split(keys, jumps), strict=True):
-                if len(run):
-                    yield from self._decode_run(run, int(index.keyframes[run_keys[0]]))
+            for stretch in np.split(wanted, joins):
+                for run, key in self._runs(stretch):
+                    yield from self._decode_run(run, key)
 
-    def _decode_run(self, wanted: Ints, keyframe: int) -> Iterator[DecodedFrame]:
+    def _runs(self, wanted: Ints) -> list[tuple[Ints, int]]:
+        """Frames to decode without seeking, each with its keyframe's place among the keyframes."""
+        index, packets = self.index, self.index.frame_packets[wanted]
+        keys = np.maximum(np.searchsorted(index.entry_ranks, index.ranks[packets], "right") - 1, 0)
+        # A run goes on while the next keyframe is no jump ahead.
+        reached = np.maximum.accumulate(index.last_packets(packets))
+        jumps = np.flatnonzero(index.keyframes[keys[1:]] > reached[:-1] + 1) + 1
+        runs = zip(np.split(wanted, jumps), np.split(keys, jumps), strict=True)
+        return [(run, int(run_keys[0])) for run, run_keys in runs if len(run)]
+
+    def _decode_run(self, wanted: Ints, key: int) -> Iterator[DecodedFrame]:
         """Try the cheap way, then a careful one, then learn the true order by a full decode."""
         index, done = self.index, 0
+        keyframe = int(index.keyframes[key])
         try:
-            for decoded in self._decode_from(keyframe, wanted, keyframe, careful=False):
+            for decoded in self._decode_from(keyframe, wanted, key, careful=False):
                 done += 1
                 yield decoded
             return
@@ -67,7 +74,7 @@ class VideoStream(Video):
         earlier = np.searchsorted(index.keyframes, keyframe - _RECOVERY_PACKETS, "right") - 1
         first = int(index.keyframes[max(int(earlier), 0)])
         try:
-            yield from self._decode_from(first, wanted[done:], keyframe, careful=True)
+            yield from self._decode_from(first, wanted[done:], key, careful=True)
         except StaleIndexError as error:
             if index.verified:
                 raise damaged(error.message) from None
@@ -80,32 +87,35 @@ class VideoStream(Video):
             raise
 
     def _decode_from(
-        self, first: int, wanted: Ints, keyframe: int, *, careful: bool
+        self, first: int, wanted: Ints, key: int, *, careful: bool
     ) -> Iterator[DecodedFrame]:
-        """Decode from packet `first`. Faults count from packet `keyframe` on."""
+        """Decode from packet `first`. Faults count from keyframe number `key` on."""
         index = self.index
+        keyframe, key_rank = int(index.keyframes[key]), int(index.entry_ranks[key])
         frame_of = dict(zip(index.frame_packets[wanted].tolist(), wanted.tolist(), strict=True))
-        skipping = index.reordered and not careful and index.picture.codec in _SKIPS_EXACTLY
+        can_skip = index.one_packet_each and index.picture.codec in _SKIPS_EXACTLY
+        skipping = can_skip and index.reordered and not careful
         # Stamps that show no reordering may be hiding it. Reading on lets the decoder reveal it.
         overrun = 0 if index.reordered else index.picture.reorder_depth
-        stop = min(max(frame_of) + 1 + overrun, len(index.packets))
+        last = min(max(frame_of) + overrun, len(index.packets) - 1)
+        stop = int(index.last_packets(np.array([last]))[0]) + 1
         packets = islice(
             self._container.from_packet(index.stream, index.packets, first), stop - first
         )
-        decoder = video_index.video_decoder(self._container, index.stream, self._threads)
-        ranks, key_rank = index.ranks, max(int(index.ranks[keyframe]), 0)
-        previous, remaining = key_rank - 1, len(frame_of)
+        decoder = video_decoder(self._container, index.stream, self._threads)
+        ranks, previous, remaining = index.ranks, key_rank - 1, len(frame_of)
         demuxed: dict[int, int | None] = {}
         # A keyframe is trusted once it proves to be one. Those of an intra-refresh stream never
         # do, but an index that calls every packet a keyframe is simply wrong.
         grounded = first == 0 or (careful and len(index.keyframes) < len(index.packets))
+        grounded |= key_rank < ranks[keyframe]  # its leading pictures were seen to decode
 
         for number, packet in enumerate(chain(in_bursts(packets, self._burst), [None]), first):
             if packet is not None:
-                if packet.is_corrupt and number >= keyframe:
+                if packet.is_corrupt and number >= keyframe and not self._may_end_a_join(number):
                     raise damaged(f"the video {self._near(number)} is damaged")
                 # The decoder hands the number back on the packet's frame.
-                demuxed[number], packet.pts = packet.pts, number
+                demuxed[number], packet.pts = index.packets.read_stamp(packet), number
                 if skipping:
                     decoder.skip_frame = "DEFAULT" if number in frame_of else "NONREF"
             try:
@@ -118,6 +128,8 @@ class VideoStream(Video):
             for frame in frames:
                 source = frame.pts
                 grounded = grounded or frame.pict_type == PictureType.I
+                if source is not None and ranks[source] < 0 <= previous and not index.verified:
+                    raise StaleIndexError(f"the fields {self._near(source)} do not pair up")
                 if source is None or (rank := int(ranks[source])) < key_rank:
                     continue  # it refers to frames before the keyframe, and is not wanted
                 if frame.is_corrupt:
@@ -133,12 +145,20 @@ class VideoStream(Video):
                     at = frame_of[source]
                     if at != wanted[-remaining]:
                         raise StaleIndexError(f"a frame {self._near(source)} is missing")
-                    self._check_stamp(at, demuxed.pop(source), int(index.packets.pts[source]))
+                    self._check_stamp(at, demuxed.pop(source), index.packets.listed_stamp(source))
                     yield DecodedFrame(at, frame, self._pixel_aspect(decoder, frame))
                     remaining -= 1
                     if not remaining:
                         return
         raise StaleIndexError(f"frames {self._near(stop - 1)} are missing")
+
+    def _may_end_a_join(self, packet: int) -> bool:
+        """MPEG-TS flags the last packets before a join, where its packet counter starts again.
+
+        A keyframe follows, so nothing else depends on them, and the decoder can judge them alone.
+        """
+        follows = self.index.packets.keyframes[packet + 1 :][:_FLAGGED_BEFORE_JOIN]
+        return self._container.format == "mpegts" and bool(follows.any())
 
     def _check_stamp(self, frame: int, demuxed: int | None, listed: int) -> None:
         """Plans are made from the listed stamps, so the demuxer has to give those."""
@@ -160,5 +180,7 @@ class VideoStream(Video):
 
     def _near(self, packet: int) -> str:
         index = self.index
-        rank = index.ranks[min(packet, len(index.ranks) - 1)] - index.ranks[index.frame_packets[0]]
-        return f"near {decimal(self.times.time(int(np.clip(rank, 0, len(self.times) - 1))))} s"
+        packet = min(packet, len(index.ranks) - 1)
+        rank = index.ranks[packet - 1 if index.ranks[packet] < 0 < packet else packet]
+        frame = int(np.abs(index.ranks[index.frame_packets] - rank).argmin())
+        return f"near {decimal(self.times.time(frame))} s"

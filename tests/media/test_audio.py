@@ -114,7 +114,7 @@ def test_a_gap_is_an_error_or_marked_silence(name):
 
 def test_late_audio_is_an_error_at_the_start():
     with pytest.raises(avsync.ShortAudioError, match="audio starts at 0"):
-        load(video("audio_late_mp4"), num_frames=25)
+        load(video("audio_late_mp4"), 0, num_frames=25)
 
 
 def test_a_choice_of_audio_stream(tmp_path):

@@ -103,13 +103,9 @@ def test_edit_lists_play_as_in_a_player(tmp_path, plain, edits, shown):
     assert heard_at(clip.audio) == pytest.approx(shown[0] / 25, abs=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("edits", "cause"),
-    [([(1, 0, 1), (1, 2.5, 1)], "2 segments"), ([(1, 0, 2)], "speed change")],
-)
-def test_other_edit_lists_are_refused_by_name(tmp_path, plain, edits, cause):
-    with pytest.raises(avsync.UnsupportedMediaError, match=f"edited.mp4: its edit list.*{cause}"):
-        load(with_edits(plain["video"], tmp_path / "edited.mp4", edits))
+def test_an_edit_that_changes_speed_is_refused_by_name(tmp_path, plain):
+    with pytest.raises(avsync.UnsupportedMediaError, match="edited.mp4: its edit list.*speed"):
+        load(with_edits(plain["video"], tmp_path / "edited.mp4", [(1, 0, 2)]))
 
 
 @pytest.mark.parametrize("box", [b"ctts", b"stss"])
@@ -128,12 +124,6 @@ def test_a_capture_that_begins_mid_gop_starts_at_its_first_keyframe(tmp_path):
     clip = load(content[188 * 60 :], num_frames=25)
     assert numbers(clip.video)[0] in (24, 48)
     assert problems(case, clip) == {}
-
-
-def test_recordings_joined_byte_by_byte_are_refused(tmp_path):
-    write(tmp_path / "part.ts")
-    with pytest.raises(avsync.UnsupportedMediaError, match="jump backwards"):
-        load((tmp_path / "part.ts").read_bytes() * 2, num_frames=5)
 
 
 @pytest.mark.parametrize("name", ["mp4_25", "hevc_open_gop", "ts_offset", "av1"])
