@@ -12,6 +12,7 @@ from avsync.cli import corpus_flags
 from avsync.cli.common import Json, Timeout, print_json, print_lines
 from avsync.cli.spec_flags import with_spec
 from avsync.errors import SpecError
+from avsync.redaction import redact
 
 if TYPE_CHECKING:
     from avsync.record import Record
@@ -43,10 +44,11 @@ def clip(
     timeout: Timeout = 60,
 ) -> None:
     """Load one clip (by default up to 81 frames) with its tracks, and write what a model gets."""
-    from avsync.clips.opened import OpenedRecord, ReadOptions, read_clip
+    from avsync.clips.opened import OWN_TRACKS, OpenedRecord, ReadOptions, read_clip
     from avsync.clips.preview import save_preview
     from avsync.record import Record
     from avsync.storage.output import refuse_overwriting
+    from avsync.storage.urls import with_options
 
     refuse_overwriting(out, file, audio)
     if spec.num_frames is None and spec.frame_rule is None:
@@ -56,10 +58,11 @@ def clip(
     record = Record(file) if row is None and name is None else _listed(file, reading, row, name)
     given = {"audio": audio, "audio_offset": audio_offset or None, "audio_stream": stream}
     record = replace(record, **{field: v for field, v in given.items() if v is not None})  # type: ignore[arg-type]
+    record = with_options(record, reading["storage_options"])
     refuse_overwriting(out, record.video, record.audio, *record.tracks.values())
-    options = ReadOptions(timeout)
+    options, shown = ReadOptions(timeout), [t for t in record.tracks if t not in OWN_TRACKS]
     with OpenedRecord(record, spec, options) as opened:  # every track that the record has is shown
-        kinds = opened.run(lambda _: {track: opened.track_kind(track) for track in record.tracks})
+        kinds = opened.run(lambda _: {track: opened.track_kind(track) for track in shown})
     tracks = {track: kind for track, kind in kinds.items() if kind}
     loaded = read_clip(record, replace(spec, tracks=tracks), start, seed, options)
     save_preview(loaded, out)
@@ -68,7 +71,7 @@ def clip(
         return
     print_json(
         {
-            "file": file,
+            "file": redact(file),
             "out": str(out),
             "start": float(loaded.plan.start),
             "end": float(loaded.plan.end),

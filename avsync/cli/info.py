@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from avsync.cli.common import BAD_DATA, Json, Timeout, print_error, print_json, print_lines
+from avsync.cli.storage_flags import StorageOption, storage_options
 from avsync.errors import RecordError
+from avsync.redaction import redact
 
 if TYPE_CHECKING:
     from avsync.clips.describe import MediaInfo
@@ -20,13 +22,15 @@ def info(
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Paths or URLs.")],
     as_json: Json = False,
     timeout: Timeout = 60,
+    storage_option: StorageOption = None,
 ) -> None:
     """Show a file's streams, its true frame rate, and where its sound lies."""
     from avsync.clips.describe import describe
     from avsync.clips.opened import OpenedRecord, ReadOptions
+    from avsync.storage.urls import with_options
 
     failed = False
-    for file in files:
+    for file in with_options(files, storage_options(storage_option)):
         try:
             with OpenedRecord(file, options=ReadOptions(timeout)) as opened:
                 facts = _as_json(opened.run(describe))
@@ -34,7 +38,7 @@ def info(
             print_error(error)
             failed = True
             if as_json:
-                print_json({"file": file, "code": error.code, "message": error.message})
+                print_json({"file": redact(file), "code": error.code, "message": error.message})
             continue
         if as_json:
             print_json(facts)

@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
-from typing import Self, TypeVar, cast
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from avsync.clips.clip import ArrayClip, ClipData
 from avsync.clips.follow import FaceTarget
 from avsync.clips.parts import Media, record_segment
 from avsync.clips.pictures import Allocate, PictureRequests, allocate_private
-from avsync.clips.plan import ClipPlan, Start, checked_start
+from avsync.clips.plan import ClipPlan, Retimed, Start, checked_start
 from avsync.clips.planner import Planner
 from avsync.clips.randomness import UNSEEDED, Randomness
 from avsync.clips.references import read_references
@@ -24,15 +24,18 @@ from avsync.clips.sound import Soundtrack, import_audio_extras, mute, read_sound
 from avsync.clips.tracks import usual_kind
 from avsync.errors import NoAudioError, NoVideoError, TrackError, blaming
 from avsync.fields import checked, instance_of, normalise, optional, positive_rate, whole
-from avsync.media import face_track
+from avsync.media import baked, face_track
 from avsync.media.array import ArrayFile
+from avsync.media.face_track import FaceTrack
 from avsync.media.files import Files
 from avsync.media.geometry import Geometry, plan_geometry
 from avsync.media.image import Pictures
+from avsync.media.moving import MovingGeometry
+from avsync.media.picture import Pixels
 from avsync.media.picture_format import Rendering
 from avsync.media.video import Frame, StaleIndexError, Video
 from avsync.record import Embedded, Record, Source, as_record, source_name
-from avsync.spec import ArrayTrack, ClipSpec, Track
+from avsync.spec import ArrayTrack, ClipSpec, Follow, Track
 from avsync.storage.deadline import DEFAULT_TIMEOUT, run_guarded
 from avsync.storage.sources import open_input
 from avsync.timeline.audio import AudioTimes
@@ -53,6 +56,8 @@ class ReadOptions:
         normalise(self, timeout=optional(lambda v: float(positive_rate(v))), threads=whole(1))
 
 
+# The tracks that avsync writes for a following window. No spec lists them.
+OWN_TRACKS = (face_track.TRACK_NAME, baked.TRACK_NAME)
 NO_DEADLINE = ReadOptions(timeout=None)  # for workers that are killed from outside
 
 
@@ -163,7 +168,8 @@ class OpenedRecord:
     @cached_property
     def media(self) -> Media:
         video, soundtrack = self.video, self._sound_or_silence() if self.spec.sample_rate else None
-        return Media(video, soundtrack, self.tracks, self._face())
+        media = Media(video, soundtrack, self.tracks)
+        return self._followed(media, self.spec.follow) if self.spec.follow else media
 
     def _sound_or_silence(self) -> Soundtrack:
         try:
@@ -178,21 +184,33 @@ class OpenedRecord:
             error.message += " With gaps='fill' it loads with marked silence."
             raise
 
-    def _face(self) -> FaceTarget | None:
-        """The curated face, if the spec follows it."""
-        follow, source = self.spec.follow, self.record.tracks.get(face_track.TRACK_NAME)
-        if follow is None or follow.track in self.tracks:
-            return None
-        if source is None or follow.track in self.spec.tracks:
+    def _followed(self, media: Media, follow: Follow) -> Media:
+        """With the windows that a pack has baked in, or the curated face, unless a track leads."""
+        present = self.record.tracks
+        if baked.TRACK_NAME in present:
+            decode = partial(
+                baked.BakedWindows.decode, follow=follow, frames=len(media.video.times)
+            )
+            return replace(media, baked=self._decoded(baked.TRACK_NAME, decode))
+        if follow.track in media.tracks:
+            return media
+        if follow.track in self.spec.tracks or face_track.TRACK_NAME not in present:
             raise TrackError(
                 f"the record has no {follow.track!r} to follow. Load the manifest that `avsync "
                 "curate` writes, or add your own boxes or points to the record and the spec.",
                 self.name,
             )
-        name = source_name(source)
-        content = source.fetch() if isinstance(source, Embedded) else source
-        with blaming(name), open_input(cast(bytes, content), name) as data:
-            return FaceTarget(name, face_track.decode_face_track(data.read()))
+        name = source_name(present[face_track.TRACK_NAME])
+        return replace(media, face=FaceTarget(name, self.read_face_track()))
+
+    def read_face_track(self) -> FaceTrack:
+        return self._decoded(face_track.TRACK_NAME, face_track.decode_face_track)
+
+    def _decoded(self, track: str, decode: Callable[[bytes], T]) -> T:
+        source = self.record.tracks[track]
+        content: Any = source.fetch() if isinstance(source, Embedded) else source
+        with blaming(source_name(source)), open_input(content, source_name(source)) as data:
+            return decode(data.read())
 
     @cached_property
     def planner(self) -> Planner:
@@ -267,6 +285,21 @@ class OpenedRecord:
         indices = np.arange(self.segment.first, self.segment.stop) if indices is None else indices
         geometry = geometry or plan_geometry(video.picture.display_size, None)
         return video.stream(indices, geometry, channels, replace(self._rendering, precise=precise))
+
+    def retimed(self, video: Video, plan: Retimed, channels: int) -> Iterator[Pixels]:
+        """The picture for each of the plan's ticks, precise enough to be encoded again."""
+        moving = plan.geometry if isinstance(plan.geometry, MovingGeometry) else None
+        wanted, firsts, repeats = np.unique(plan.indices, return_index=True, return_counts=True)
+        geometry = moving.canvas if moving else plan.geometry
+        frames = self.frames(wanted, geometry, of=video, channels=channels, precise=True)
+        for frame, first, count in zip(frames, firsts.tolist(), repeats.tolist(), strict=True):
+            pixels = frame.pixels()
+            for number in range(first, first + count):
+                if moving:
+                    moving.cut(
+                        number, pixels, window := np.empty((channels, *moving.size), np.uint8)
+                    )
+                yield window if moving else pixels
 
 
 def read_clips(

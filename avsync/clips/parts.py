@@ -18,6 +18,7 @@ from avsync.clips.tracks import TrackAligner, retime
 from avsync.errors import blaming
 from avsync.limits import check_frame_size
 from avsync.media.array import ArrayFile
+from avsync.media.baked import BakedWindows
 from avsync.media.geometry import Box, Geometry, plan_geometry
 from avsync.media.moving import MovingGeometry
 from avsync.media.video import Video
@@ -39,7 +40,8 @@ class Media:
     video: Video
     soundtrack: Soundtrack | None
     tracks: Mapping[str, Video | ArrayFile]
-    face: FaceTarget | None
+    face: FaceTarget | None = None
+    baked: BakedWindows | None = None
 
 
 def record_segment(record: Record, times: FrameTimes) -> Segment:
@@ -89,8 +91,10 @@ class Parts:
             name: TrackAligner(name, spec, source, self._pictured, origin)
             for name, source in media.tracks.items()
         }
-        target = spec.follow and (self._aligners.get(spec.follow.track) or media.face)
-        self._follower = spec.follow and target and Follower(spec.follow, target, self._pictured)
+        self._follower: Follower | None = None
+        if spec.follow and not media.baked:
+            target = media.face or self._aligners[spec.follow.track]
+            self._follower = Follower(spec.follow, target, self._pictured)
 
     @cached_property
     def covered(self) -> Segment:
@@ -150,6 +154,8 @@ class Parts:
             if reference:
                 own = replace(own, reference=self._following(geometry, reference.indices))
             geometry = own
+        elif self._media.baked:
+            geometry = self._media.baked.geometry(geometry, shown.indices)
         frames = self._pictured.frames
         return ClipPlan(
             start=window.start,
@@ -174,9 +180,10 @@ class Parts:
         start, fps = self.segment.start, self.fps
         count, geometry = self.segment.ticks_from(start, fps), self.geometry(UNSEEDED)
         video = retime(self.segment, start, fps, count, self.max_error, geometry)
-        if self._follower:  # with a window for every tick, also those of a stall
-            showing = np.searchsorted(video.ticks, np.arange(count), "right") - 1
-            video = replace(video, geometry=self._following(geometry, video.indices[showing]))
+        if self._follower:
+            video = replace(video, geometry=self._following(geometry, video.indices))
+        elif self._media.baked:
+            video = replace(video, geometry=self._media.baked.geometry(geometry, video.indices))
         tracks = {name: a.retime(video, start, fps, count) for name, a in self._aligners.items()}
         return SegmentPlan(fps, video, self._audio(start, count, count), tracks)
 
@@ -257,7 +264,7 @@ class Parts:
         geometry = plan_geometry(
             shown,
             (size, size) if spec.follow and isinstance(size, int) else size,
-            "stretch" if spec.follow else spec.crop,
+            "stretch" if self._follower else spec.crop,
             box=box,
             position=position,
             flipped=bool(spec.flip and randomness.for_("flip").random() < spec.flip),

@@ -14,7 +14,7 @@ from avsync.clips.plan import ClipPlan
 from avsync.limits import check_clip_bytes
 from avsync.media.array import ArrayFile
 from avsync.media.geometry import Geometry
-from avsync.media.moving import MovingGeometry
+from avsync.media.moving import FollowedGeometry, MovingGeometry
 from avsync.media.picture import Pixels
 from avsync.media.video import FrameRequest, Video
 from avsync.spec import ArrayTrack, ClipSpec, ImageTrack
@@ -22,6 +22,8 @@ from avsync.timeline.exact import Flags, Ints
 
 # Gives the memory for a named part of one clip, such as its place in a batch.
 Allocate: TypeAlias = Callable[[str, tuple[int, ...]], Pixels]
+
+_FOLLOW_FIELDS = ("follow_transforms", "follow_found", "follow_inside", "face_points")
 
 
 def allocate_private(part: str, shape: tuple[int, ...]) -> Pixels:
@@ -47,7 +49,9 @@ class PictureRequests:
         check_clip_bytes(self._bytes(plan))
         count, geometry = len(plan.frame_indices), plan.geometry
         moving = geometry if isinstance(geometry, MovingGeometry) else None
-        arrays = _follow_fields(moving) if moving else {}
+        arrays: dict[str, Any] = {}
+        if isinstance(geometry, FollowedGeometry):
+            arrays |= zip(_FOLLOW_FIELDS, geometry.marks(), strict=True)
         for part, indices, own in (
             ("video", plan.frame_indices, geometry),
             ("motion", plan.motion_indices, moving and moving.motion),
@@ -133,15 +137,3 @@ def _valid(count: int, real: int, filled: Sequence[int]) -> Flags:
     valid = np.arange(count) < real
     valid[list(filled)] = False
     return valid
-
-
-def _follow_fields(geometry: MovingGeometry) -> dict[str, Any]:
-    fields: dict[str, Any] = {
-        "follow_transforms": geometry.matrices.astype(np.float32),
-        "follow_found": np.array(geometry.found),
-        "follow_inside": geometry.inside.copy(),
-    }
-    if geometry.points:
-        points = np.reshape(geometry.points, (len(geometry.points), -1, 2))
-        fields["face_points"] = geometry.map_points(points)
-    return fields

@@ -193,18 +193,33 @@ class TrackAligner:
 
     def retime(self, main: Retimed, start: Fraction, fps: Fraction, count: int) -> Retimed:
         """The track beside `count` ticks of the video. An array keeps its own rate."""
-        times, geometry = self._times, self.geometry(main.geometry, count)
+        times, own_fps = self._times, fps
         if self._timeless:
-            return Retimed(np.zeros(1, np.int64), np.zeros(1, np.int64), geometry)
-        if times is None:
-            return Retimed(main.ticks, main.indices - self._first_frame, geometry)
-        start, max_error = start - self._origin, self._max_error
-        if isinstance(self._source, ArrayFile):
-            fps, count, max_error = times.rate, int(count / fps * times.rate) + 1, _UNBOUNDED
-        if not times.segment().ticks_from(start, fps):
-            raise self._error("ends before the record's segment. Make it again.")
-        rounding = self._shot.frames.rounding
-        return retime(times.segment(), start, fps, count, max_error, geometry, rounding)
+            own = Retimed(np.zeros(1, np.int64), np.zeros(1, np.int64), main.geometry)
+        elif times is None:
+            own = replace(main, indices=main.indices - self._first_frame)
+        else:
+            # What goes with the sound begins, in the pack too, with its first sample.
+            start = (
+                start - self._origin
+                if self.goes_with_the_picture
+                else max(start - self._origin, Fraction(0))
+            )
+            max_error, rounding = self._max_error, self._shot.frames.rounding
+            if isinstance(self._source, ArrayFile):
+                own_fps, count, max_error = (
+                    times.rate,
+                    int(count / fps * times.rate) + 1,
+                    _UNBOUNDED,
+                )
+            if not times.segment().ticks_from(start, own_fps):
+                raise self._error("ends before the record's segment. Make it again.")
+            own = retime(times.segment(), start, own_fps, count, max_error, main.geometry, rounding)
+        geometry = main.geometry
+        if isinstance(geometry, MovingGeometry):
+            ticks = np.rint(own.ticks * float(fps / own_fps))
+            geometry = geometry.at(np.searchsorted(main.ticks, ticks, "right") - 1)
+        return replace(own, geometry=self.geometry(geometry, len(own.ticks)))
 
     def geometry(self, main: Geometry, frames: int) -> Geometry:
         if isinstance(self._kind, ArrayTrack) or isinstance(self._source, ArrayFile):

@@ -5,13 +5,12 @@ A row takes 80 bytes. Coordinates are pixels of the whole displayed picture, sto
 
 from __future__ import annotations
 
-import io
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from avsync.errors import TrackError
+from avsync.media.npy_tables import as_npy, read_table
 from avsync.timeline.exact import Flags
 
 FORMAT_VERSION = 1
@@ -78,22 +77,11 @@ def encode_face_track(
     for name, pixels in (("box", boxes), ("points", points)):
         steps = np.rint(np.nan_to_num(pixels) * _STEPS_A_PIXEL)
         rows[name] = np.clip(steps, -(2**15), 2**15 - 1)
-    np.save(content := io.BytesIO(), rows)
-    return content.getvalue()
+    return as_npy(rows)
 
 
 def decode_face_track(content: bytes) -> FaceTrack:
-    """Raises `TrackError` for anything else."""
-    header = content[: content.find(b"\n") + 1]
-    if not header.startswith(np.lib.format.MAGIC_PREFIX) or b"[('version', '|u1')" not in header:
-        raise TrackError("it is not a face track. Run `avsync curate` again.")
-    body = content[len(header) :]
-    if body[:1] > bytes([FORMAT_VERSION]):
-        raise TrackError("the face track was written by a newer avsync. Upgrade to read it.")
-    count, rest = divmod(len(body), _ROW.itemsize)
-    if rest or not count or f"'shape': ({count},)".encode() not in header:
-        raise TrackError("the face track is cut off or damaged. Run `avsync curate` again.")
-    rows = np.frombuffer(body, _ROW)
+    rows = read_table(content, _ROW, FORMAT_VERSION, "face track", "curate")
     return FaceTrack(
         times=rows["milliseconds"] / 1000,
         boxes=rows["box"] / _STEPS_A_PIXEL,

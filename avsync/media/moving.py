@@ -7,16 +7,17 @@ then cut from that, at a fraction of a pixel, so that it glides instead of stepp
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from avsync.fields import Size
 from avsync.media.geometry import Box, Geometry
-from avsync.timeline.exact import Flags
+from avsync.timeline.exact import Flags, Ints
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 PerFrame: TypeAlias = tuple[tuple[float, ...], ...]  # tuples, so that plans compare and hash
@@ -31,8 +32,23 @@ def _as_tuples(array: Floats) -> PerFrame:
     return tuple(map(tuple, array.reshape(len(array), -1).tolist()))
 
 
+class Marks(NamedTuple):
+    """What a clip says of each of its windows. `Clip` describes them."""
+
+    transforms: NDArray[np.float32]
+    found: Flags
+    inside: Flags
+    points: NDArray[np.float32] | None
+
+
 @dataclass(frozen=True)
-class MovingGeometry(Geometry):
+class FollowedGeometry(Geometry, ABC):
+    @abstractmethod
+    def marks(self) -> Marks: ...
+
+
+@dataclass(frozen=True)
+class MovingGeometry(FollowedGeometry):
     """`crop` is the part of the picture that windows may show. Beyond it they are black.
 
     Attributes:
@@ -82,6 +98,18 @@ class MovingGeometry(Geometry):
         x, y = self._corners.swapaxes(0, 1)
         within = (np.abs(x - left - width / 2) <= width / 2 + 1e-6).all(1)
         return np.asarray(within & (np.abs(y - top - height / 2) <= height / 2 + 1e-6).all(1))
+
+    def marks(self) -> Marks:
+        points = None
+        if self.points:
+            points = self.map_points(np.reshape(self.points, (len(self.points), -1, 2)))
+        transforms, found = self.matrices.astype(np.float32), np.array(self.found)
+        return Marks(transforms, found, self.inside.copy(), points)
+
+    def at(self, frames: Ints) -> MovingGeometry:
+        """The windows of some of the frames."""
+        transforms, found = _as_tuples(self.matrices[frames]), tuple(self.found[n] for n in frames)
+        return replace(self, transforms=transforms, found=found, points=None)
 
     def for_picture(self, size: Size, whole: Box, frames: int) -> MovingGeometry:
         """The first `frames` windows, on another picture whose box `whole` shows the source."""

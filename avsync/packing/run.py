@@ -18,10 +18,11 @@ from avsync.jobs import Ledger, Progress, Runner, run_job
 from avsync.manifests import Manifest, ManifestSource, as_manifest, columns, rewriting
 from avsync.packing.folder import writing_into
 from avsync.packing.job import PackJob
-from avsync.record import source_name
+from avsync.record import source_cell
 from avsync.spec import ClipSpec
 from avsync.storage.output import refuse_overwriting
 from avsync.storage.tables import rows_of, with_column
+from avsync.storage.urls import StorageOptions
 
 MANIFEST = "manifest.parquet"
 _APPLIED = ("audio", "start", "end", "audio_offset", "audio_stream", "crop")
@@ -80,6 +81,7 @@ def pack(
     ray: bool | str = False,
     timeout: float = 60.0,
     progress: Progress | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> Pack:
     """Rewrite each record's whole segment at `spec`'s rate, size and sample rate, in sync.
 
@@ -93,7 +95,7 @@ def pack(
         crf: H.264 quality, from 1 to 51. Lower is better and larger.
         keyframe_interval: Frames from one keyframe to the next. By default it is what loads
             `spec.num_frames` fastest, and at most 12.
-        workers, ray, timeout, progress: As for `check`.
+        workers, ray, timeout, progress, storage_options: As for `check`.
     """
     checked("spec", spec, instance_of(ClipSpec))
     checked("shard_size", shard_size, optional(whole(1)))
@@ -105,7 +107,7 @@ def pack(
             "crop at random when loading."
         )
     runner, folder = Runner(workers, ray, timeout), Path(out).absolute()
-    manifest = as_manifest(source)
+    manifest = as_manifest(source, storage_options)
     table, name = manifest.to_arrow(), manifest.name
     refuse_overwriting(folder / MANIFEST, name)
     if os.path.isdir(name) and folder.resolve().is_relative_to(Path(name).resolve()):
@@ -124,7 +126,8 @@ def pack(
 def _packed_manifest(manifest: Manifest, table: pa.Table, results: pa.Table) -> pa.Table:
     files = [json.loads(text or "{}") for text in results["files"].to_pylist()]
     nothing = pa.nulls(len(files), pa.string())
-    for field in dict.fromkeys(["video", *(field for places in files for field in places)]):
+    sources = filter(columns.is_source, manifest.selection.contents.fields)  # none may stay behind
+    for field in dict.fromkeys([*sources, *(field for places in files for field in places)]):
         places = pa.array([own.get(field) for own in files], pa.string())
         table = rewriting.with_field(table, field, places)
     for field in _APPLIED:
@@ -132,7 +135,7 @@ def _packed_manifest(manifest: Manifest, table: pa.Table, results: pa.Table) -> 
     table = rewriting.with_field(table, "id", results["id"])
     if "references" in manifest.selection.contents.fields:  # they stay where they are
         listed = (
-            [{"type": r.type, "path": source_name(r.path)} for r in record.references]
+            [{"type": r.type, "path": source_cell(r.path)} for r in record.references]
             for record in manifest
         )
         table = rewriting.with_field(table, "references", list(map(json.dumps, listed)))

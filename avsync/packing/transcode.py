@@ -18,6 +18,7 @@ from avsync.media.mixing import Wave
 from avsync.media.picture import Pixels
 from avsync.media.video import Video
 from avsync.media.writer import Encoding, Mp4Writer, as_24_bit
+from avsync.spec import ClipSpec
 from avsync.timeline.audio import AudioSpan
 from avsync.timeline.exact import runs_of
 
@@ -68,29 +69,28 @@ def transcode(
     """Write the record's `video`, which may be a track, and check what was written."""
     encoding = coding.encoding(channels)
     fps, sound = opened.planner.fps, _runs_of_sound(opened, audio)
-    wanted, repeats = np.unique(plan.indices, return_counts=True)
     compared = set(np.linspace(0, len(plan.ticks) - 1, _COMPARED_FRAMES).astype(int).tolist())
     samples: dict[int, Pixels] = {}
-    written, number, piece = _SoundDigest(), 0, next(sound, None)
-    if audio and piece is None:
-        raise ShortAudioError("it has no audio within the record's segment. Leave it out.")
+    written, piece = _SoundDigest(), next(sound, None)
+    if audio and piece is None and opened.spec.gaps == "error":
+        raise ShortAudioError(
+            "it has no audio within the record's segment. Leave it out, or set gaps='fill'."
+        )
+    audio = audio if piece else None
 
     sound_format = (audio.sample_rate, opened.spec.channels) if audio else None
     with Mp4Writer(path, plan.geometry.size, fps, sound_format, encoding) as writer:
-        frames = opened.frames(wanted, plan.geometry, of=video, channels=channels, precise=True)
-        for frame, count in zip(frames, repeats.tolist(), strict=True):
-            pixels = frame.pixels()
-            for tick in plan.ticks[number : number + count].tolist():
-                is_last = number == len(plan.ticks) - 1
-                while audio and piece and (is_last or piece[0] <= tick * audio.sample_rate / fps):
-                    writer.write_sound(*piece)
-                    written.add(*piece)
-                    piece = next(sound, None)
-                writer.write_frame(tick, pixels)
-                samples |= {number: pixels} if number in compared else {}
-                number += 1
+        pictures = zip(plan.ticks.tolist(), opened.retimed(video, plan, channels), strict=True)
+        for number, (tick, pixels) in enumerate(pictures):
+            is_last = number == len(plan.ticks) - 1
+            while audio and piece and (is_last or piece[0] <= tick * audio.sample_rate / fps):
+                writer.write_sound(*piece)
+                written.add(*piece)
+                piece = next(sound, None)
+            writer.write_frame(tick, pixels)
+            samples |= {number: pixels} if number in compared else {}
     try:
-        with OpenedRecord(path, opened.spec) as packed:
+        with OpenedRecord(path, ClipSpec(channels=opened.spec.channels)) as packed:
             _verify_frames(packed, plan, fps, samples)
             if audio:
                 _verify_sound(packed, written)
@@ -104,11 +104,9 @@ def transcode(
 
 def _runs_of_sound(opened: OpenedRecord, span: AudioSpan | None) -> Iterator[tuple[int, Wave]]:
     """(first sample, samples), leaving out what is missing."""
-    if span:
+    if span and (soundtrack := opened.media.soundtrack):
         channels, resampler = opened.spec.channels, opened.spec.resampler
-        for at, (wave, valid) in opened.soundtrack.stream(
-            span, channels, resampler, _PIECE_SECONDS
-        ):
+        for at, (wave, valid) in soundtrack.stream(span, channels, resampler, _PIECE_SECONDS):
             for first, stop in runs_of(valid):
                 if stop - first >= _SHORTEST_RUN or first == 0 or stop == len(valid):
                     yield at + first, wave[:, first:stop]

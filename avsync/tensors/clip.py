@@ -18,6 +18,7 @@ from avsync.fields import checked, positive_rate
 from avsync.record import Record, Source
 from avsync.spec import ClipSpec
 from avsync.storage.deadline import DEFAULT_TIMEOUT
+from avsync.storage.urls import StorageOptions, with_options
 from avsync.timeline.exact import Number, round_half_up
 
 _MOST_THREADS = 8  # more decode a clip no faster
@@ -160,6 +161,7 @@ def load_clip(
     seed: int | None = None,
     timeout: float | None = DEFAULT_TIMEOUT,
     threads: int | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> Clip:
     """Load one validated clip, or raise an `AVSyncError` that says why not.
 
@@ -169,6 +171,8 @@ def load_clip(
         seed: Fixes the random start, crop and flip.
         timeout: Seconds for the whole load.
         threads: Decoder threads for large frames. By default torch's count, and 1 in a worker.
+        storage_options: Arguments of the fsspec back end, for the source's URLs.
     """
+    source = with_options(source, storage_options)
     options = ReadOptions(timeout, default_threads() if threads is None else threads)
     return as_tensors(read_clip(source, spec, start, seed, options))

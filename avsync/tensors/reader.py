@@ -17,6 +17,7 @@ from avsync.media.video import Video
 from avsync.record import Record, Source
 from avsync.spec import ClipSpec
 from avsync.storage.deadline import DEFAULT_TIMEOUT
+from avsync.storage.urls import StorageOptions, with_options
 from avsync.tensors.clip import Clip, as_tensors, default_threads
 
 T = TypeVar("T")
@@ -136,13 +137,14 @@ def open(
     *,
     timeout: float | None = DEFAULT_TIMEOUT,
     threads: int | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> ClipReader:
     """Open a record, to plan and read any number of its clips.
 
     Args:
         source: A record, or the path, URL or bytes of a video. With `clock="audio"`, also a sound.
         timeout: Seconds for each call.
-        threads: As for `load_clip`.
+        threads, storage_options: As for `load_clip`.
     """
     options = ReadOptions(timeout, default_threads() if threads is None else threads)
-    return ClipReader(source, spec, options)
+    return ClipReader(with_options(source, storage_options), spec, options)

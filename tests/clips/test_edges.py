@@ -141,3 +141,10 @@ def test_the_native_rate():
     clip = load(video("mono_44100"), 1, num_frames=25, fps=25, sample_rate="native")
     assert clip.sample_rate == clip.audio.shape[1] == 44_100
     assert problems(CASES["mono_44100"], clip) == {}
+
+
+def test_a_mute_file_is_packed_when_gaps_are_filled(tmp_path):
+    spec = ClipSpec(size=(48, 80), gaps="fill")
+    (packed,) = avsync.read_manifest(avsync.pack(video("no_audio"), tmp_path, spec).manifest)
+    clip = avsync.load_clip(packed, spec)
+    assert len(clip.video) == 200 and not clip.audio_valid.any()

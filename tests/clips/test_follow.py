@@ -1,5 +1,6 @@
 """A window that follows a barcode as it wanders over a larger picture."""
 
+import json
 from fractions import Fraction
 
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image
 import avsync
 from avsync import ArrayTrack, Follow, MaskTrack, Record, VideoTrack
 from avsync.media.face_track import encode_face_track
+from avsync.packing.job import PackJob
 from fixtures.synckit.signals import render_frame
 from tests.support.media import heard_at, load, numbers, write
 
@@ -202,3 +204,37 @@ def test_faces_are_pasted_back_where_they_came_from(record, flip):
     assert half[0, :, 108:].any() and not half[0, :, :107].any()
     with pytest.raises(avsync.SpecError, match="Convert one"):
         avsync.paste_back(blank, faces.video.float(), faces.follow_transforms)
+
+
+def pack_of(record, folder, **spec):
+    job = PackJob(avsync.ClipSpec(**spec), folder, 12, False)
+    files = json.loads(job.run(record, "abc")["files"])
+    tracks = {name[7:]: folder / file for name, file in files.items() if name != "video"}
+    return Record(folder / files["video"], tracks=tracks)
+
+
+def test_a_pack_bakes_the_window_in_and_loads_under_the_same_spec(record, folder, tmp_path):
+    boxes = BOXES.copy()
+    boxes[28] = np.nan
+    source = record(boxes, {"control": folder / "large.mp4"}, start=1)
+    spec = SPEC | {"tracks": BOX | {"control": VideoTrack()}, "flip": 1}
+    packed = pack_of(source, tmp_path / "packed", **spec)
+    before, after = load(source, **spec), load(packed, **spec)
+    assert numbers(after.video.flip(-1)) == list(range(25, 35))
+    assert numbers(after.tracks["control"].flip(-1)) == list(range(25, 35))
+    assert heard_at(after.audio) == pytest.approx(1, abs=1e-4)
+    assert after.follow_found.tolist() == [n != 3 for n in range(10)]
+    torch.testing.assert_close(after.follow_transforms, before.follow_transforms, atol=0.01, rtol=0)
+    torch.testing.assert_close(after.tracks["box"], before.tracks["box"], equal_nan=True)
+    assert numbers(load(packed).video) == list(range(25, 50))
+    with pytest.raises(avsync.TrackError, match="made with Follow.scale=0.6"):
+        load(packed, **spec | {"follow": Follow()})
+
+
+def test_a_pack_without_following_keeps_the_face_track(folder, tmp_path):
+    record = Record(folder / "a.mp4", start=1, tracks={"face_track": face_track(25)})
+    clip = load(pack_of(record, tmp_path, size=480), size=CARD, follow=EXACT)
+    assert numbers(clip.video) == list(range(25, 50))
+    baked = pack_of(record, tmp_path / "baked", size=CARD, follow=EXACT)
+    assert set(baked.tracks) == {"baked_windows"}
+    np.testing.assert_allclose(load(baked, size=(48, 80), follow=EXACT).face_points, 15, atol=0.02)
