@@ -20,10 +20,11 @@ from avsync.errors import (
 )
 from avsync.limits import check_channels
 from avsync.media import audio_index
-from avsync.media.audio_index import Run, Stretch
+from avsync.media.audio_stretches import Run, Stretch
 from avsync.media.container import Container, time_base
 from avsync.media.mixing import Wave, mix, resample_soxr
 from avsync.media.packets import Packet, in_bursts
+from avsync.media.seeking import packets_from
 from avsync.storage.sources import CallbackInput, Input
 from avsync.timeline.anchoring import SMALLEST_STEP
 from avsync.timeline.exact import Flags, decimal
@@ -186,7 +187,7 @@ class AudioStream(Sound):
         reached = np.maximum.accumulate(run.positions)
         begin = max(0, int(np.searchsorted(reached, first, "right")) - 1)
         positions = run.positions[begin : np.searchsorted(reached, stop) + 1].tolist()
-        packets = container.from_packet(index.stream, index.packets, run.first_packet + begin)
+        packets = packets_from(container, index.stream, index.packets, run.first_packet + begin)
         return zip(positions, packets, strict=False)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,17 +17,19 @@ from numpy.typing import NDArray
 
 from avsync.errors import CorruptMediaError, NoAudioError, UnsupportedMediaError
 from avsync.limits import check_channels
+from avsync.media.audio_stretches import Run, Stretch, join
 from avsync.media.container import BARE_SOUND_FORMATS, Container, codec_name, time_base
 from avsync.media.edits import Edit
 from avsync.media.packets import Packet, PacketTable, side_data
 from avsync.media.restarts import edits_of
+from avsync.media.seeking import packets_from
 from avsync.timeline.anchoring import covered_ranges, place_packets
 from avsync.timeline.exact import Ints, round_half_up
 
-_FIXED_PACKET_CODECS = {"aac", "aac_latm", "mp1", "mp2", "mp3", "ac3", "eac3", "alac", "dts"}
+_MPEG_AUDIO = {"mp1", "mp2", "mp3"}
+_FIXED_PACKET_CODECS = {*_MPEG_AUDIO, "aac", "aac_latm", "ac3", "eac3", "alac", "dts"}
 # These keep the state of their noise generators and window shapes.
-_REMEMBER_PAST_A_FLUSH = {"aac", "ac3", "eac3", "mp2", "mp3", "opus"}
-_ENDLESS = 1 << 60  # samples
+_REMEMBER_PAST_A_FLUSH = {*_MPEG_AUDIO, "aac", "ac3", "eac3", "opus"}
 _FIRST_SOUND_WITHIN = 50  # packets
 _WITHOUT_SOUND = "Give the record an `audio` sidecar, or set sample_rate=None (--no-audio)."
 
@@ -43,29 +44,6 @@ class _Opening:
     packet_size: int
     encoder_delay: int
     settings: bytes | None = None  # the codec's, where they are not the stream's first
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """Packets with one sample rate and one clock. Its samples are counted from stamp zero."""
-
-    rate: int
-    packet_samples: int
-    present: list[tuple[int, int]]
-    settings: bytes | None = None
-    first_packet: int = 0
-    positions: Ints | None = None  # None: the stamps count samples exactly
-    counts: Ints | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Stretch:
-    """Samples `first` to `stop` of the sound are those of `run` that lie `shift` later."""
-
-    first: int
-    stop: int
-    run: Run
-    shift: int  # like the other two, at the sound's rate, to which the run's is converted
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,11 +111,12 @@ def fresh_decoder(
 ) -> av.AudioCodecContext:
     """A decoder whose output does not depend on what was decoded before."""
     used = audio_decoder(container, number)
-    if codec_name(container.stream(number)) not in _REMEMBER_PAST_A_FLUSH:
+    if (codec := codec_name(container.stream(number))) not in _REMEMBER_PAST_A_FLUSH:
         return used
     decoder: Any = av.CodecContext.create(used.name, "r")
     decoder.extradata, decoder.flags2 = settings or used.extradata, used.flags2
-    if used.sample_rate and used.channels:
+    # An MPEG audio decoder would label its first frame with this rate, whatever the packet says.
+    if used.sample_rate and used.channels and codec not in _MPEG_AUDIO:
         decoder.sample_rate, decoder.layout = used.sample_rate, used.layout
     return cast(av.AudioCodecContext, decoder)
 
@@ -152,11 +131,13 @@ def build_index(container: Container, number: int) -> AudioIndex:
     else:
         packets = container.table(number)
         runs = _runs(container, number, opening, packets, edits)
-    runs[0] = _trimmed(runs[0], opening.encoder_delay, 0)
-    runs[-1] = _trimmed(runs[-1], 0, packets.end_padding if packets else 0)
+    runs[0] = runs[0].trimmed(head=opening.encoder_delay)
+    runs[-1] = runs[-1].trimmed(tail=packets.end_padding if packets else 0)
 
     rate = max(run.rate for run in runs)
-    origin, stretches, present = _join(runs, edits, unit, rate)
+    origin, stretches, present = join(runs, edits, unit, rate)
+    if origin is None:
+        raise _no_samples()
     if container.format == "matroska":  # FFmpeg rounds the encoder delay to take it off the stamps
         delay = Fraction(opening.encoder_delay, opening.rate)
         origin += round_half_up(delay / unit) * unit - delay
@@ -198,7 +179,7 @@ def _formats(
     for first, announced in packets.format_changes.items():
         if announced not in known:
             settings = announced if isinstance(announced, bytes) else None
-            following = container.from_packet(number, packets, first)
+            following = packets_from(container, number, packets, first)
             try:
                 own = _read_opening(
                     islice(following, 1), fresh_decoder(container, number, settings)
@@ -224,58 +205,6 @@ def _counted_on(
     return np.asarray(seconds[anchors] + elapsed - elapsed[anchors])
 
 
-def _trimmed(run: Run, head: int, tail: int) -> Run:
-    if not run.present:
-        return run
-    first = run.present[0][0] if run.positions is None else int(run.positions[0])
-    return replace(run, present=_clipped(run.present, first + head, run.present[-1][1] - tail))
-
-
-def _clipped(ranges: list[tuple[int, int]], first: int, stop: int) -> list[tuple[int, int]]:
-    return [(max(a, first), min(b, stop)) for a, b in ranges if max(a, first) < min(b, stop)]
-
-
-def _join(
-    runs: list[Run], edits: list[Edit], unit: Fraction, rate: int
-) -> tuple[Fraction, list[Stretch], list[tuple[int, int]]]:
-    """What the edits play of the runs: the time of sample 0, the stretches, and what exists."""
-    origin: Fraction | None = None
-    stretches: list[Stretch] = []
-    present: list[tuple[int, int]] = []
-    for edit, run in _edited_runs(runs, edits):
-        ranges = [(-(-a * rate // run.rate), b * rate // run.rate) for a, b in run.present]
-        zero = edit.time(0, unit)  # when the run's sample zero would play
-        own_origin = origin
-        if own_origin is None:
-            first = ranges[0][0]
-            if edit.first is not None:
-                first = max(first, round_half_up(edit.first * unit * rate))
-            own_origin = zero + Fraction(first, rate)
-        shift = round_half_up((own_origin - zero) * rate)
-        # Both edges are rounded on the sound's own clock, so that neighbouring edits meet.
-        first = 0 if edit.first is None else round_half_up((edit.delay - own_origin) * rate)
-        stop = _ENDLESS if edit.until is None else round_half_up((edit.until - own_origin) * rate)
-        ranges = [(a - shift, b - shift) for a, b in ranges]
-        if ranges := _clipped(ranges, max(first, 0), min(stop, _ENDLESS)):
-            origin = own_origin
-            stretches.append(Stretch(ranges[0][0], ranges[-1][1], run, shift))
-            present += ranges
-    if origin is None:
-        raise _no_samples()
-    if len(stretches) > 1:
-        firsts, stops = np.array(present).T
-        present = covered_ranges(firsts, stops - firsts)
-    return origin, stretches, present
-
-
-def _edited_runs(runs: list[Run], edits: list[Edit]) -> Iterator[tuple[Edit, Run]]:
-    for edit in edits:
-        stop = math.inf if edit.stop_packet is None else edit.stop_packet
-        for run in runs:
-            if run.present and edit.first_packet <= run.first_packet < stop:
-                yield edit, run
-
-
 def _no_samples() -> NoAudioError:
     return NoAudioError(f"its audio stream is empty. {_WITHOUT_SOUND}")
 
@@ -289,7 +218,8 @@ def _read_opening(packets: Iterator[Packet], decoder: av.AudioCodecContext) -> _
             skip = side_data(frame, "SKIP_SAMPLES")
             delay = 0 if skip is None else struct.unpack_from("<I", skip)[0]
             channels = frame.layout.nb_channels
-            return _Opening(frame.sample_rate, channels, frame.samples, packet.size, delay)
+            rate = decoder.sample_rate  # a first frame of MPEG audio repeats the header's
+            return _Opening(rate, channels, frame.samples, packet.size, delay)
     if not tried:
         raise _no_samples()
     raise CorruptMediaError("no audio at its start can be decoded. Fetch the file again.")

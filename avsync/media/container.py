@@ -6,7 +6,6 @@ import errno
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager
 from fractions import Fraction
-from itertools import chain
 from typing import Any, Protocol, TypeVar
 
 import av
@@ -26,7 +25,7 @@ from avsync.limits import MAX_FRAME_PIXELS
 from avsync.media import headers, mp4, other_formats
 from avsync.media.crop import clean_aperture, pixel_crop
 from avsync.media.geometry import Box
-from avsync.media.packets import UNSET, Packet, PacketLog, PacketTable
+from avsync.media.packets import Packet, PacketLog, PacketTable
 from avsync.storage import cache
 from avsync.storage.deadline import check_deadline
 from avsync.storage.sources import CallbackInput, Input
@@ -42,8 +41,6 @@ MPEG_FORMATS = {"mpeg", "mpegts"}
 BARE_SOUND_FORMATS = {"aac", "mp3", "ac3", "eac3"}  # packets with no stamps around them
 # These have no index, and stamps that can restart or that FFmpeg makes up. So they seek by byte.
 _SEEK_BY_BYTE = MPEG_FORMATS | BARE_SOUND_FORMATS
-# After a seek by byte, the parser gives the first packets wrong sizes and stamps.
-_SETTLING_PACKETS = (24, 240)
 # Bytes charged on top, so that a large corpus of short files fills the cache with few of them.
 _PER_FACT = 64 << 10
 _DECLARES_DURATION = {"flv", "asf"}
@@ -274,6 +271,8 @@ class Container:
             if track and track.fragmented and (table.pts != table.dts).any():
                 offsets = mp4.fragment_offsets(self._data, stream.id)
                 scan[stream.index] = table.with_offsets(track, offsets)
+            elif self.format == "mpeg":
+                scan[stream.index] = table.without_guesses_across_jumps()
         self._check_duration(scan)
         return scan
 
@@ -296,7 +295,8 @@ class Container:
                 f"{decimal(declared)} s. Fetch it again."
             )
 
-    def _demux(self, *numbers: int) -> Iterator[Packet]:
+    def demux(self, *numbers: int) -> Iterator[Packet]:
+        """Packets of the given streams, from wherever the demuxer is."""
         self._at_start = False
         for stream in self._av.streams:
             stream.discard = Discard.default if stream.index in numbers else Discard.all
@@ -316,66 +316,17 @@ class Container:
 
     def from_start(self, *numbers: int) -> Iterator[Packet]:
         """All packets of the given streams. Seeking to zero can miss the first of them."""
-        if not self._at_start and not (self._tracks and self._seek(numbers[0], 0)):
+        if not self._at_start and not (self._tracks and self.seek(numbers[0], 0)):
             self._av.close()
             self._open()
-        return self._demux(*numbers)
+        return self.demux(*numbers)
 
     def from_stamp(self, number: int, stamp: int) -> Iterator[Packet]:
         """Packets of an MP4 stream, from the one that holds `stamp`."""
-        return self._demux(number) if self._seek(number, stamp) else self.from_start(number)
+        return self.demux(number) if self.seek(number, stamp) else self.from_start(number)
 
-    def from_packet(self, number: int, table: PacketTable, first: int) -> Iterator[Packet]:
-        """Packets from exactly number `first` of `table`, wherever the demuxer's seek lands."""
-        known = first
-        while known and (
-            table.identity(known)[0] == UNSET or table.identity(known) == table.identity(known - 1)
-        ):
-            known -= 1
-        packets = self._find(number, table, known) if known else None
-        if packets is None:
-            packets, known = self.from_start(number), 0
-        for _ in zip(range(first - known), packets, strict=False):
-            pass
-        return packets
-
-    def _seeks_before(self, number: int, table: PacketTable, wanted: int) -> Iterator[None]:
-        """Seek to before packet `wanted`, further back each time, until the start is as near."""
-        if table.places is not None:
-            for lead in _SETTLING_PACKETS:
-                place = int(table.places[: max(wanted - lead, 0)].max(initial=0))
-                if not place or not self._seek(number, place, by_byte=True):
-                    return
-                yield
-            return
-        # Matroska indexes presentation times, the others decoding times.
-        by_pts = self.format == "matroska" or table.dts[wanted] == UNSET
-        stamp = table.identity(wanted)[0] if by_pts else int(table.dts[wanted])
-        for lead in (0, 2, 20):
-            target = stamp - int(lead / time_base(self.stream(number)))
-            if (lead and target <= table.identity(0)[0]) or not self._seek(number, target):
-                return
-            yield
-
-    def _find(self, number: int, table: PacketTable, wanted: int) -> Iterator[Packet] | None:
-        identity = table.identity(wanted)
-        # Bytes only rise, but presentation times are reordered.
-        slack = 0 if table.places is not None else 1 / time_base(self.stream(number))
-        for _ in self._seeks_before(number, table, wanted):
-            packets, settings = self._demux(number), None
-            for packet in packets:
-                if packet.has_sidedata("new_extradata"):  # announced once, so it has to be kept
-                    settings = packet.get_sidedata("new_extradata")
-                found = table.identify(packet)
-                if found == identity:
-                    if settings:
-                        packet.set_sidedata(settings)
-                    return chain([packet], packets)
-                if found[0] > identity[0] + slack:
-                    break
-        return None
-
-    def _seek(self, number: int, target: int, *, by_byte: bool = False) -> bool:
+    def seek(self, number: int, target: int, *, by_byte: bool = False) -> bool:
+        """Move to a keyframe near the stamp `target`, or to that byte. False if that fails."""
         stream, videos = self.stream(number), self.streams("video")
         if not (self._tracks or by_byte) and videos and stream.type == "audio":
             # Only the video is indexed.

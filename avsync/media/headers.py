@@ -22,7 +22,7 @@ def is_still(head: bytes) -> bool:
 def _is_avif_still(head: bytes) -> bool:
     """AVIF need not be the file's first brand. An animated one is read as the MP4 that it is."""
     brands = head[8 : int.from_bytes(head[:4])] if head[4:8] == b"ftyp" else b""
-    return b"avif" in brands and not brands.startswith(b"avis")
+    return brands.startswith((b"avif", b"mif1")) and b"avif" in brands
 
 
 def is_mp4(head: bytes) -> bool:

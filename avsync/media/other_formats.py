@@ -12,7 +12,7 @@ _START_CODE = rb"\0?\0\0\x01"
 
 # Each format's name and first bytes.
 _IMAGES = {
-    "a HEIF image": rb"....ftyp(hei[cxms]|hev[cxms]|mif[12])",
+    "a HEIF image": rb"....ftyp(....){0,12}(hei[cxms]|hev[cxms]|mif[12])",
     "a JPEG XL image": rb"\xff\x0a|\0\0\0\x0cJXL ",
     "a JPEG 2000 image": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
     "an OpenEXR image": rb"\x76\x2f\x31\x01",

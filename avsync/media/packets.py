@@ -21,6 +21,7 @@ Packet: TypeAlias = "av.Packet[Any]"
 T = TypeVar("T")
 
 UNSET = np.iinfo(np.int64).min
+MPEG_SECOND = 90_000  # MPEG-TS and MPEG-PS have one time base
 _PADDED_PACKETS = 4  # an encoder's end padding can span several packets
 
 # Samples at 48 kHz in one Opus frame, by the configuration in the packet's first byte (RFC 6716).
@@ -133,6 +134,20 @@ class PacketTable:
             pts[:ahead] = PacketTable.from_mp4(track).pts
         return replace(self, pts=pts, corrected_pts=True)
 
+    def without_guesses_across_jumps(self) -> PacketTable:
+        """MPEG-PS stamps only some frames. FFmpeg shows another when the next reference frame is
+        decoded, which is wrong if the clock jumps between the two."""
+        assert self.places is not None
+        known, pts = self.dts != UNSET, self.pts.copy()
+        steps = np.diff(np.where(known, self.dts, 0))
+        jumps = known[1:] & known[:-1] & ((steps < 0) | (steps > MPEG_SECOND))
+        references = np.flatnonzero(self.pts != self.dts)
+        for last in np.flatnonzero(jumps).tolist():
+            for reference in references[references <= last][-1:]:
+                if self.places[reference] < 0:
+                    pts[reference] = self.dts[last] + self.durations[last]
+        return self if (pts == self.pts).all() else replace(self, pts=pts, corrected_pts=True)
+
     @classmethod
     def from_mp4(cls, track: Mp4Track) -> PacketTable:
         durations = np.repeat(track.durations[:, 1], track.durations[:, 0])
@@ -149,14 +164,14 @@ class PacketLog:
     """Collects a `PacketTable` during a scan."""
 
     def __init__(self, codec: str, *, by_place: bool, configured: bool) -> None:
-        """`configured`: the container states the codec's settings, not every packet."""
+        """`configured`: the container holds settings for the codec."""
         self._codec, self._rows = codec, array("q")
         self._places = array("q") if by_place else None
         self._opus = array("q") if codec == "opus" else None
-        self._heads = bytearray() if codec in _RATE_BITS and not configured else None
-        self._settings: dict[int, int | bytes] | None = (
-            {} if codec == "aac" and configured else None
-        )
+        # AAC states its rate in each packet, or else in settings that the container may renew.
+        has_settings = codec == "aac" and configured
+        self._heads = bytearray() if codec in _RATE_BITS and not has_settings else None
+        self._settings: dict[int, int | bytes] | None = {} if has_settings else None
         self._last: deque[Packet] = deque(maxlen=_PADDED_PACKETS)
 
     def add(self, packet: Packet) -> None:

@@ -12,13 +12,14 @@ import numpy as np
 
 from avsync.media.container import MPEG_FORMATS, Container, time_base
 from avsync.media.edits import Edit
-from avsync.media.packets import PacketTable
+from avsync.media.packets import MPEG_SECOND, PacketTable
 from avsync.timeline.exact import Ints
 
-_SECOND = 90_000  # these formats have one time base
-_LEAP = 10 * _SECOND  # FFmpeg's own limit; a shorter jump ahead is lost signal, and stays a gap
-_LEAP_OF_ONE_STREAM = 3600 * _SECOND  # with no sound to confirm it, anything less may be a stall
-_MUX_DELAY = 2 * _SECOND  # by which the jumps of picture and sound may differ
+_LEAP = 10 * MPEG_SECOND  # FFmpeg's own limit; a shorter jump ahead is lost signal, and stays a gap
+_LEAP_OF_ONE_STREAM = (
+    3600 * MPEG_SECOND
+)  # with no sound to confirm it, anything less may be a stall
+_MUX_DELAY = 2 * MPEG_SECOND  # by which the jumps of picture and sound may differ
 _REORDERED_WITHIN = 16  # packets
 
 
@@ -63,7 +64,7 @@ def _restarts(container: Container, number: int) -> list[int]:
     """The first packet of each recording after the first."""
     table = container.table(number)
     steps, shown = _steps(table), table.stamps()
-    restarts = (steps < -_SECOND) | (steps > _LEAP_OF_ONE_STREAM)
+    restarts = (steps < -MPEG_SECOND) | (steps > _LEAP_OF_ONE_STREAM)
     if shown is not None and container.stream(number).type == "video":
         # However short the jump, no keyframe is shown before a frame that was decoded earlier.
         for at in np.flatnonzero((steps < 0) & table.keyframes).tolist():

@@ -47,6 +47,7 @@ class VideoIndex:
     keyframes: Ints  # packet numbers, with rising ranks
     entry_ranks: Ints  # for each keyframe, the first rank that decodes from it
     joins: Ints  # the frames with which another edit or recording begins
+    restarts: list[int]  # the packets with which another recording begins
     reordered: bool  # whether the stamps themselves show frames out of decoding order
     one_packet_each: bool  # False if some packets give no frame, as second fields do
     verified: bool  # whether the order was seen in a full decode
@@ -173,6 +174,7 @@ def _assemble(
         keyframes=keys,
         entry_ranks=entry_ranks,
         joins=np.cumsum(lengths)[:-1],
+        restarts=[edit.first_packet for edit in edits if edit.first_packet],
         reordered=bool((np.diff(order) < 0).any()),
         one_packet_each=len(order) == len(packets),
         verified=output.verified,

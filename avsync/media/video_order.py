@@ -16,6 +16,7 @@ from avsync.limits import MAX_FRAME_PIXELS, check_frame_size
 from avsync.media.container import Container
 from avsync.media.edits import Edit
 from avsync.media.packets import UNSET, Packet, PacketTable
+from avsync.media.seeking import packets_from
 from avsync.timeline.exact import Flags, Ints
 
 _WORTH_THREADS = 640 * 360  # pixels; in smaller frames, handing work over costs more than it saves
@@ -113,7 +114,7 @@ def count_leading_pictures(
     if not len(leading):
         return 0
     count = int(leading.max()) + 2 - keyframe  # one more, which may be a second field
-    packets = islice(container.from_packet(number, container.table(number), keyframe), count)
+    packets = islice(packets_from(container, number, container.table(number), keyframe), count)
     decoder = video_decoder(container, number, threads)
     try:
         whole = {f.pts for f in _decode_numbered(decoder, packets, keyframe) if not f.is_corrupt}

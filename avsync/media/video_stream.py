@@ -15,6 +15,7 @@ from avsync.limits import check_frame_size
 from avsync.media import video_index
 from avsync.media.container import Container, as_fraction
 from avsync.media.packets import UNSET, in_bursts
+from avsync.media.seeking import packets_from
 from avsync.media.video import DecodedFrame, StaleIndexError, Video
 from avsync.media.video_order import damaged, video_decoder
 from avsync.timeline.exact import Ints, decimal
@@ -100,7 +101,7 @@ class VideoStream(Video):
         last = min(max(frame_of) + overrun, len(index.packets) - 1)
         stop = int(index.last_packets(np.array([last]))[0]) + 1
         packets = islice(
-            self._container.from_packet(index.stream, index.packets, first), stop - first
+            packets_from(self._container, index.stream, index.packets, first), stop - first
         )
         decoder = video_decoder(self._container, index.stream, self._threads)
         ranks, previous, remaining = index.ranks, key_rank - 1, len(frame_of)
@@ -155,10 +156,14 @@ class VideoStream(Video):
     def _may_end_a_join(self, packet: int) -> bool:
         """MPEG-TS flags the last packets before a join, where its packet counter starts again.
 
-        A keyframe follows, so nothing else depends on them, and the decoder can judge them alone.
+        If a keyframe or a new recording follows, nothing else depends on them, and the decoder can
+        judge them alone.
         """
-        follows = self.index.packets.keyframes[packet + 1 :][:_FLAGGED_BEFORE_JOIN]
-        return self._container.format == "mpegts" and bool(follows.any())
+        following = range(packet + 1, min(packet + 1 + _FLAGGED_BEFORE_JOIN, len(self.index.ranks)))
+        return self._container.format == "mpegts" and any(
+            self.index.packets.keyframes[number] or number in self.index.restarts
+            for number in following
+        )
 
     def _check_stamp(self, frame: int, demuxed: int | None, listed: int) -> None:
         """Plans are made from the listed stamps, so the demuxer has to give those."""

@@ -8,6 +8,7 @@ lies: the steady stamps after it do, or where all of them wobble, their median.
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -46,8 +47,9 @@ def place_packets(stamped: Samples, counts: Ints, rate: int) -> Ints:
         else:  # the median of n such stamps is itself uncertain, by about wobble / sqrt(n)
             wobble = float(tolerance[first:stop].mean()) / 2
             levels.append(_level(own, max(3 * wobble / math.sqrt(len(own)), _ROUNDING * rate)))
-    if len(firsts) > 1 and _is_start_up(levels[1] - levels[0], counts[: firsts[1]], rate):
-        levels[0] = levels[1]
+    for step in reversed(range(1, bisect_left(firsts, _LASTING))):
+        if _is_start_up(levels[step] - levels[step - 1], int(counts[firsts[step]]), rate):
+            levels[step - 1] = levels[step]
     anchors = np.repeat(np.rint(levels), np.diff([*firsts, len(counts)]))
     return np.asarray(counted + anchors, np.int64)
 
@@ -58,11 +60,11 @@ def _level(disagreement: Samples, doubt: float) -> float:
     return first if abs(first - median) <= doubt else median
 
 
-def _is_start_up(step: float, before: Ints, rate: int) -> bool:
-    """Whether a step after the packets `before` is a recorder settling, not a lost packet."""
-    packets = step / max(int(before[-1]), 1)
-    is_loss = round(packets) > 0 and abs(step - round(packets) * before[-1]) <= _ROUNDING * rate
-    return len(before) < _LASTING and abs(step) <= _START_UP * rate and not is_loss
+def _is_start_up(step: float, packet_samples: int, rate: int) -> bool:
+    """Whether a step among the first few packets is a recorder settling, not a lost packet."""
+    lost = round(step / max(packet_samples, 1))
+    is_loss = lost > 0 and abs(step - lost * packet_samples) <= _ROUNDING * rate
+    return abs(step) <= _START_UP * rate and not is_loss
 
 
 def _local_wobble(deviations: Samples) -> Samples:

@@ -3,7 +3,7 @@
 from fractions import Fraction
 
 from avsync.jobs import job
-from avsync.media.container import Container
+from avsync.media import video_stream
 
 
 def run_jobs_in_this_process(monkeypatch):
@@ -13,7 +13,7 @@ def run_jobs_in_this_process(monkeypatch):
 
 def make_video_packets_drift(monkeypatch, path, seconds=Fraction(1, 5)):
     """Make the demuxer stamp the video packets of `path` later than its index lists them."""
-    from_packet = Container.from_packet
+    packets_from = video_stream.packets_from
 
     def delayed(packet):
         if packet.pts is not None:
@@ -21,9 +21,9 @@ def make_video_packets_drift(monkeypatch, path, seconds=Fraction(1, 5)):
         return packet
 
     def drifting(container, stream, *arguments):
-        packets = from_packet(container, stream, *arguments)
+        packets = packets_from(container, stream, *arguments)
         if container.name == str(path) and container.stream(stream).type == "video":
             return map(delayed, packets)
         return packets
 
-    monkeypatch.setattr(Container, "from_packet", drifting)
+    monkeypatch.setattr(video_stream, "packets_from", drifting)

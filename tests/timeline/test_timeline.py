@@ -188,3 +188,70 @@ def test_samples_are_counted_through_wobble_and_reanchored_at_a_step(seed, wobbl
 def test_a_few_uneven_joins_do_not_change_the_rate():
     steps = np.tile([512] * 249 + [580], 40)
     assert nominal_rate(np.cumsum(steps), Fraction(1, 12800)) == 25
+
+
+def timed(fps, tick, seed, count=300):
+    """Milliseconds, as a timer that ticks every `tick` of them gives them."""
+    times = np.arange(count) * 1000 / fps + np.random.default_rng(seed).uniform(0, tick)
+    stamps = np.rint(np.floor(times / tick) * tick).astype(np.int64)
+    return stamps - stamps[0]
+
+
+@given(
+    st.sampled_from([15, 20, 24, 25, 30, 50, 60]),
+    st.sampled_from([10, 15.625, 16]),
+    st.integers(0, 99),
+)
+def test_the_rate_is_seen_through_a_coarse_timer(fps, tick, seed):
+    assert nominal_rate(timed(fps, tick, seed), MS) == fps
+
+
+@given(st.sampled_from([15, 24, 25, 30]), st.integers(0, 99))
+def test_dropped_frames_are_told_from_a_coarse_timer(fps, seed):
+    kept = np.random.default_rng(seed).random(300) > 0.05
+    assert nominal_rate(timed(fps, 16, seed)[kept], MS) == fps
+
+
+@pytest.mark.parametrize("burst", [2, 3, 4])
+def test_frames_stamped_in_bursts_all_count(burst):
+    assert nominal_rate(rounded(300, Fraction(30))[np.arange(300) // burst * burst], MS) == 30
+
+
+def test_a_frame_stored_twice_does_not_raise_the_rate():
+    stamps = rounded(300, Fraction(30))
+    assert nominal_rate(np.sort(np.r_[stamps, stamps[::9]]), MS) == 30
+
+
+@given(rates, st.integers(1, 90), st.integers(1, 90), st.sampled_from([round, int]), st.booleans())
+def test_edges_written_in_milliseconds_name_their_frames(rate, first, count, cut, in_matroska):
+    true = FrameTimes.constant(200, rate)
+    frames = FrameTimes.from_stamps(rounded(200, rate), MS) if in_matroska else true
+    segment = frames.segment(*(cut(n / rate / MS) * MS for n in (first, first + count)))
+    assert (segment.first, segment.stop) == (first, first + count)
+    assert segment.end == frames.time(first + count)
+
+
+def test_an_edge_further_from_a_stamp_is_literal():
+    segment = FrameTimes.constant(50, Fraction(25)).segment(Fraction("0.4011"), Fraction("0.8011"))
+    assert (segment.first, segment.stop) == (11, 21)
+
+
+@pytest.mark.parametrize("count", [200, 20_000])
+@pytest.mark.parametrize("wobbling", [1, 3, 120])
+def test_stamps_that_wobble_at_first_do_not_move_the_sound(count, wobbling):
+    true = np.arange(count) * 1024
+    late = np.resize([0.03, 0.015, 0, 0.045], count) * 48000 * (np.arange(count) < wobbling)
+    assert (place_packets(true + late, np.full(count, 1024), 48000) == true).all()
+
+
+@given(st.integers(0, 10**6), st.floats(-0.012, 0.012))
+def test_sound_whose_every_stamp_wobbles_lies_at_their_middle(seed, first):
+    true = np.arange(1000) * 1024
+    wobble = np.r_[first, np.random.default_rng(seed).uniform(-0.012, 0.012, 999)] * 48000
+    error = place_packets(true + wobble, np.full(1000, 1024), 48000) - true
+    assert np.ptp(error) == 0 and abs(error[0]) < 0.0025 * 48000
+
+
+def test_a_packet_lost_at_the_start_is_still_a_gap():
+    true = np.delete(np.arange(200), 2) * 1024
+    assert (place_packets(true.astype(float), np.full(199, 1024), 48000) == true).all()
