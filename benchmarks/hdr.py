@@ -47,7 +47,7 @@ def main() -> None:
     args = parser.parse_args()
     for path in args.files:
         with tempfile.TemporaryDirectory() as folder:
-            copy_as_sdr(path, sdr := Path(folder) / "sdr.mp4")
+            copy_as_sdr(path, sdr := Path(folder) / f"sdr{path.suffix}")
             for size in SIZES:
                 spec = avsync.ClipSpec(num_frames=args.frames, size=size, sample_rate=None)
                 ratios = [

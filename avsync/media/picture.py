@@ -17,7 +17,7 @@ from avsync.errors import UnsupportedMediaError
 from avsync.fields import Size
 from avsync.media.filters import FilterChain, Step, plane_arrays
 from avsync.media.geometry import Box, Geometry, same_shape
-from avsync.media.picture_format import PictureFormat, Rendering, is_untagged
+from avsync.media.picture_format import Orientation, PictureFormat, Rendering, is_untagged
 from avsync.media.tone_mapping import BlockToneMapper, ToneMap, blank_result, hdr_kind
 from avsync.storage import timing
 
@@ -26,6 +26,7 @@ _Stage: TypeAlias = Callable[[av.VideoFrame], av.VideoFrame]
 
 _GBR_CHANNELS = (1, 2, 0)  # FFmpeg's planar RGB is green, blue, red
 _FULL_RANGE = 2
+_UPRIGHT = Orientation()
 _EXACT_RGB: list[Step] = [
     ("scale", "flags=bilinear+accurate_rnd+full_chroma_int"),
     ("format", "gbrp"),
@@ -108,6 +109,9 @@ class Converter:
     def _stored_box(self, stored: Size, pixel_aspect: Fraction) -> Box:
         """The part of a frame of size `stored` that the geometry asks for."""
         picture, geometry = self._picture, self._geometry
+        is_plain = pixel_aspect == 1 and picture.crop is None and picture.orientation == _UPRIGHT
+        if is_plain and stored == picture.stored_size == geometry.source_size:
+            return geometry.crop
         visible = picture.visible_part(stored)
         shown = picture.orientation.display_size(visible.size, pixel_aspect)
         whole, first_size = Box(0, 0, *shown), picture.display_size

@@ -65,7 +65,9 @@ class Orientation:
         return self.transposed ^ self.mirrored ^ self.upended
 
     def display_size(self, stored: Size, pixel_aspect: Fraction) -> Size:
-        height, width = stored[0], max(1, round(stored[1] * pixel_aspect))
+        height, width = stored
+        if pixel_aspect != 1:
+            width = max(1, round(width * pixel_aspect))
         return (width, height) if self.transposed else (height, width)
 
     def stored_box(self, box: Box, shown: Size, visible: Box) -> Box:
