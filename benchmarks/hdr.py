@@ -1,4 +1,4 @@
-"""What tone mapping costs: each HDR file against the same bitstream tagged as SDR.
+"""What tone mapping costs: a load of each HDR file, against one that takes it for 10-bit SDR.
 
 python benchmarks/hdr.py FILE...
 """
@@ -7,54 +7,40 @@ from __future__ import annotations
 
 import argparse
 import statistics
-import tempfile
 import time
 from pathlib import Path
-
-import av
-from av.bitstream import BitStreamFilterContext
+from unittest import mock
 
 import avsync
 
 SIZES = (None, (512, 512), (256, 256))
 
 
-def copy_as_sdr(source: Path, target: Path) -> None:
-    with av.open(source) as old, av.open(target, "w") as new:
-        video = old.streams.video[0]
-        copy = new.add_stream_from_template(video, opaque=True)
-        copy.codec_context.color_trc = 1
-        retag = f"{video.codec_context.codec.canonical_name}_metadata=transfer_characteristics=1"
-        bitstream = BitStreamFilterContext(retag, video, copy)
-        for packet in old.demux(video):
-            for retagged in bitstream.filter(packet if packet.size else None):
-                retagged.stream = copy
-                new.mux(retagged)
-
-
-def cpu_seconds(path: Path, spec: avsync.ClipSpec, *, hdr: bool) -> float:
+def cpu_seconds(path: Path, spec: avsync.ClipSpec) -> float:
     began = time.process_time()
-    clip = avsync.load_clip(path, spec, threads=1)
-    assert bool(clip.plan.tone_mapped) == hdr
+    avsync.load_clip(path, spec, threads=1)
     return time.process_time() - began
+
+
+def cost_ratio(path: Path, spec: avsync.ClipSpec) -> float:
+    as_hdr = cpu_seconds(path, spec)
+    with mock.patch("avsync.media.picture.hdr_kind", lambda frame: None):
+        return as_hdr / cpu_seconds(path, spec)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--frames", type=int, default=5)
+    parser.add_argument("--frames", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     for path in args.files:
-        with tempfile.TemporaryDirectory() as folder:
-            copy_as_sdr(path, sdr := Path(folder) / f"sdr{path.suffix}")
-            for size in SIZES:
-                spec = avsync.ClipSpec(num_frames=args.frames, size=size, sample_rate=None)
-                ratios = [
-                    cpu_seconds(path, spec, hdr=True) / cpu_seconds(sdr, spec, hdr=False)
-                    for _ in range(args.rounds)
-                ]
-                print(f"{path.name} at {size or 'its own size'}: {statistics.median(ratios):.2f}x")
+        for size in SIZES:
+            spec = avsync.ClipSpec(
+                num_frames=args.frames, size=size, sample_rate=None, short_clip="shorten"
+            )
+            ratio = statistics.median(cost_ratio(path, spec) for _ in range(args.rounds))
+            print(f"{path.name} at {size or 'its own size'}: {ratio:.2f}x")
 
 
 if __name__ == "__main__":
