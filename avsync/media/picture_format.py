@@ -146,6 +146,7 @@ def read_format(
         hdr=hdr_kind(frame),
         reorder_depth=decoder.reorder_depth,
         untagged=is_untagged(frame),
+        crop=container.crop(number, (frame.height, frame.width)),
     )
     check_frame_size(*picture.display_size)
     return picture

@@ -27,7 +27,7 @@ _HLG_PEAK, _HLG_SYSTEM_GAMMA = 1000, 1.2  # BT.2100's reference display
 _TABLE_LEVEL = 7  # a Hald table of level n has n * n points a side, and is n ** 3 pixels square
 _STRIP_PIXELS = 65_536  # few enough to stay in the processor's cache
 
-_TRANSFERS = {16: "PQ", 18: "HLG"}
+HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
 _IPT_MATRIX = 15
 _BT709, _FULL_RANGE = 1, 2
 _BT709_LUMA = (0.2126, 0.7152, 0.0722)
@@ -40,7 +40,7 @@ _FROM_OTHER_PRIMARIES = {
 
 
 def hdr_kind(frame: av.VideoFrame) -> str | None:
-    return _TRANSFERS.get(frame.color_trc)
+    return HDR_TRANSFERS.get(frame.color_trc)
 
 
 def check_base_layer(frame: av.VideoFrame) -> None:

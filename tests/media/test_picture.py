@@ -1,4 +1,5 @@
 import io
+import struct
 from fractions import Fraction
 
 import av
@@ -104,6 +105,44 @@ def test_rotation_and_mirroring(tmp_path, turns, mirror):
     assert decibels(clip.video[0], expected) > 35
 
 
+def crop_in_container(path, stored, top, left, height, width):
+    """Add a clean aperture to an MP4 whose index comes last."""
+    content = bytearray(path.read_bytes())
+    at = content.rindex(b"avcC") - 4
+    right, down = 2 * left + width - stored[1], 2 * top + height - stored[0]
+    content[at:at] = struct.pack(">I4s8i", 40, b"clap", width, 1, height, 1, right, 2, down, 2)
+    for parent in (b"avc1", b"stsd", b"stbl", b"minf", b"mdia", b"trak", b"moov"):
+        size_at = content.rindex(parent, 0, at) - 4
+        struct.pack_into(">I", content, size_at, struct.unpack_from(">I", content, size_at)[0] + 40)
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+@pytest.mark.parametrize(("turns", "top", "left"), [(0, 4, 10), (0, 5, 11), (1, 4, 10), (2, 0, 30)])
+def test_only_the_containers_crop_is_shown(tmp_path, suffix, turns, top, left):
+    kept = np.rot90(scene(), -turns)
+    bordered = np.pad(kept, ((top, 20 - top), (left, 30 - left), (0, 0)), "edge")
+    bordered[: max(0, top - 2)] = bordered[:, : left - 2] = (255, 0, 255)
+    write(
+        tmp_path / "a.mp4",
+        draw=lambda n: bordered,
+        prepare=lambda stream: stream.set_display_rotation(90 * turns),
+        **LOSSLESS,
+    )
+    crop_in_container(tmp_path / "a.mp4", bordered.shape, top, left, *kept.shape[:2])
+    path = tmp_path / f"remuxed{suffix}"
+    with av.open(tmp_path / "a.mp4") as old, av.open(path, "w") as new:
+        stream = new.add_stream_from_template(old.streams[0])
+        for packet in filter(lambda packet: packet.size, old.demux()):
+            packet.stream = stream
+            new.mux(packet)
+    assert decibels(load(path, **SILENT).video[0], resized(scene(), (180, 320))) > 32
+    clip = load(Record(path, crop=(0, 0.2, 0.6, 1)), size=(64, 80), flip=1, **SILENT)
+    top, left, height, width = clip.plan.geometry.crop
+    expected = resized(scene()[top : top + height, left : left + width], (64, 80)).flip(-1)
+    assert decibels(clip.video[0], expected) > 35
+
+
 def test_an_oblique_rotation_is_refused(tmp_path):
     write(tmp_path / "a.mp4", prepare=lambda stream: stream.set_display_rotation(30), **LOSSLESS)
     with pytest.raises(avsync.UnsupportedMediaError, match="30 degrees"):
@@ -196,6 +235,12 @@ def test_a_still_is_an_upright_one_frame_clip(kind):
     assert clip.video.shape == (1, 3, 96, 160) and clip.fps == Fraction(30)
     reading = read_frame(pictures(clip.video)[0])
     assert (reading.number, reading.orientation) == (9, "upright")
+
+
+@pytest.mark.parametrize("brand", [b"mif1", b"miaf"])
+def test_avif_loads_under_its_other_brands(brand):
+    content = encoded(Image.fromarray(render_frame(9)), "AVIF").replace(b"avif", brand, 1)
+    assert numbers(load(content, **SILENT).video) == [9]
 
 
 def test_transparency_is_white_and_sixteen_bits_are_scaled():

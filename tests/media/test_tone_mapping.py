@@ -1,10 +1,12 @@
 """HDR media is made here from BT.2100's forward formulas, which avsync does not have."""
 
+import io
 import re
 
 import av
 import numpy as np
 import pytest
+from PIL import Image, PngImagePlugin
 
 import avsync
 from avsync import Record
@@ -126,6 +128,21 @@ def test_every_frame_of_a_track_is_mapped_but_a_mask_is_not(tmp_path):
         for pair in zip(mapped.tracks["other"], plain.video, strict=True)
     )
     assert np.array_equal(mapped.tracks["mask"], plain.tracks["mask"])
+
+
+@pytest.mark.parametrize("kind", ["AVIF", "PNG"])
+def test_an_hdr_still_is_mapped_too(kind):
+    signal = np.rint(255 * signal_of(nits_of(scene()), "HLG")).astype(np.uint8)
+    (tags := PngImagePlugin.PngInfo()).add(b"cICP", bytes([9, 18, 0, 1]))
+    Image.fromarray(signal).save(file := io.BytesIO(), kind, pnginfo=tags, quality=100)
+    content = re.sub(rb"(?s)colrnclx....", b"colrnclx\0\x09\0\x12", file.getvalue())
+    clip = load(content, **SILENT)
+    assert clip.plan.tone_mapped == "HLG"
+    assert (
+        difference(pictures(clip.video)[0], scene()).mean()
+        < 4
+        < difference(signal, scene()).mean() / 3
+    )
 
 
 def dolby_vision_unit(rpu_profile, full_range):
