@@ -85,9 +85,9 @@ def read_still(data: Input) -> Pictures:
         check_frame_size(image.height, image.width)
         if image.format == "WEBP" and getattr(image, "is_animated", False):
             raise UnsupportedMediaError("animated WebP is not read. Convert it to a video.")
-        kind = str(image.format)
-        colours = _colour_tags(content, kind)
-        return Pictures(data.label, upright_rgb(image)[None], kind.lower(), colours)
+        codec = str(image.format)
+        colours = _colour_tags(content, codec)
+        return Pictures(data.label, upright_rgb(image)[None], codec.lower(), colours)
     except AVSyncError:
         raise
     except Image.DecompressionBombError as error:
