@@ -29,7 +29,7 @@ def test_examples_run(tmp_path, monkeypatch, page):
     (tmp_path / "train.csv").write_text(
         "video,caption\n" + "".join(f"{v},a face\n" for v in videos)
     )
-    namespace = {"__name__": "example"}
+    namespace = {"__name__": "__main__"}
     for example in examples(page):
         exec(compile(example, page.name, "exec"), namespace)
 

@@ -1,12 +1,17 @@
 import os
+import runpy
 import socket
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+import soundfile
 import torch
+from PIL import Image
 
-from tests.support.media import ROOT, video
+from fixtures.synckit.signals import render_audio
+from tests.support.media import ROOT, SEED, heard_at, load, video
 
 
 @pytest.mark.slow
@@ -38,3 +43,16 @@ def test_training_on_two_ranks_resumes_exactly(tmp_path):
     assert sorted(filter(str.isdigit, first_epoch)) == list("01234567")
     whole, parts = (torch.load(tmp_path / name)["model"] for name in ("whole.pt", "parts.pt"))
     torch.testing.assert_close(whole, parts, atol=0, rtol=0)
+
+
+def test_a_still_is_driven_by_speech(tmp_path, monkeypatch):
+    Image.new("RGB", (300, 400), "white").save(tmp_path / "still.png")
+    wave = render_audio(SEED, 16_000, 0, 36_000, 1)[0] * (np.arange(36_000) >= 16_000)
+    soundfile.write(tmp_path / "speech.wav", wave, 16_000)
+    files = [str(tmp_path / name) for name in ("still.png", "speech.wav", "out.mp4")]
+    monkeypatch.setattr(sys, "argv", ["", *files])
+    runpy.run_path(ROOT / "examples/drive_still.py", run_name="__main__")
+    result = load(tmp_path / "out.mp4")
+    assert heard_at(result.audio[:, 24_000:]) == pytest.approx(1.5, abs=1e-4)
+    mouths = (result.video[:, 0] < 128).sum((1, 2))
+    assert (mouths > 2 * mouths[0]).tolist() == [False] * 25 + [True] * 32
