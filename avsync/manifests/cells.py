@@ -45,15 +45,15 @@ def _refuse(wrong: pa.Array, cells: Cells, problem: str) -> None:
 
 
 def _each(cells: Cells, as_text: Callable[[Any], str]) -> pa.Array:
-    texts = []
+    written = []
     for row, cell in enumerate(cells if isinstance(cells, list) else cells.to_pylist()):
         try:
             cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
             blank = cell is None or (isinstance(cell, str) and not cell.strip()) or cell != cell
-            texts.append(None if blank else as_text(cell))
+            written.append(None if blank else as_text(cell))
         except (ValueError, TypeError, OverflowError, AVSyncError) as problem:
             raise BadCell(row, str(problem).rstrip(".")) from None
-    return pa.array(texts, TEXT)
+    return pa.array(written, TEXT)
 
 
 def text(cell: Any) -> str:
@@ -66,7 +66,7 @@ def text(cell: Any) -> str:
     return str(int(cell) if whole else cell).encode().decode()
 
 
-def _texts(cells: Cells, as_text: Callable[[Any], str] = text) -> pa.Array:
+def texts(cells: Cells, as_text: Callable[[Any], str] = text) -> pa.Array:
     if isinstance(cells, list) or not (cells.type in _STRINGS or pa.types.is_integer(cells.type)):
         return _each(cells, as_text)
     written = cells.cast(TEXT)
@@ -82,13 +82,13 @@ def _replaced(written: pa.Array, old: str, new: str) -> pa.Array:
 
 
 def names(cells: Cells) -> pa.Array:
-    written = _texts(cells)
+    written = texts(cells)
     bare = pc.utf8_trim_whitespace(written)
     return written if bare.equals(written) else bare  # keeps no copy of a clean column
 
 
 def captions(cells: Cells) -> pa.Array:
-    written = _texts(cells)
+    written = texts(cells)
     return (
         pc.replace_substring_regex(written, "\r\n?", "\n") if may_hold(written, "\r") else written
     )
@@ -142,7 +142,7 @@ def crops(cells: Cells) -> pa.Array:
     if not isinstance(cells, list) and getattr(cells.type, "value_type", None) in _FLOATS:
         boxes = cells.cast(pa.list_(pa.float64()))
     else:
-        written = _texts(cells, _box_text)
+        written = texts(cells, _box_text)
         lists = pc.split_pattern(pc.utf8_trim(written, "[(,)] \t\r\n"), ",")
         edges = _floats(pc.utf8_trim(lists.values, "'\" \t\r\n"))
         boxes = pa.ListArray.from_arrays(lists.offsets, edges, mask=lists.is_null())

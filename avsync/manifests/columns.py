@@ -28,13 +28,22 @@ NAMES: dict[str, tuple[str, ...]] = {
     "references": ("references",),
     **{TRACK + name: (f"{name}_file_path",) for name in _STANDARD_TRACKS},
 }
+# These count only where no name above does, and their columns stay in `Record.extra` too.
+FALLBACK_NAMES = {
+    "video": ("file_name", "media_path"),
+    "start": ("start_seconds",),
+    "end": ("end_seconds",),
+}
+DURATION = "duration"  # in `columns=`: the segment's length, in place of its end
+QUESTION = "caption_q"  # interleaved rows with a question need no picture
 STILL_NAMES = ("image", "image_path", "image_bytes")  # the video of a manifest without one
 # The media of interleaved rows. Each row's video is the first of these that it fills.
-INTERLEAVED_NAMES = tuple(
-    side + ending
-    for side in ("", "output_")
-    for ending in ("video_bytes", "image_bytes", "video_latents", "image_latents")
-) + tuple(f"output_{ending}" for ending in ("bytes", "latents", "video", "image"))
+INTERLEAVED_NAMES = (
+    *("video_bytes", "image_bytes", "video_latents", "image_latents"),
+    *("output_video_bytes", "output_image_bytes", "output_video_latents", "output_image_latents"),
+    *("output_bytes", "output_latents", "output_video", "output_image"),
+    *("output_image_url", "output_video_url", "video_features", "image_features"),
+)
 
 
 def canonical(name: str) -> str:
@@ -59,12 +68,13 @@ def flatten_choices(columns: Mapping[str, Any] | None) -> dict[str, str | None]:
     for field, choice in (columns or {}).items():
         if field == "tracks" and isinstance(choice, Mapping):
             choices |= {TRACK + name: column for name, column in choice.items()}
-        elif field in NAMES or field.startswith(TRACK) or TRACK + field in NAMES:
+        elif field in (*NAMES, DURATION) or field.startswith(TRACK) or TRACK + field in NAMES:
             choices[TRACK + field if TRACK + field in NAMES else field] = choice
         else:
             fields = ", ".join(name for name in NAMES if not name.startswith(TRACK))
             raise ManifestError(
-                f"columns= names {field!r}, which is not a field. Use {fields} or tracks.NAME."
+                f"columns= names {field!r}, which is not a field. Use {fields}, {DURATION} "
+                "or tracks.NAME."
             )
     return choices
 
@@ -72,7 +82,7 @@ def flatten_choices(columns: Mapping[str, Any] | None) -> dict[str, str | None]:
 def header_names(choices: Mapping[str, str | None]) -> set[str]:
     """The names that show a line to be the header."""
     chosen = (n for c in choices.values() if c for n in placeholders(c) or [c])
-    known = (name for names in NAMES.values() for name in names)
+    known = (name for names in (*NAMES.values(), *FALLBACK_NAMES.values()) for name in names)
     return {*map(canonical, chosen), *known, *STILL_NAMES, *INTERLEAVED_NAMES, OWN + "video"}
 
 
@@ -85,9 +95,16 @@ def candidates(field: str, present: Sequence[str]) -> list[str]:
     if OWN + field in present:
         return [OWN + field]
     found = find(NAMES.get(field, ()), present)
-    if found or field != "video":
-        return found
-    return find(STILL_NAMES, present) or _interleaved(present)[:1]
+    if not found and field == "video":
+        found = find(STILL_NAMES, present) or _interleaved(present)[:1]
+    # What avsync wrote says itself which columns count, and release 0.1.0 knew no fallbacks.
+    if not found and ROOT_COLUMN not in present:
+        found = find(FALLBACK_NAMES.get(field, ()), present)
+    return found
+
+
+def is_fallback(field: str, column: str) -> bool:
+    return canonical(column) in FALLBACK_NAMES.get(field, ())
 
 
 def _interleaved(present: Sequence[str]) -> list[str]:
@@ -121,7 +138,7 @@ def resolve(present: Sequence[str], choices: Mapping[str, str | None], name: str
             )
         if found:
             resolved[field] = found[0]
-    if "video" not in resolved:
+    if "video" not in resolved and QUESTION not in present:
         raise ManifestError(
             f"no column names the video: it has {_listed(present)}. Name one of them "
             f"{', '.join(NAMES['video'][:4])}, or pass columns={{'video': ...}} or a `layout`.",

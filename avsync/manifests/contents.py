@@ -3,46 +3,80 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from avsync.errors import InvalidRecordError
+from avsync.fields import FrozenMap
 from avsync.manifests import columns
+from avsync.manifests.cells import paths
 from avsync.manifests.columns import OWN, ROOT_COLUMN, TRACK
 from avsync.manifests.rows import is_json
 from avsync.manifests.shards import embedded
-from avsync.record import Record, Reference, Source
+from avsync.record import Embedded, Record, Reference, Source
 from avsync.storage import places, tables
 from avsync.storage.urls import StorageOptions, with_options
 from avsync.timeline.exact import Flags, Ints
 
-_HASHED_AT_ONCE = 100_000  # rows; saved states hold fingerprints, so this cannot change
+
+@dataclass(frozen=True)
+class BadRow(Embedded):
+    """The video of a row that could not be read. The row keeps its place, and fails to load."""
+
+    name: str
+    problem: str
+
+    def __str__(self) -> str:
+        return self.name
+
+    def fetch(self) -> NoReturn:
+        raise InvalidRecordError(self.problem, self.name)
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What the rows of one file and one root have in common.
+
+    Attributes:
+        roots: Where relative paths start, in the order in which they are tried.
+        chosen: The column or template of each field.
+        also_extra: Chosen columns that `Record.extra` has as well.
+    """
+
+    roots: tuple[str, ...]
+    chosen: FrozenMap[str]
+    also_extra: frozenset[str]
+
+
+@dataclass(frozen=True, eq=False)
 class Contents:
     """What every slice and subset of one manifest shares.
 
     Attributes:
         cells, objects: The user's columns.
-        chosen: The column or template of each field.
         fields: The fields, parsed. A source that is in `objects` is not here.
+        origin_of: Each row's place in `origins`.
+        earlier: The fields as release 0.1.0 read them, if that differs.
+        encoding: The one that the user named, which that release could not be told.
     """
 
     name: str
     cells: pa.Table
     objects: Mapping[str, Sequence[Any]]
-    chosen: Mapping[str, str]
     fields: Mapping[str, pa.ChunkedArray]
-    roots: tuple[str, ...]
+    origins: tuple[Origin, ...]
+    origin_of: NDArray[np.int32]
+    bad_rows: Mapping[int, BadRow]
+    earlier: Mapping[str, pa.ChunkedArray] | None = None
+    encoding: str | None = None
     storage_options: StorageOptions | None = dataclasses.field(default=None, repr=False)
 
     @cached_property
@@ -50,13 +84,29 @@ class Contents:
         return [*self.cells.column_names, *self.objects]
 
     @cached_property
-    def _stand_ins(self) -> list[str]:
-        return columns.stand_ins(self.chosen["video"], self.columns)
+    def chosen(self) -> dict[str, str]:
+        """The column or template of each field, in the first origin that has the field."""
+        return {f: c for origin in reversed(self.origins) for f, c in origin.chosen.items()}
 
     @cached_property
-    def _extra(self) -> list[str]:
-        used = {*self.chosen.values(), *self._stand_ins, ROOT_COLUMN}
-        return [name for name in self.columns if name not in used]
+    def has_untidy_names(self) -> bool:
+        """Whether a real file name would be changed if it were read as a manifest's cell."""
+        chunks = self.fields["video"].chunks if "video" in self.fields else ()
+        return not all(paths(chunk).equals(chunk) for chunk in chunks)
+
+    @cached_property
+    def _video_columns(self) -> list[list[str]]:
+        """For each origin, the columns that are tried for a row's video."""
+        firsts = (origin.chosen.get("video") for origin in self.origins)
+        return [[one, *columns.stand_ins(one, self.columns)] if one else [] for one in firsts]
+
+    @cached_property
+    def _extra_columns(self) -> list[list[str]]:
+        used = (
+            {*origin.chosen.values(), *videos, ROOT_COLUMN} - origin.also_extra
+            for origin, videos in zip(self.origins, self._video_columns, strict=True)
+        )
+        return [[name for name in self.columns if name not in own] for own in used]
 
     def cell(self, column: str, row: int) -> Any:
         if column in self.objects:
@@ -67,43 +117,50 @@ class Contents:
         )
 
     def record(self, row: int) -> Record:
+        origin = self.origin_of[row]
         values = {field: array[row].as_py() for field, array in self.fields.items()}
+        extra = {name: self.cell(name, row) for name in self._extra_columns[origin]}
+        extra = {name: value for name, value in extra.items() if value is not None}
+        if row in self.bad_rows:
+            return Record(self.bad_rows[row], id=values.get("id") or str(row), extra=extra)
         cell = values.get("video")
         for field, column in self.chosen.items():
             if columns.is_source(field) and field not in values:
                 values[field] = self.source(column, row)
             elif columns.is_source(field):
-                values[field] = self.located(values[field]) if values[field] else None
-        for column in self._stand_ins:
+                values[field] = self.located(values[field], row) if values[field] else None
+        for column in self._video_columns[origin][1:]:
             values["video"] = values["video"] or self.source(column, row)
+        empty = "its video is empty. Fill it in, or remove the row."
+        values["video"] = values["video"] or BadRow(f"{self.name}, record {row}", empty)
         if values.get("id") is None:
             values["id"] = embedded.default_id(cell, values["video"]) if cell else str(row)
         if stream := values.get("audio_stream"):
             values["audio_stream"] = int(stream) if stream.isdecimal() else stream
         listed = json.loads(values.pop("references", None) or "[]")
-        extra = {name: self.cell(name, row) for name in self._extra}
         return Record(
             tracks={f.removeprefix(TRACK): values.pop(f) for f in list(values) if TRACK in f},
-            references=[Reference(kind, self.located(path)) for kind, path in listed],
-            extra={name: value for name, value in extra.items() if value is not None},
+            references=[Reference(kind, self.located(path, row)) for kind, path in listed],
+            extra=extra,
             **values,
         )
 
-    def main_column(self, row: int) -> str:
+    def main_column(self, row: int) -> str | None:
         """The column that a record's video is from."""
-        tried = [self.chosen["video"], *self._stand_ins] if self._stand_ins else []
-        return next(
-            (name for name in tried if self.cell(name, row) is not None), self.chosen["video"]
-        )
+        tried = self._video_columns[self.origin_of[row]]
+        filled = (name for name in tried if not tried[1:] or self.cell(name, row) is not None)
+        return next(filled, tried[0] if tried else None)
 
     def source(self, column: str, row: int) -> Source | None:
         cell = embedded.from_cell(self.cell(column, row), f"{self.name}, row {row + 1}, {column}")
-        return self.located(cell) if isinstance(cell, str) else cell
+        return self.located(cell, row) if isinstance(cell, str) else cell
 
-    def located(self, text: str) -> Source:
+    def located(self, text: str, row: int) -> Source:
+        """The source that a cell of this row names."""
         file, source_in = embedded.split_locator(text)
-        if self.roots and places.is_relative(file):
-            tries = [places.join(root, file) for root in self.roots]
+        roots = self.origins[self.origin_of[row]].roots
+        if roots and places.is_relative(file):
+            tries = [places.join(root, file) for root in roots]
             found = tries[1:] and places.first_existing(with_options(tries, self.storage_options))
             file = found or tries[0]
         return source_in(with_options(file, self.storage_options))
@@ -117,26 +174,7 @@ class Selection:
     rows: Ints
 
     def field(self, name: str) -> pa.ChunkedArray:
-        return self._selected(self.contents.fields[name])
-
-    def _selected(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
-        return tables.take(pa.table({"": column}), self.rows)[0]
-
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256(str(len(self.rows)).encode())
-        for field, values in sorted(self.contents.fields.items()):
-            if values.null_count < len(values):
-                digest.update(field.encode())
-                for at in range(0, len(self.rows), _HASHED_AT_ONCE):
-                    piece = Selection(self.contents, self.rows[at : at + _HASHED_AT_ONCE])
-                    cells = piece.field(field)
-                    if columns.is_source(field) or field == "id":
-                        cells = embedded.unstamped(cells)
-                    for content in _as_bytes(cells):
-                        digest.update(content)
-        if "video" not in self.contents.fields:
-            digest.update(self.rows.astype("<i8").tobytes())
-        return digest.hexdigest()[:16]
+        return tables.take_cells(self.contents.fields[name], self.rows)
 
     def numbers(self, *names: str) -> NDArray[np.float64]:
         """The first of these fields or numeric columns that exists; NaN where it has no value."""
@@ -147,7 +185,7 @@ class Selection:
             if name not in columns.NAMES and found and found[0] not in contents.objects:
                 values = contents.cells[found[0]]
             if values is not None and pa.types.is_primitive(values.type):
-                return np.asarray(self._selected(values).to_numpy(), np.float64)
+                return np.asarray(tables.take_cells(values, self.rows).to_numpy(), np.float64)
         return np.full(len(self.rows), np.nan)
 
     def crop_aspects(self) -> NDArray[np.float64]:
@@ -164,7 +202,22 @@ class Selection:
         videos = self.contents.fields.get("video")
         if videos is None or not embedded.has_locators(videos):
             return None
-        return embedded.blocks(self.field("video"), self.contents.located)
+        # Shards of one name under different roots are different files.
+        all_roots = [origin.roots for origin in self.contents.origins]
+        firsts: dict[tuple[str, ...], int] = {}
+        same_roots = np.array([firsts.setdefault(roots, at) for at, roots in enumerate(all_roots)])
+        groups, numbers = same_roots[self.contents.origin_of[self.rows]], None
+        for group in np.unique(groups):
+            own = np.flatnonzero(groups == group)
+            locate = partial(self.contents.located, row=self.rows[own[0]])
+            found = embedded.blocks(tables.take_cells(videos, self.rows[own]), locate)
+            if found is not None and len(own) == len(self.rows):
+                return found
+            if found is not None:
+                numbers = np.arange(len(self.rows)) if numbers is None else numbers
+                _, first, block = np.unique(found, return_index=True, return_inverse=True)
+                numbers[own] = own[first][block]
+        return numbers
 
     def filled(self, column: str) -> Flags:
         """Which rows have a value in `column`."""
@@ -173,14 +226,3 @@ class Selection:
         if column not in self.contents.columns:
             return np.zeros(len(self.rows), bool)
         return np.asarray(self.contents.cells[column].is_valid())[self.rows]
-
-
-def _as_bytes(values: pa.ChunkedArray) -> Iterator[Any]:
-    """The same bytes for the same values, however Arrow has laid them out."""
-    yield np.packbits(values.is_valid())
-    present = values.drop_null()
-    if values.type == tables.TEXT:
-        yield np.asarray(pc.binary_length(present), "<i8")
-        yield from (tables.text_bytes(chunk)[0] for chunk in present.chunks)
-    else:
-        yield np.asarray(pc.list_flatten(present) if values.type.num_fields else present, "<f8")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from avsync.errors import ManifestError
 from avsync.manifests import columns
-from avsync.manifests.rows import Rows
+from avsync.manifests.rows import Rows, warn
 from avsync.manifests.text_files import line_at, lines_of
 from avsync.storage import tables
 from avsync.timeline.exact import Flags, Ints
@@ -25,11 +25,13 @@ _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 40  # lines
 _HEAD_BYTES = 1 << 17
 _LONGEST_ROW = 1 << 24  # bytes
-_FILE_NAME = re.compile(r"\.(mp4|m[ok]v|avi|webm|mpe?g|ts|wav|flac|mp3|png|jpe?g)$", re.IGNORECASE)
+_SUFFIX = r"\.(mp4|m[ok]v|avi|webm|mpe?g|ts|wav|flac|mp3|png|jpe?g)"
+_FILE_NAME = re.compile(f"{_SUFFIX}$", re.IGNORECASE)
+_UNEVEN = "\uffff"  # no text has this noncharacter; it marks a row of another length
 _QUOTED = '"[^"]*+(?:""[^"]*+)*+"'
 
 
-def find_header(content: bytes, names: set[str]) -> tuple[int, str] | None:
+def find_header(content: bytes, names: Set[str]) -> tuple[int, str] | None:
     """(lines above the header, delimiter), from the line that holds most of `names`."""
     best, most = None, 0
     for above, line in enumerate(islice(lines_of(content[:_HEAD_BYTES]), _HEADER_WITHIN)):
@@ -45,8 +47,13 @@ def find_header(content: bytes, names: set[str]) -> tuple[int, str] | None:
     return best
 
 
-def read_delimited(content: bytes, name: str, names: set[str], header: Sequence[str] = ()) -> Rows:
-    """`names` show a line to be the header. `header` names the columns of a file without one."""
+def read_delimited(
+    content: bytes, name: str, names: Set[str], header: Sequence[str], *, tolerant: bool
+) -> Rows:
+    """`names` show a line to be the header. `header` names the columns of a file without one.
+
+    If `tolerant`, a row of another length is one of the result's `problems`, and not an error.
+    """
     lines = list(lines_of(content[:_HEAD_BYTES]))
     first = next((line for line in lines if line.strip(_DELIMITERS + " \r\n")), None)
     if first is None:
@@ -58,13 +65,42 @@ def read_delimited(content: bytes, name: str, names: set[str], header: Sequence[
     header = header or next(top)
     above += top.line_num
     body = content[len("".join(lines[:above]).encode()) :]
+    quoted = _Reader(name, above, delimiter, header)
+    unquoted = replace(quoted, quoting=False)
     try:
-        return _Reader(name, above, delimiter, header, quoting=True).read(body)
+        rows = quoted.read(body)
     except ManifestError:
         if delimiter == "\t":  # often written without quoting, so a caption may begin with a quote
             with suppress(ManifestError):
-                return _Reader(name, above, delimiter, header, quoting=False).read(body)
-        raise
+                return unquoted.read(body)
+        if not tolerant:
+            raise
+        return replace(quoted, tolerant=True).read(body)
+    if (row := _swallowing_row(rows)) is None:
+        return rows
+    try:
+        by_line = unquoted.read(body)
+    except ManifestError:
+        return rows
+    problem = f"row {rows.numbers[row]}: a quote opens a cell that holds what look like rows."
+    remedy = "Put a cell that has a quote in quotes, and double those inside it."
+    meaning = "ordinary characters" if delimiter == "\t" else "a pair"
+    warn(name, f"{problem} The quotes were read as {meaning}. {remedy}")
+    return replace(by_line, earlier=rows) if delimiter == "\t" else rows
+
+
+def _swallowing_row(rows: Rows) -> int | None:
+    """The first row with a cell that goes on into a line with a file name as one of its cells.
+
+    That is what two lone quotes in different rows make of the rows between them.
+    """
+    mark = re.escape(str(rows.delimiter))
+    pattern = rf"(?i)[\r\n][^\r\n]*{_SUFFIX}{mark}|{mark}[^{mark}\r\n]*{_SUFFIX}[\r\n]"
+    multiline = filter(_has_line_breaks, rows.table.columns)
+    found = (
+        pc.index(pc.match_substring_regex(cells, pattern), True).as_py() for cells in multiline
+    )
+    return min((row for row in found if row >= 0), default=None)
 
 
 @dataclass(frozen=True)
@@ -75,7 +111,8 @@ class _Reader:
     above: int
     delimiter: str
     header: Sequence[str]
-    quoting: bool
+    quoting: bool = True
+    tolerant: bool = False
 
     def read(self, body: bytes) -> Rows:
         names = [cell.strip() for cell in self.header]
@@ -96,7 +133,14 @@ class _Reader:
         as_header = (pc.equal(cells, title).fill_null(not title) for cells, title in pairs)
         kept = np.flatnonzero(~_in_all(blank) & ~_in_all(as_header))
         lines = self.above + _first_lines(table)
-        return Rows(self.name, tables.take(table, kept), lines[kept], delimiter=self.delimiter)
+        table, problems = tables.take(table, kept), {}
+        if self.tolerant:
+            uneven = pc.starts_with(table[0], _UNEVEN).fill_null(False)
+            causes = (cell.removeprefix(_UNEVEN) for cell in table[0].filter(uneven).to_pylist())
+            problems = dict(zip(np.flatnonzero(uneven).tolist(), causes, strict=True))
+            cleared = pc.if_else(uneven, None, table[0])
+            table = tables.with_column(table, names[0], cleared)
+        return Rows(self.name, table, lines[kept], delimiter=self.delimiter, problems=problems)
 
     def _parse(self, body: bytes, width: int) -> pa.Table | None:
         """Every row, blank ones too. None if one has another width."""
@@ -146,6 +190,9 @@ class _Reader:
                 count = re.sub(quoted.encode(), b"", row[0]).count(self.delimiter.encode()) + 1
                 problem = f"it has {count} cells, but the header has {width}. Put quotes around a "
                 problem += f"cell that holds {self.delimiter!r} or a line break."
+                if self.tolerant:
+                    marked = f'"{_UNEVEN}{problem}"' + self.delimiter * (width - 1)
+                    return marked.encode() + b"\n" * (len(row[0].splitlines()) - 1)
             raise self._error(line_at(body, row.start()), problem)
 
         return re.sub(f"(?=[^\r\n])(?:{rows})".encode(), evened, body)
@@ -162,10 +209,13 @@ def _in_all(columns: Iterator[pa.ChunkedArray]) -> Flags:
     return rows
 
 
+def _has_line_breaks(cells: pa.ChunkedArray) -> bool:
+    return any(tables.may_hold(chunk, mark) for chunk in cells.chunks for mark in "\r\n")
+
+
 def _first_lines(table: pa.Table) -> Ints:
     """The line on which each row begins, from 1."""
     heights = np.ones(len(table), np.int64)
-    for cells in table.columns:
-        if any(tables.may_hold(chunk, mark) for chunk in cells.chunks for mark in "\r\n"):
-            heights += np.asarray(pc.count_substring_regex(cells, "\r\n?|\n").fill_null(0))
+    for cells in filter(_has_line_breaks, table.columns):
+        heights += np.asarray(pc.count_substring_regex(cells, "\r\n?|\n").fill_null(0))
     return np.cumsum(heights) - heights + 1

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,84 +17,115 @@ from avsync.manifests import cells, columns
 from avsync.manifests.rows import Rows
 from avsync.storage.tables import TEXT, thread_count
 
-_TIMES = ("start", "end", "audio_offset")
+TIMES = ("start", "end", "audio_offset")
+MAX_BAD_CELLS = 10_000  # with more, it is the column that is wrong
+
+Parser = Callable[[cells.Cells], pa.Array]
 
 
-def parse_fields(rows: Rows, chosen: Mapping[str, str]) -> dict[str, pa.ChunkedArray]:
-    """One array per field. A source that is embedded in `rows.objects` has none."""
-    wanted = {f: c for f, c in chosen.items() if not (columns.is_source(f) and c in rows.objects)}
-    with ThreadPoolExecutor(thread_count()) as pool:
-        arrays = pool.map(partial(_parse, rows), wanted, wanted.values())
-        parsed = dict(zip(wanted, arrays, strict=True))
+class FieldParser:
+    """Parses one file's fields. `problems` then has the cause of each row that cannot be loaded.
 
-    def refuse(wrong: pa.ChunkedArray, problem: Callable[[int], str]) -> None:
-        if pc.any(wrong).as_py():
-            row = pc.index(wrong, True).as_py()
-            raise rows.error(row, problem(row))
+    Unless it is `tolerant`, the first bad row refuses the file.
+    """
 
-    others = columns.stand_ins(chosen["video"], rows.columns)
-    if "video" in parsed:
-        in_table = [_parse(rows, "video", other) for other in others if other not in rows.objects]
-        parsed["video"] = pc.coalesce(parsed["video"], *in_table) if in_table else parsed["video"]
-    if "video" in parsed and not set(others) & set(rows.objects):
-        empty = f"its video ({chosen['video']}) is empty. Fill it in, or remove the row."
-        refuse(parsed["video"].is_null(), lambda _: empty)
-    if "start" in parsed:
-        refuse(pc.less(parsed["start"], 0), lambda _: "its start is negative. Count from 0.")
-    if "end" in parsed:
+    def __init__(self, rows: Rows, *, tolerant: bool) -> None:
+        self._rows, self._tolerant = rows, tolerant
+        self.problems = dict(rows.problems)
+        if not tolerant:
+            rows.refuse_problems()
+
+    def parse(self, chosen: Mapping[str, str]) -> dict[str, pa.ChunkedArray]:
+        """One array per field. A source that is embedded in `rows.objects` has none."""
+        objects = self._rows.objects
+        wanted = {f: c for f, c in chosen.items() if not (columns.is_source(f) and c in objects)}
+        with ThreadPoolExecutor(thread_count()) as pool:
+            parsed = dict(zip(wanted, pool.map(self._field, wanted, wanted.values()), strict=True))
+        if "video" not in chosen:
+            parsed["video"] = pa.chunked_array([pa.nulls(len(self._rows), TEXT)])
+        elif "video" in parsed:
+            parsed["video"] = self._videos(parsed["video"], chosen["video"])
         start = parsed["start"].fill_null(0.0) if "start" in parsed else 0.0
-        refuse(
-            pc.less_equal(parsed["end"], start),
-            lambda row: (
-                f"it ends at {parsed['end'][row]} s, which is not after its start. "
-                "The end is a time in the video, not a duration."
-            ),
-        )
-    return parsed
-
-
-def _parse(rows: Rows, field: str, column: str) -> pa.ChunkedArray:
-    if column not in rows.columns:
-        rows = replace(rows, table=pa.table({column: _filled_template(rows, column)}))
-    if field in _TIMES:
-        return _read(rows, column, partial(cells.seconds, decimal_comma=rows.delimiter == ";"))
-    parsers = {"crop": cells.crops, "references": cells.references, "text": cells.captions}
-    usual = cells.paths if columns.is_source(field) else cells.names
-    return _read(rows, column, parsers.get(field, usual))
-
-
-def _read(rows: Rows, column: str, parse: Callable[[cells.Cells], pa.Array]) -> pa.ChunkedArray:
-    chunks: list[pa.Array] = []
-    try:
-        for chunk in rows.table[column].chunks if rows.is_plain(column) else [rows.values(column)]:
-            chunks.append(parse(chunk))
-    except cells.BadCell as bad:
-        raise rows.error(sum(map(len, chunks)) + bad.row, f"in {column!r}, {bad}.") from None
-    return pa.chunked_array(chunks)
-
-
-def _filled_template(rows: Rows, template: str) -> pa.ChunkedArray:
-    """Absent wherever a cell that it names is. Names are looked up, never evaluated."""
-    pieces: list[Any] = []
-    for literal, name, _, _ in string.Formatter().parse(template):
-        pieces.append(pa.scalar(literal, TEXT))
-        if name is not None:
-            pieces.append(
-                _read(rows, columns.one_column(name, rows.columns, rows.name), cells.names)
+        if "start" in parsed:
+            self._refuse(pc.less(start, 0), lambda _: "its start is negative. Count from 0.")
+        if (duration := parsed.pop(columns.DURATION, None)) is not None:
+            problem = "its duration is not above 0. Correct it, or leave it empty."
+            self._refuse(pc.less_equal(duration, 0), lambda _: problem)
+            # Rounded, so that 0.1 and 0.2 make the same end as a written 0.3.
+            parsed["end"] = pc.round(pc.add(start, duration), 9)
+        if "end" in parsed:
+            self._refuse(
+                pc.less_equal(parsed["end"], start),
+                lambda row: (
+                    f"it ends at {parsed['end'][row]} s, which is not after its start. "
+                    "The end is a time in the video, not a duration."
+                ),
             )
-    return pc.binary_join_element_wise(*pieces, pa.scalar("", TEXT))
+        return parsed
 
+    def _videos(self, videos: pa.ChunkedArray, column: str) -> pa.ChunkedArray:
+        rows = self._rows
+        others = columns.stand_ins(column, rows.columns)
+        if in_table := [self._field("video", name) for name in others if name not in rows.objects]:
+            videos = pc.coalesce(videos, *in_table)
+        # In a shard, a row without its video fails when it is loaded.
+        in_shard = column in columns.INTERLEAVED_NAMES or columns.QUESTION in rows.columns
+        if not (in_shard or self._tolerant or set(others) & set(rows.objects)):
+            empty = f"its video ({column}) is empty. Fill it in, or remove the row."
+            self._refuse(videos.is_null(), lambda _: empty)
+        return videos
 
-def with_numbers(rows: Rows, keep: set[str]) -> pa.Table:
-    """The table, with numeric columns of a delimited file as numbers. Ids stay text."""
+    def _refuse(self, wrong: pa.ChunkedArray, problem: Callable[[int], str]) -> None:
+        for row in np.flatnonzero(wrong.fill_null(False)).tolist():
+            self._note(row, problem(row))
 
-    def typed(column: str) -> pa.ChunkedArray:
-        written = rows.table[column]
-        if column in keep or columns.canonical(column).endswith("id"):
-            return written
-        return cells.numbers_or_text(written, decimal_comma=rows.delimiter != ",")
+    def _note(self, row: int, problem: str) -> None:
+        if not self._tolerant or len(self.problems) >= MAX_BAD_CELLS:
+            raise self._rows.error(row, problem)
+        self.problems.setdefault(row, problem)
 
-    if not rows.delimiter:
-        return rows.table
-    with ThreadPoolExecutor(thread_count()) as pool:
-        return pa.table(list(pool.map(typed, rows.table.column_names)), rows.table.column_names)
+    def _field(self, field: str, column: str) -> pa.ChunkedArray:
+        rows = self._rows
+        parse: Parser = cells.paths if columns.is_source(field) else cells.names
+        if field in (*TIMES, columns.DURATION):
+            parse = partial(cells.seconds, decimal_comma=rows.delimiter == ";")
+        elif columns.is_source(field) and self._has_real_names(field, column):
+            parse = cells.texts
+        own = {"crop": cells.crops, "references": cells.references, "text": cells.captions}
+        if column not in rows.columns:
+            rows = replace(rows, table=pa.table({column: self._filled_template(column)}))
+        return self._column(rows, column, own.get(field, parse))
+
+    def _has_real_names(self, field: str, column: str) -> bool:
+        """Whether the paths came from a folder, or avsync wrote them. They are not tidied then."""
+        is_own = column == columns.OWN + field and columns.ROOT_COLUMN in self._rows.columns
+        return is_own or (self._rows.verbatim and column == self._rows.columns[0])
+
+    def _column(self, rows: Rows, column: str, parse: Parser) -> pa.ChunkedArray:
+        def pieces(chunk: cells.Cells, first: int) -> list[pa.Array]:
+            try:
+                return [parse(chunk)]
+            except cells.BadCell as bad:
+                if len(chunk) == 1 or not self._tolerant:
+                    self._note(first + bad.row, f"in {column!r}, {bad}.")
+                    return [parse([None])]
+            half = len(chunk) // 2
+            return pieces(chunk[:half], first) + pieces(chunk[half:], first + half)
+
+        parsed: list[pa.Array] = []
+        first = 0
+        for chunk in rows.table[column].chunks if rows.is_plain(column) else [rows.values(column)]:
+            parsed += pieces(chunk, first)
+            first += len(chunk)
+        return pa.chunked_array(parsed)
+
+    def _filled_template(self, template: str) -> pa.ChunkedArray:
+        """Absent wherever a cell that it names is. Names are looked up, never evaluated."""
+        rows = self._rows
+        pieces: list[Any] = []
+        for literal, name, _, _ in string.Formatter().parse(template):
+            pieces.append(pa.scalar(literal, TEXT))
+            if name is not None:
+                column = columns.one_column(name, rows.columns, rows.name)
+                pieces.append(self._column(rows, column, cells.names))
+        return pc.binary_join_element_wise(*pieces, pa.scalar("", TEXT))

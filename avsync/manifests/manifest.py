@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, overload
 
@@ -13,13 +14,16 @@ from numpy.typing import NDArray
 
 from avsync.errors import ManifestError
 from avsync.fields import checked, whole
-from avsync.manifests import columns, sharing
+from avsync.manifests import columns, identity, sharing
 from avsync.manifests.columns import OWN, ROOT_COLUMN
 from avsync.manifests.contents import Contents, Selection
+from avsync.manifests.fields import TIMES
 from avsync.record import Record
 from avsync.storage import places, tables
 from avsync.storage.tables import with_column
 from avsync.timeline.exact import Ints
+
+_PICKLED = ("name", "objects", "origins", "bad_rows", "storage_options")
 
 
 class Manifest(Sequence[Record]):
@@ -51,12 +55,14 @@ class Manifest(Sequence[Record]):
         contents = self._contents
         if not sharing.starting_a_worker():
             return Manifest, (contents, self._rows)
-        small = contents.name, contents.objects, contents.chosen, contents.roots
-        return _with_shared, (*small, contents.storage_options, self._shared)
+        # Only the parent compares fingerprints, so workers do without `earlier`.
+        small = {name: getattr(contents, name) for name in _PICKLED}
+        return _with_shared, (small, self._shared)
 
     @cached_property
     def _shared(self) -> sharing.Shared:
-        return sharing.Shared((self._contents.cells, self._contents.fields, self._rows))
+        large = {name: getattr(self._contents, name) for name in ("cells", "fields", "origin_of")}
+        return sharing.Shared((large, self._rows))
 
     @property
     def name(self) -> str:
@@ -78,9 +84,14 @@ class Manifest(Sequence[Record]):
             return self[np.fromiter(map(keep, self), bool, len(self))]
         position = OWN + "position"
         cells = tables.take(self._contents.cells, self._rows)
-        table = cells.append_column(position, [np.arange(len(self))])
+        written = timed = cells.append_column(position, [np.arange(len(self))])
+        for field in TIMES:
+            if (column := self._contents.chosen.get(field, "")) and column in cells.column_names:
+                timed = with_column(timed, column, self.selection.field(field))
         try:
-            return self[np.sort(table.filter(keep)[position].to_numpy())]
+            with suppress(pa.ArrowException):  # times compare as seconds, or else as written
+                return self[np.sort(timed.filter(keep)[position].to_numpy())]
+            return self[np.sort(written.filter(keep)[position].to_numpy())]
         except pa.ArrowException as error:
             problem = str(error).splitlines()[0]
             raise ManifestError(f"the filter fails ({problem}).", self._contents.name) from None
@@ -99,18 +110,21 @@ class Manifest(Sequence[Record]):
                 "Write the rows to Parquet, and read that.",
                 contents.name,
             )
-        table, present = tables.take(contents.cells, self._rows), contents.cells.column_names
-        for field in dict.fromkeys([*columns.NAMES, *contents.chosen]):
-            chosen = [contents.chosen[field]] if field in contents.chosen else []
-            # Decimal commas and clock times would not mean the same in every format.
-            retyped = chosen and field in ("start", "end", "audio_offset")
-            if retyped and chosen[0] in present and chosen == columns.candidates(field, present):
-                table = with_column(table, chosen[0], self.selection.field(field))
-            elif chosen != columns.candidates(field, present):
+        table = tables.take(contents.cells, self._rows)
+        present = [*contents.cells.column_names, ROOT_COLUMN]
+        for field in dict.fromkeys([*columns.NAMES, *contents.fields]):
+            found = columns.candidates(field, present)
+            chosen = {origin.chosen.get(field) for origin in contents.origins}
+            is_found = not found[1:] and chosen - {None} == set(found)
+            if not is_found or (field == "video" and contents.has_untidy_names):
                 table = with_column(table, OWN + field, self._written(field))
-        roots = contents.roots or (places.absolute("."),)
-        root = roots[0] if len(roots) == 1 else json.dumps(roots)
-        return with_column(table, ROOT_COLUMN, pa.repeat(root, len(self)))
+            elif found and field in TIMES:
+                # Decimal commas and clock times would not mean the same in every format.
+                table = with_column(table, found[0], self._written(field))
+        all_roots = (origin.roots or (places.absolute("."),) for origin in contents.origins)
+        written = [roots[0] if len(roots) == 1 else json.dumps(roots) for roots in all_roots]
+        roots = pa.array(list(map(str.__str__, written))).take(contents.origin_of[self._rows])
+        return with_column(table, ROOT_COLUMN, roots)
 
     def _written(self, field: str) -> Any:
         if field not in self._contents.fields:
@@ -124,11 +138,9 @@ class Manifest(Sequence[Record]):
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the records in order. Moving the files to another root keeps it."""
-        return self.selection.fingerprint()
+        return identity.fingerprint(self._contents, self._rows)
 
 
-def _with_shared(
-    name: str, objects: Any, chosen: Any, roots: Any, options: Any, arrays: Any
-) -> Manifest:
-    cells, fields, rows = arrays
-    return Manifest(Contents(name, cells, objects, chosen, fields, roots, options), rows)
+def _with_shared(small: dict[str, Any], shared: Any) -> Manifest:
+    large, rows = shared
+    return Manifest(Contents(**small, **large), rows)

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import re
+import reprlib
+import warnings
+from collections.abc import Iterable, Mapping, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -13,12 +18,19 @@ import numpy as np
 import pyarrow as pa
 
 from avsync.errors import ManifestError
+from avsync.manifests.cells import numbers_or_text
+from avsync.manifests.columns import canonical
 from avsync.record import InShard
-from avsync.storage.tables import TEXT
+from avsync.redaction import redact
+from avsync.storage.tables import TEXT, thread_count
 from avsync.timeline.exact import Ints
 
 _JSON = {b"avsync": b"json"}  # marks a column whose cells are stored as JSON text
 _PLAIN = {str: TEXT, bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
+MAX_DEPTH = 100  # of lists and objects; deeper ones could overflow the stack in a worker
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep, which is the limit. Flatten it."
+# Columns that end in "id" are names such as videoid, and stay text. These are ordinary words.
+_NOT_AN_ID = re.compile(r"(valid|grid|solid|centroid|hybrid|rapid|fluid|liquid|paid|(^|_)mid)$")
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,12 @@ class Rows:
         numbers: Each row's line or position in that file.
         objects: Columns that Arrow should not hold, such as embedded media.
         delimiter: Set if the cells are untyped text from a delimited file.
+        folder: Where relative paths start by default.
+        cited: The name by which a shard's rows point into it.
+        problems: The rows that could not be read, by position, each with its cause.
+        verbatim: Whether the paths are real file names, which must not be tidied.
+        choices: The column of each field, where the source decides that.
+        earlier: The rows as release 0.1.0 read them, if that differs.
     """
 
     name: str
@@ -36,6 +54,12 @@ class Rows:
     numbers: Sequence[int] | Ints
     objects: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     delimiter: str | None = None
+    folder: str | None = None
+    cited: str | None = None
+    problems: Mapping[int, str] = field(default_factory=dict)
+    verbatim: bool = False
+    choices: Mapping[str, str | None] = field(default_factory=dict)
+    earlier: Rows | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -67,26 +91,89 @@ class Rows:
     def error(self, row: int, problem: str) -> ManifestError:
         return ManifestError(f"row {self.numbers[row]}: {problem}", self.name)
 
+    def refuse_problems(self) -> None:
+        if self.problems:
+            raise self.error(*min(self.problems.items()))
+
     @classmethod
     def from_mappings(
         cls, name: str, items: Iterable[Any], numbers: Sequence[int] | None = None
     ) -> Rows:
-        items = list(items)
-        numbers = numbers or range(1, len(items) + 1)
-        for number, item in zip(numbers, items, strict=True):
-            if not isinstance(item, Mapping):
+        items, problems = list(items), {}
+        for at, item in enumerate(items):
+            if not isinstance(item, dict | Mapping):
                 problem = 'is not an object. Write each row like {"video": "a.mp4"}.'
-                raise ManifestError(f"row {number}: {item!r:.60} {problem}", name)
+                items[at], problems[at] = {}, f"{reprlib.repr(item)} {problem}"
         fields, arrays, objects = [], [], {}
         for key in dict.fromkeys(chain.from_iterable(items)):
-            cells = [_simplified(item.get(key)) for item in items]
+            cells = [item.get(key) for item in items]
+            if not set(map(type, cells)) <= {str, int, bool, type(None)}:
+                cells = list(map(_simplified, cells))
+                for at in np.flatnonzero(list(map(is_too_deep, cells))).tolist():
+                    cells[at], problems[at] = None, TOO_DEEP
             if encoded := _encode(cells):
-                fields.append(pa.field(str(key), encoded[0].type, metadata=encoded[1]))
+                fields.append(pa.field(_title(key), encoded[0].type, metadata=encoded[1]))
                 arrays.append(encoded[0])
             else:
-                objects[str(key)] = cells
+                objects[_title(key)] = cells
         table = pa.Table.from_arrays(arrays, schema=pa.schema(fields))
-        return cls(name, table, numbers, objects)
+        return cls(name, table, numbers or range(1, len(items) + 1), objects, problems=problems)
+
+
+def warn(name: str, problem: str) -> None:
+    """For what is read, but perhaps not as it was meant."""
+    warnings.warn(f"{redact(name)}: {redact(problem)}", stacklevel=2)
+
+
+def stacked(parts: Sequence[Rows], keep_as_text: Set[str]) -> pa.Table:
+    """The parts' cells in one table, with the numeric columns of delimited files as numbers."""
+    names = dict.fromkeys(name for part in parts for name in part.table.column_names)
+    with ThreadPoolExecutor(thread_count()) as pool:
+        found = list(pool.map(lambda name: _column(parts, name, name in keep_as_text), names))
+    schema = pa.schema([column for column, _ in found])
+    return pa.Table.from_arrays([cells for _, cells in found], schema=schema)
+
+
+def _column(parts: Sequence[Rows], name: str, as_text: bool) -> tuple[pa.Field, pa.ChunkedArray]:
+    def one(part: Rows, *, typed: bool) -> pa.Table:
+        if name not in part.columns or (parts[1:] and part.table[name].null_count == len(part)):
+            return pa.table({name: pa.nulls(len(part))})
+        if typed and part.delimiter:
+            comma = part.delimiter != ","
+            return pa.table({name: numbers_or_text(part.table[name], decimal_comma=comma)})
+        return part.table.select([name])
+
+    is_id = canonical(name).endswith("id") and not _NOT_AN_ID.search(canonical(name))
+    # A column is numbers only if it is so in all the files.
+    for typed in (False,) if as_text or is_id else (True, False):
+        pieces = [one(part, typed=typed) for part in parts]
+        filled = [piece.field(0) for piece in pieces if piece.field(0).type != pa.null()]
+        if len(set(map(is_json, filled))) <= 1:
+            with suppress(pa.ArrowException):
+                cells = pa.concat_tables(pieces, promote_options="permissive")[0]
+                marks = filled[0].metadata if filled else None
+                return pa.field(name, cells.type, metadata=marks), cells
+    values = [
+        value
+        for part in parts
+        for value in (part.values(name) if name in part.columns else [None] * len(part))
+    ]
+    texts = [None if value is None else json.dumps(value, default=str) for value in values]
+    return pa.field(name, TEXT, metadata=_JSON), pa.chunked_array([texts], TEXT)
+
+
+def is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        nests = {id(item): item for item in level if isinstance(item, dict | list)}.values()
+        if not nests:
+            return False
+        level = [x for nest in nests for x in (nest.values() if isinstance(nest, dict) else nest)]
+    return True
+
+
+def _title(key: Any) -> str:
+    return str(key).encode(errors="backslashreplace").decode()
 
 
 def is_json(column: pa.Field) -> bool:

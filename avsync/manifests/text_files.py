@@ -1,17 +1,20 @@
-"""Text in any encoding, and the manifests that are JSON, JSON Lines or lists of paths."""
+"""Text in any encoding, and the manifests that are lists of paths."""
 
 from __future__ import annotations
 
 import codecs
 import io
-import json
 import re
-import warnings
+from collections.abc import Iterator
+from dataclasses import replace
 
 import chardet
+import pyarrow as pa
 
 from avsync.errors import ManifestError
-from avsync.manifests.rows import Rows
+from avsync.manifests.rows import Rows, warn
+from avsync.storage import places
+from avsync.storage.tables import TEXT
 
 # Left to guess among all encodings, chardet misreads ordinary Windows-1252.
 _ENCODINGS = (
@@ -20,6 +23,11 @@ _ENCODINGS = (
 )
 _GUESSES = ("windows-1252", "cp1252", "utf-16-le", "utf-16-be")
 _SAMPLE_BYTES = 1 << 16
+_SUFFIXES = "|".join(
+    map(re.escape, sorted(places.VIDEO_SUFFIXES | places.IMAGE_SUFFIXES | places.AUDIO_SUFFIXES))
+)
+NAMES_MEDIA = re.compile(rf"(?:{_SUFFIXES})\b", re.IGNORECASE)
+IS_MEDIA = re.compile(rf'(?:{_SUFFIXES})"? *$', re.IGNORECASE)
 
 
 def as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
@@ -41,7 +49,7 @@ def as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
     if (at := content.find(b"\0")) >= 0:
         raise ManifestError(f"row {line_at(content, at)}: it is not readable text. {remedy}", name)
     if not encoding and used.lower() in _GUESSES and not content.isascii():
-        warnings.warn(f"{name} was read as {used}, which is a guess. {remedy}", stacklevel=2)
+        warn(name, f"it was read as {used}, which is a guess. {remedy}")
     return content.removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
 
 
@@ -55,44 +63,39 @@ def lines_of(content: bytes) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(content), "utf-8", errors="ignore", newline="")
 
 
+def numbered_lines(content: bytes) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, without the white space around them."""
+    return ((n, bare) for n, line in enumerate(lines_of(content), 1) if (bare := line.strip()))
+
+
 def read_paths(content: bytes, name: str) -> Rows:
-    lines = [(n, line.strip()) for n, line in enumerate(lines_of(content), 1) if line.strip()]
-    # Windows' "Copy as path" adds the quotes.
-    paths = [{"video": re.sub(r'^"(.*)"$', r"\1", line)} for _, line in lines]
-    return Rows.from_mappings(name, paths, [n for n, _ in lines])
+    """One path a line, and after a tab its caption. A line that begins with # is a comment."""
+    whole = whole_lines(content, name)
+    if b"#" not in content and b"\t" not in content:
+        return whole
+    items: dict[int, dict[str, str]] = {}
+    problems = {}
+    for number, line in numbered_lines(content):
+        path, *rest = line.split("\t")
+        if path[0] == "#" and (path[1:2] in "# " or not NAMES_MEDIA.search(path)):
+            continue
+        if rest[1:] or (rest and IS_MEDIA.search(rest[0])):
+            problems[len(items)] = (
+                "it has more than a path and a caption. Add a header line that names the "
+                "columns, such as video, audio and text."
+            )
+        items[number] = {"video": _unquoted(path.strip())} | ({"text": rest[0]} if rest else {})
+    rows = Rows.from_mappings(name, items.values(), list(items))
+    return replace(rows, problems=problems, earlier=whole)
 
 
-def read_json(content: bytes, name: str, *, lines: bool) -> Rows:
-    """An array of rows, a map of id to row, or one row per line, whatever the suffix says."""
-    if lines and not content.lstrip().startswith(b"["):
-        return _read_json_lines(content, name)
-    try:
-        document = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        if getattr(error, "msg", "") == "Extra data":
-            return _read_json_lines(content, name)
-        raise _not_json(name, getattr(error, "lineno", 1), error) from None
-    if isinstance(document, dict):
-        document = document["clips"] if isinstance(document.get("clips"), dict) else document
-        if all(isinstance(row, dict) for row in document.values()):
-            document = [{"id": key} | row for key, row in document.items()]
-    rows = document if isinstance(document, list) else [document]
-    return Rows.from_mappings(
-        name, [{"video": row} if isinstance(row, str) else row for row in rows]
-    )
+def whole_lines(content: bytes, name: str) -> Rows:
+    """Each line as a path."""
+    lines = dict(numbered_lines(content))
+    paths = pa.array(list(map(_unquoted, lines.values())), TEXT)
+    return Rows(name, pa.table({"video": paths}), list(lines))
 
 
-def _read_json_lines(content: bytes, name: str) -> Rows:
-    rows = {}
-    for number, line in enumerate(lines_of(content), 1):
-        try:
-            if line.strip():
-                rows[number] = json.loads(line.lstrip("\ufeff"))
-        except (ValueError, RecursionError) as error:
-            raise _not_json(name, number, error) from None
-    return Rows.from_mappings(name, rows.values(), list(rows))
-
-
-def _not_json(name: str, line: int, error: Exception) -> ManifestError:
-    problem = getattr(error, "msg", "it is nested too deeply or holds too long a number")
-    return ManifestError(f"row {line}: it is not valid JSON ({problem}). Correct that line.", name)
+def _unquoted(path: str) -> str:
+    """Windows' "Copy as path" adds quotes."""
+    return path[1:-1] if len(path) > 1 and path[0] == path[-1] == '"' else path

@@ -47,6 +47,10 @@ def take(table: pa.Table, rows: Ints) -> pa.Table:
     return taken if (np.diff(order) == 1).all() else taken.take(np.argsort(order))
 
 
+def take_cells(column: pa.ChunkedArray, rows: Ints) -> pa.ChunkedArray:
+    return take(pa.table({"": column}), rows)[0]
+
+
 def text_bytes(text: pa.LargeStringArray) -> tuple[NDArray[np.uint8], Ints]:
     """The cells' UTF-8 bytes end to end, and the edges of the cells in the array's buffer."""
     _, offsets, content = text.buffers()

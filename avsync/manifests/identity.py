@@ -1,0 +1,89 @@
+"""Fingerprints, by which a saved state or a feature store knows its manifest."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avsync.manifests import columns
+from avsync.manifests.contents import Contents
+from avsync.manifests.shards import embedded
+from avsync.storage import tables
+from avsync.timeline.exact import Ints
+
+_HASHED_AT_ONCE = 100_000  # rows; saved states hold fingerprints, so this cannot change
+
+
+def fingerprint(contents: Contents, rows: Ints) -> str:
+    """A digest of these records in order, which does not depend on where their corpus is."""
+    digest = _of_fields(contents.fields, rows)
+    for piece in _folders(contents, rows):
+        digest.update(piece)
+    return digest.hexdigest()[:16]
+
+
+def earlier_fingerprint(contents: Contents, rows: Ints) -> tuple[int, str] | None:
+    """The length and the fingerprint that release 0.1.0 gave these records, if they are known."""
+    fields = contents.fields if contents.earlier is None else contents.earlier
+    count = len(next(iter(fields.values()), contents.origin_of))
+    if count != len(contents.origin_of):  # it made other records, so only the whole compares
+        if not np.array_equal(rows, np.arange(len(contents.origin_of))):
+            return None
+        rows = np.arange(count)
+    if encoding := contents.encoding:
+        fields = {field: _as_windows_1252(values, encoding) for field, values in fields.items()}
+    return len(rows), _of_fields(fields, rows).hexdigest()[:16]
+
+
+def _as_windows_1252(values: pa.ChunkedArray, encoding: str) -> pa.ChunkedArray:
+    """Text as release 0.1.0 read it, which knew only UTF and Windows-1252."""
+    if values.type != tables.TEXT or "utf" in encoding.lower():
+        return values
+    texts = values.to_pylist()
+    misread = [t and t.encode(encoding, "replace").decode("cp1252", "replace") for t in texts]
+    return pa.chunked_array([misread], tables.TEXT)
+
+
+def _of_fields(fields: Mapping[str, pa.ChunkedArray], rows: Ints) -> hashlib._Hash:
+    digest = hashlib.sha256(str(len(rows)).encode())
+    for field, values in sorted(fields.items()):
+        if values.null_count < len(values):
+            digest.update(field.encode())
+            for at in range(0, len(rows), _HASHED_AT_ONCE):
+                cells = tables.take_cells(values, rows[at : at + _HASHED_AT_ONCE])
+                if columns.is_source(field) or field == "id":
+                    cells = embedded.unstamped(cells)
+                for content in _as_bytes(cells):
+                    digest.update(content)
+    if "video" not in fields:
+        digest.update(rows.astype("<i8").tobytes())
+    return digest
+
+
+def _as_bytes(values: pa.ChunkedArray) -> Iterator[Any]:
+    """The same bytes for the same values, however Arrow has laid them out."""
+    yield np.packbits(values.is_valid())
+    present = values.drop_null()
+    if values.type == tables.TEXT:
+        yield np.asarray(pc.binary_length(present), "<i8")
+        yield from (tables.text_bytes(chunk)[0] for chunk in present.chunks)
+    else:
+        yield np.asarray(pc.list_flatten(present) if values.type.num_fields else present, "<f8")
+
+
+def _folders(contents: Contents, rows: Ints) -> Iterator[Any]:
+    """Where rows have different roots, each one's root below the folder that they share."""
+    used, used_by_row = np.unique(contents.origin_of[rows], return_inverse=True)
+    roots = [(contents.origins[at].roots or ("",))[0].partition("?")[0].split("/") for at in used]
+    shared = len(list(takewhile(lambda step: len(set(step)) == 1, zip(*roots, strict=False))))
+    folders, numbers = np.unique(["/".join(root[shared:]) for root in roots], return_inverse=True)
+    if len(folders) > 1:
+        yield json.dumps(folders.tolist()).encode()
+        yield numbers[used_by_row].astype("<i8")

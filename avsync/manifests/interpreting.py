@@ -1,0 +1,199 @@
+"""Give rows their meaning: which column is which field, and where their paths start."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from avsync.errors import ManifestError
+from avsync.fields import FrozenMap
+from avsync.manifests import columns, joining, layouts
+from avsync.manifests.columns import DURATION, ROOT_COLUMN
+from avsync.manifests.contents import BadRow, Contents, Origin
+from avsync.manifests.fields import FieldParser
+from avsync.manifests.joining import Fields
+from avsync.manifests.rows import Rows, stacked, warn
+from avsync.manifests.shards import embedded
+from avsync.redaction import redact
+from avsync.storage import places
+from avsync.storage.tables import TEXT
+from avsync.storage.urls import StorageOptions, with_options
+
+Roots = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the caller said about a manifest. `read_manifest` and `read_preferring` explain it."""
+
+    roots: Roots | None
+    columns: Mapping[str, str | None]
+    layout: str | None
+    cut: bool | None
+    usual: Mapping[str, str | None] = field(default_factory=dict)
+    beside: bool = False
+    tolerant: bool = False
+    storage_options: StorageOptions | None = field(default=None, repr=False)
+
+
+def interpret(name: str, files: Sequence[Rows], folder: str | None, request: Request) -> Contents:
+    """Each file is read as it would be alone. `folder` is the one that shards are cited from."""
+    layout, _ = layouts.layout_choices(request.layout, request.cut)
+    if request.layout is None and request.cut is None and not request.columns:
+        for rows in files:
+            layouts.refuse_unnamed_layout(rows)
+    files = [layouts.expand(layout, rows) for rows in files]
+    # A column that the caller names may be missing from some of the files.
+    named = _columns_in(request.columns)
+    shared = dict.fromkeys(one for rows in files for one in columns.find(named, rows.columns))
+    parts = [_interpret_one(_with_columns(rows, list(shared)), folder, request) for rows in files]
+    as_text = {
+        column
+        for rows, part in zip(files, parts, strict=True)
+        for column in columns.find(_columns_in(part.chosen), rows.columns)
+        if column not in part.origins[0].also_extra
+    }
+    return joining.joined(redact(name), parts, stacked(files, as_text))
+
+
+def _columns_in(choices: Mapping[str, str | None]) -> list[str]:
+    chosen = filter(None, choices.values())
+    return [name for choice in chosen for name in (choice, *columns.placeholders(choice))]
+
+
+def _with_columns(rows: Rows, names: Sequence[str]) -> Rows:
+    for name in names:
+        if not columns.find([name], rows.columns):
+            rows = replace(rows, table=rows.table.append_column(name, pa.nulls(len(rows), TEXT)))
+    return rows
+
+
+def _interpret_one(rows: Rows, shard_folder: str | None, request: Request) -> Contents:
+    parser = FieldParser(rows, tolerant=request.tolerant)
+    all_roots, origin_of = _roots(rows, request)
+    chosen, new = _choose(rows, request, [root for roots in all_roots for root in roots])
+    fields = parser.parse(chosen)
+    also_extra = frozenset(chosen[field] for field in new)
+    if DURATION in chosen:
+        chosen["end"] = f"{chosen.get('start', 0)} + {chosen.pop(DURATION)}"
+        new.add("end")
+    elif DURATION not in request.columns:
+        _warn_of_unused_duration(rows, fields)
+
+    all_roots = [
+        _with_shard_folder(roots, rows, fields, shard_folder, request) for roots in all_roots
+    ]
+    origins = tuple(Origin(roots, FrozenMap(chosen), also_extra) for roots in all_roots)
+    bad_rows = {
+        row: BadRow(f"{redact(rows.name)}, row {rows.numbers[row]}", problem)
+        for row, problem in parser.problems.items()
+    }
+    earlier: Fields = {
+        field: values for field, values in fields.items() if field not in new - {"video"}
+    }
+    if rows.earlier is not None:
+        with suppress(ManifestError):  # then release 0.1.0 refused the file, and stored nothing
+            earlier = _earlier_fields(rows.earlier, request)
+    return Contents(
+        rows.name, rows.table, rows.objects, fields, origins, origin_of, bad_rows, earlier
+    )
+
+
+def _choose(rows: Rows, request: Request, roots: Sequence[str]) -> tuple[dict[str, str], set[str]]:
+    """The column or template of each field, and the fields that release 0.1.0 did not fill."""
+    layout, from_layout = layouts.layout_choices(request.layout, request.cut)
+    usual = request.usual
+    if ROOT_COLUMN in rows.columns and usual:  # avsync wrote it, so its paths and times are meant
+        from_layout, usual = {}, {}
+    found = {field: column for field, column in usual.items() if column in rows.columns}
+    on_disk = layouts.files_on_disk(request.layout, rows, roots)
+    optional = layouts.optional_choices(layout, rows)
+    named = {**found, **from_layout, **on_disk, **request.columns}
+    if named.get(DURATION):
+        if named.get("end"):
+            raise ManifestError("columns= names both an end and a duration. Choose one.", rows.name)
+        named["end"] = None
+    chosen = columns.resolve(rows.columns, {**rows.choices, **optional, **named}, rows.name)
+    new = {f for f, c in chosen.items() if f in optional or columns.is_fallback(f, c)} - set(named)
+    return chosen, new | ({DURATION} & set(chosen))
+
+
+def _earlier_fields(rows: Rows, request: Request) -> Fields:
+    """Of a file whose rows release 0.1.0 split otherwise. It knew none of the layouts for those."""
+    usable = {f: c for f, c in request.columns.items() if f == "video" or rows.columns[1:]}
+    chosen, new = _choose(rows, replace(request, layout=None, columns=usable), ())
+    known = {field: column for field, column in chosen.items() if field not in new}
+    return FieldParser(rows, tolerant=False).parse(known)
+
+
+def _warn_of_unused_duration(rows: Rows, fields: Fields) -> None:
+    starts, found = fields.get("start"), columns.find([DURATION], rows.columns)
+    if starts is None or starts.null_count == len(starts) or "end" in fields:
+        return
+    if found and ROOT_COLUMN not in rows.columns:  # avsync writes a duration that it measured
+        warn(
+            rows.name,
+            f"its column {found[0]!r} was not applied, so each record runs from its start to the "
+            f"end of its file. Pass columns={{'duration': {found[0]!r}}} (--column "
+            f"duration={found[0]}) if it is the segment's length, or else "
+            "columns={'duration': None}.",
+        )
+
+
+def _roots(rows: Rows, request: Request) -> tuple[list[Roots], NDArray[np.int32]]:
+    """The different sets of roots, and which of them each row has."""
+    default = () if rows.folder is None else (rows.folder,)
+    is_written = ROOT_COLUMN in rows.table.column_names and (
+        request.roots is None or request.beside
+    )
+    if not is_written:
+        found, numbers = [request.roots or default], np.zeros(len(rows), np.int32)
+    else:
+        cells = rows.table[ROOT_COLUMN]
+        if not rows.is_plain(ROOT_COLUMN) or pa.types.is_nested(cells.type):
+            values = rows.values(ROOT_COLUMN)
+            texts = [json.dumps(one) if isinstance(one, list) else str(one or "") for one in values]
+            cells = pa.array([text.encode(errors="replace") for text in texts], TEXT)
+        cells = cells.cast(TEXT).fill_null("")
+        distinct = cells.unique()
+        found = [_written_roots(text, rows) or default for text in distinct.to_pylist()]
+        numbers = np.asarray(pc.index_in(cells, distinct), np.int32)
+    return [tuple(with_options(roots, request.storage_options)) for roots in found], numbers
+
+
+def _written_roots(text: str, rows: Rows) -> Roots:
+    """A cell of `avsync_root`: a root or a JSON list of them. A relative one starts at the file."""
+    roots = [text] if text else []
+    if text.startswith('["'):
+        with suppress(ValueError, RecursionError):
+            roots = list(map(str, json.loads(text)))
+    folder = rows.folder or places.absolute(".")
+    joined = (places.join(folder, root) if places.is_relative(root) else root for root in roots)
+    return tuple(places.absolute(root.removesuffix("/.")) for root in joined)
+
+
+def _with_shard_folder(
+    roots: Roots, rows: Rows, fields: Fields, shard_folder: str | None, request: Request
+) -> Roots:
+    """A place in a shard is cited from a folder of its own, whatever root other paths have."""
+    sources = [values for field, values in fields.items() if columns.is_source(field)]
+    folder = rows.folder
+    if shard_folder and folder != shard_folder:
+        cells = pa.chunked_array([chunk for values in sources for chunk in values.chunks], TEXT)
+        in_own_file = pc.starts_with(cells, f"{rows.cited}#")
+        # One of several shards is cited from their common folder, so that ids differ.
+        if roots == (folder,) and pc.all(in_own_file).as_py():
+            return (shard_folder,)
+        if pc.any(in_own_file).as_py():
+            return tuple(dict.fromkeys([*roots, shard_folder]))
+    cites_shards = request.roots and any(map(embedded.has_locators, sources))
+    if folder and folder not in roots and (request.beside or cites_shards):
+        return (*roots, folder)
+    return roots

@@ -1,0 +1,43 @@
+"""Several manifests as one. Each row keeps its own roots and its own choice of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from avsync.manifests.contents import BadRow, Contents, Origin
+
+Fields = Mapping[str, pa.ChunkedArray]
+
+
+def joined(name: str, parts: Sequence[Contents], cells: pa.Table) -> Contents:
+    """`cells` are those of all the parts."""
+    if len(parts) == 1:
+        return replace(parts[0], name=name, cells=cells)
+    origins: dict[Origin, int] = {}
+    origin_of, bad_rows, count = [], dict[int, BadRow](), 0
+    for part in parts:
+        numbers = [origins.setdefault(origin, len(origins)) for origin in part.origins]
+        origin_of.append(np.array(numbers, np.int32)[part.origin_of])
+        bad_rows |= {count + row: bad for row, bad in part.bad_rows.items()}
+        count += len(part.origin_of)
+    earlier = [part.fields if part.earlier is None else part.earlier for part in parts]
+    return Contents(
+        name,
+        cells,
+        objects={},
+        fields=_concatenated([part.fields for part in parts]),
+        origins=tuple(origins),
+        origin_of=np.concatenate(origin_of),
+        bad_rows=bad_rows,
+        earlier=_concatenated(earlier),
+    )
+
+
+def _concatenated(parts: Sequence[Fields]) -> Fields:
+    """A field that only some parts have is absent in the others' rows."""
+    table = pa.concat_tables([pa.table(dict(part)) for part in parts], promote_options="default")
+    return dict(zip(table.column_names, table.columns, strict=True))
