@@ -94,6 +94,12 @@ def test_shaking_passers_by_and_subtitles_are_no_transitions():
     assert detect(frames) == []
 
 
+def test_a_coarse_keyframe_is_no_cut():
+    frames = filmed(8, np.zeros(40))
+    frames[20:] += np.random.default_rng(8).normal(0, 3, (9, 16)).repeat(4, 0).repeat(4, 1)
+    assert detect(frames) == []
+
+
 @pytest.mark.parametrize("count", [0, 1, 2, 3])
 def test_very_short_videos(count):
     assert detect(shot(0, 3)[:count]) == []

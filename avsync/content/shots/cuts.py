@@ -14,6 +14,8 @@ _BEYOND_MOTION = 2.0  # a dropped frame doubles the motion
 _LEAST_SUDDEN_SHARE = 0.28  # of the pixels that change at all
 _LEAST_SUDDEN_PIXELS = 20  # of 576; a blink or a twitch changes fewer
 _LEAST_SUDDEN_ROWS = 7  # of 18; a subtitle or a name caption covers fewer
+# The keyframe of a coarsely coded video also changes many pixels at once, but each only slightly.
+_STRONG_CHANGE, _LEAST_STRONG_PIXELS = 10.0, 4
 
 # In fast motion every pixel changes in every frame, so only the histogram shows a cut.
 _LEAST_HISTOGRAM_CHANGE = 6.0
@@ -43,7 +45,8 @@ def _cuts_by_pixels(thumbnails: Thumbnails) -> list[int]:
         motion = np.maximum(before.max(0, initial=0), after.max(0, initial=0))
         sudden = changes[step] > _BEYOND_MOTION * motion + _NOISE
         least = max(_LEAST_SUDDEN_PIXELS, _LEAST_SUDDEN_SHARE * (changes[step] > _NOISE).sum())
-        if sudden.sum() >= least and sudden.any(1).sum() >= _LEAST_SUDDEN_ROWS:
+        widespread = sudden.sum() >= least and sudden.any(1).sum() >= _LEAST_SUDDEN_ROWS
+        if widespread and (changes[step] > _STRONG_CHANGE).sum() >= _LEAST_STRONG_PIXELS:
             cuts.append(step + 1)
     return cuts
 

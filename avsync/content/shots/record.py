@@ -1,0 +1,33 @@
+"""The shots of an opened record."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from avsync.clips.opened import OpenedRecord
+from avsync.content.shots.detector import ShotDetector
+from avsync.content.shots.thumbnails import THUMBNAIL
+from avsync.media.geometry import plan_geometry
+from avsync.media.picture import Pixels
+
+
+def shot_changes(
+    opened: OpenedRecord, also_see: Callable[[Pixels], None] | None = None
+) -> list[float]:
+    """When one shot gives way to another inside the record's segment and crop, in seconds.
+
+    This decodes every frame. `also_see` gets each thumbnail, to save its caller a second pass.
+    """
+    video, segment = opened.video, opened.segment
+    shown, crop = video.picture.display_size, opened.record.crop
+    detector = ShotDetector(video.times.rate)
+    for frame in opened.frames(geometry=plan_geometry(shown, THUMBNAIL, "stretch", box=crop)):
+        detector.add(frame.index, thumbnail := frame.pixels())
+        if also_see:
+            also_see(thumbnail)
+    return [
+        float(video.times.time((transition.first + transition.stop) // 2))
+        for transition in detector.finish()
+        # A fade in at the start, or out at the end, has a shot on one side only.
+        if segment.first < transition.first and transition.stop < segment.stop
+    ]
