@@ -23,6 +23,7 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setattr(models, "SHA256", digests)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.delenv("AVSYNC_MODELS", raising=False)
+    monkeypatch.setenv("UV", str(tmp_path / "uv"))
     serve(monkeypatch, None)
     return tmp_path / "cache" / "avsync" / "models"
 
@@ -69,6 +70,24 @@ def test_offline_the_error_says_what_to_do(cache):
     with pytest.raises(MissingDependencyError, match="No matching.*pip download.*AVSYNC_MODELS"):
         find_models(None)
     assert not held(cache)
+
+
+def test_without_pip_uv_fetches_them(cache, tmp_path, monkeypatch):
+    def run(command, **options):
+        if command[0] != str(uv):
+            return subprocess.CompletedProcess(command, 1, "", "python: No module named pip\n")
+        folder = Path(command[command.index("--target") + 1], "mediapipe/modules/face")
+        folder.mkdir(parents=True)
+        for name, data in CONTENTS.items():
+            (folder / name).write_bytes(data)
+        return subprocess.CompletedProcess(command, 0, "", "")
+
+    uv = tmp_path / "uv"
+    monkeypatch.setattr(subprocess, "run", run)
+    with pytest.raises(MissingDependencyError, match="No module named pip"):
+        find_models(None)
+    uv.touch(0o755)
+    assert held(find_models(None)) == CONTENTS
 
 
 def test_a_wheel_with_other_models_is_not_cached(cache, monkeypatch):
