@@ -23,7 +23,7 @@ from avsync.content.lipsync import (
     DEFAULT_TOLERANCE_MS,
     CorrelationScorer,
     LipSync,
-    measure_lipsync,
+    measure_record,
     pool,
 )
 from avsync.media.files import Files
@@ -99,7 +99,7 @@ class Benchmark:
     def measure(self, clip: Clip, record: Record, timed_as: str | None = None) -> LipSync:
         scorer, began = self.scorer(clip), time.process_time()
         with Files() as files:
-            result = measure_lipsync(files, record, models=self.models, scorer=scorer)
+            result = measure_record(files, record, models=self.models, scorer=scorer)
             video = files.video(record.video)
         if timed_as and sorted(video.picture.display_size) == [720, 1280]:
             cost = time.process_time() - began, float(video.times.end)

@@ -90,7 +90,7 @@ class _Remembering:
 
 
 def assess(clip: Clip, scorer: CorrelationScorer, voice: Clip | None = None) -> Assessment:
-    """What `measure_lipsync` gathers from `clip`, with its own sound or with that of `voice`."""
+    """What `measure_record` gathers from `clip`, with its own sound or with that of `voice`."""
     assessment = Assessment(_Remembering(scorer, scorer.threshold))
     for window, faces in clip.scenes:
         sound = _dubbed(clip, voice, window) if voice else clip.sounds[window]

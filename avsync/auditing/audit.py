@@ -14,8 +14,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from avsync.auditing import columns
 from avsync.auditing.job import CheckJob
 from avsync.jobs.stored import StoredTable
+from avsync.report import render
 from avsync.spec import ClipSpec
 
 RESULTS, REPORT, CLEAN = "results.parquet", "report.html", "clean"
@@ -64,7 +66,9 @@ class Audit:
     @cached_property
     def table(self) -> pa.Table:
         """The rows of results.parquet, in the manifest's order."""
-        return self._stored.read()
+        table = self._stored.read()
+        is_format_1 = columns.SOURCE_ROW not in table.column_names
+        return columns.with_columns(table, 0, None) if is_format_1 else table
 
     @property
     def manifest(self) -> Path:
@@ -127,6 +131,9 @@ class Audit:
                 result = json.loads(row["lipsync"] or "null") or _NOT_MEASURED
                 line["lipsync"] = {name: result.get(name) for name in _LIPSYNC_KEYS}
             yield line
+
+    def _repr_html_(self) -> str:
+        return str(render("auditing/report/summary.html", audit=self))
 
     def __repr__(self) -> str:
         return f"Audit({self.counts}, {self.usable_hours:.4g} of {self.hours:.4g} hours usable)"

@@ -10,47 +10,75 @@ import numpy as np
 from avsync.auditing.findings import Finding, error, warning
 from avsync.auditing.thresholds import Thresholds
 from avsync.clips.opened import OpenedRecord
+from avsync.content.shots import shot_changes
 from avsync.errors import CorruptMediaError
-from avsync.media.geometry import Geometry, plan_geometry
 from avsync.media.mixing import mix
 from avsync.media.picture import Pixels
-from avsync.media.video import Video
 from avsync.timeline.exact import decimal
+from avsync.timeline.frames import Segment
 
-THUMBNAIL = 48, 48
 _SHORTEST_FREEZE = 0.5  # seconds
 _FULL_SCALE = 0.999
 _UNDECODED = 0.05  # seconds of listed sound that may be lost to a cut-off last packet
 
 
-def thumbnails(video: Video) -> Geometry:
-    return plan_geometry(video.picture.display_size, THUMBNAIL, "stretch")
-
-
 def watch(opened: OpenedRecord, limits: Thresholds) -> Iterator[Finding]:
-    """Raises on damage, and looks at whether the picture ever changes."""
-    video, segment = opened.video, opened.segment
-    first: Pixels | None = None
-    change, watching = 0, True
-    for frame in opened.frames(geometry=thumbnails(video)):
-        if watching:
-            pixels = frame.pixels()
-            first = pixels if first is None else first
-            change = max(change, int(np.abs(pixels - first.astype(np.int16)).mean(0).max()))
-            watching = change <= limits.frozen_levels
-    seconds = segment.end - segment.start
-    if watching and not video.is_still and seconds >= _SHORTEST_FREEZE:
+    """Raises on damage, and looks for cuts and for a picture that never changes."""
+    if opened.video.is_still:  # opening it has decoded it
+        return
+    stillness = _Stillness(limits)
+    changes = shot_changes(opened, also_see=stillness.see)
+    seconds = opened.segment.end - opened.segment.start
+    if stillness.is_frozen and seconds >= _SHORTEST_FREEZE:
         yield error(
             "frozen_video",
-            f"{video.name}: the picture is frozen for all {decimal(seconds)} s: no part changes "
-            f"by more than {change} of 255 levels. Leave the record out.",
-            levels=change,
+            f"{opened.name}: the picture is frozen for all {decimal(seconds)} s: no part changes "
+            f"by more than {stillness.levels} of 255 levels. Leave the record out.",
+            levels=stillness.levels,
+        )
+    elif changes:
+        first = f"{decimal(changes[0])} s"
+        when = f"{len(changes)} times, first at {first}" if len(changes) > 1 else f"at {first}"
+        yield warning(
+            "cuts",
+            f"{opened.name}: the shot changes {when}, so clips may cross a cut. `avsync curate` "
+            "splits it into shots.",
+            count=len(changes),
+            first=changes[0],
         )
 
 
-def listen(opened: OpenedRecord, limits: Thresholds) -> Iterator[Finding]:
+class _Stillness:
+    """Tells a frozen picture from a camera in front of which little happens.
+
+    Neither changes much. But a camera's noise stirs many pixels in every frame, whereas an
+    encoder soon settles on a still, and touches it up only now and then.
+    """
+
+    def __init__(self, limits: Thresholds) -> None:
+        self._limits = limits
+        self._first: Pixels | None = None
+        self._steps = self._lively_steps = 0
+        self.levels = 0  # the largest change since the first frame
+
+    def see(self, thumbnail: Pixels) -> None:
+        if self._first is None:
+            self._first = self._previous = thumbnail
+        elif self.levels <= self._limits.frozen_levels:
+            change = np.abs(thumbnail - self._first.astype(np.int16)).mean(0).max()
+            self.levels = max(self.levels, int(change))
+            stirred = float((thumbnail != self._previous).any(0).mean())
+            self._lively_steps += stirred > self._limits.frozen_share
+            self._steps, self._previous = self._steps + 1, thumbnail
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.levels <= self._limits.frozen_levels and 2 * self._lively_steps <= self._steps
+
+
+def listen(opened: OpenedRecord, segment: Segment, limits: Thresholds) -> Iterator[Finding]:
     """Raises on damage."""
-    soundtrack, segment = opened.soundtrack, opened.segment
+    soundtrack = opened.soundtrack
     sound, span = soundtrack.sound, soundtrack.times.between(segment.start, segment.end)
     peak, clipped, decoded = 0.0, 0, 0
     for _, (wave, real) in soundtrack.stream(span, min(sound.channels, 2)):

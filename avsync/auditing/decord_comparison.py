@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avsync.auditing.content_checks import THUMBNAIL, thumbnails
 from avsync.auditing.findings import Finding, warning
 from avsync.auditing.thresholds import Thresholds
 from avsync.clips.opened import OpenedRecord
@@ -16,7 +15,9 @@ from avsync.clips.sound import Soundtrack
 from avsync.errors import require
 from avsync.jobs.isolation import WorkerLost, isolated
 from avsync.media.audio import AudioStream
+from avsync.media.geometry import plan_geometry
 
+_THUMBNAIL = 48, 48
 _PROBES = 9
 _NEARBY = 300  # frames either side among which decord's is looked for
 _CLEARLY_CLOSER = 0.5
@@ -31,7 +32,7 @@ def _ask_decord(path: str) -> tuple[float, list[tuple[int, NDArray[np.uint8]]]]:
     decord = import_decord()
     decord.logging.set_level(decord.logging.QUIET)
     reader = decord.VideoReader(
-        path, width=4 * THUMBNAIL[1], height=4 * THUMBNAIL[0], num_threads=1
+        path, width=4 * _THUMBNAIL[1], height=4 * _THUMBNAIL[0], num_threads=1
     )
     indices = np.unique(np.linspace(0, len(reader) - 1, _PROBES).astype(int))[::-1].tolist()
     return reader.get_avg_fps(), [(n, reader.get_batch([n]).asnumpy()[0]) for n in indices]
@@ -58,7 +59,7 @@ def _true_time(soundtrack: Soundtrack, seconds: float) -> float:
 def compare_with_decord(
     opened: OpenedRecord, limits: Thresholds, timeout: float
 ) -> Iterator[Finding]:
-    video, soundtrack = opened.video, opened.soundtrack if opened.spec.sample_rate else None
+    video, soundtrack = opened.video, opened.media.soundtrack
     try:  # in a process of its own, since decord's crashes are not the file's fault
         fps, frames = isolated(_ask_decord, (video.name,), timeout)
     except WorkerLost as loss:
@@ -71,12 +72,13 @@ def compare_with_decord(
     nearby = [
         np.arange(max(0, min(n, last) - _NEARBY), min(n + _NEARBY, last) + 1) for n, _ in frames
     ]
-    decoded = opened.frames(np.unique(np.concatenate(nearby)), thumbnails(video), precise=True)
+    geometry = plan_geometry(video.picture.display_size, _THUMBNAIL, "stretch")
+    decoded = opened.frames(np.unique(np.concatenate(nearby)), geometry, precise=True)
     ours = {frame.index: _signature(frame.pixels()) for frame in decoded}
 
     errors = []
     for (index, pixels), candidates in zip(frames, nearby, strict=True):
-        small = pixels.reshape(THUMBNAIL[0], 4, THUMBNAIL[1], 4, 3).mean(axis=(1, 3))
+        small = pixels.reshape(_THUMBNAIL[0], 4, _THUMBNAIL[1], 4, 3).mean(axis=(1, 3))
         theirs, shown = _signature(small.transpose(2, 0, 1)), min(index, last)
         distances = {n: float(np.square(ours[n] - theirs).mean()) for n in candidates.tolist()}
         closest = min(distances, key=distances.__getitem__)

@@ -7,33 +7,36 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 
-import numpy as np
 import pyarrow as pa
 
 from avsync import __version__
-from avsync.auditing import content_checks, findings, timing_checks
+from avsync.auditing import content_checks, findings, timing_checks, track_checks
 from avsync.auditing.decord_comparison import compare_with_decord
 from avsync.auditing.findings import Finding
 from avsync.auditing.sidecar import check_sidecar
 from avsync.auditing.thresholds import Thresholds
 from avsync.clips.opened import NO_DEADLINE, OpenedRecord
 from avsync.clips.references import read_references
-from avsync.content.lipsync import LipSyncScorer, measure_lipsync
+from avsync.content.lipsync import LipSync, LipSyncScorer, measure_record
 from avsync.errors import WINDOW_ERRORS, NoAudioError, RecordError, blaming
 from avsync.jobs import Job, Row
 from avsync.jobs.job import TRANSIENT_CODES
-from avsync.media.array import ArrayFile
+from avsync.media import face_track
 from avsync.media.video import StaleIndexError
 from avsync.record import Record, source_name
-from avsync.spec import ArrayTrack, ClipSpec
+from avsync.spec import ClipSpec
 from avsync.storage.sources import is_url
 from avsync.timeline.exact import exact
+from avsync.timeline.frames import Segment
+
+# Raise this whenever a record's findings might change, so that earlier results are not reused.
+_RULES_VERSION = 2
 
 
 @dataclass(frozen=True)
 class CheckJob(Job):
     name = "check"
-    format_version = 1
+    format_version = 2
     schema = pa.schema(
         [
             *((name, pa.string()) for name in ("id", "video", "status")),
@@ -55,7 +58,7 @@ class CheckJob(Job):
     def settings(self) -> str:
         scorer = self.lipsync if isinstance(self.lipsync, bool) else _describe(self.lipsync)
         chosen = [self.spec.to_json(), asdict(self.limits), self.quick, self.decord, scorer]
-        return json.dumps([__version__, *chosen], default=str)
+        return json.dumps([__version__, _RULES_VERSION, *chosen], default=str)
 
     def run(self, record: Record, key: str) -> Row:
         with OpenedRecord(record, self.spec, NO_DEADLINE) as opened:
@@ -97,6 +100,12 @@ class _Inspection:
             self._check_all()
         return _row(self.record, self.found, self.measured)
 
+    @property
+    def _segment(self) -> Segment:
+        """What clips are drawn from. With the audio clock, the sound sets its length."""
+        opened = self.opened
+        return opened.planner.parts.segment if opened.spec.clock == "audio" else opened.segment
+
     @contextmanager
     def _noting_errors(self) -> Iterator[None]:
         try:
@@ -112,7 +121,7 @@ class _Inspection:
         job, opened = self.job, self.opened
         height, width = opened.video.picture.display_size
         self.measured |= {"width": width, "height": height, "fps": float(opened.video.times.rate)}
-        self.measured["duration"] = float(opened.segment.end - opened.segment.start)
+        self.measured["duration"] = float(self._segment.end - self._segment.start)
 
         self.found += timing_checks.check_picture(opened)
         if not job.quick:
@@ -122,8 +131,9 @@ class _Inspection:
             with self._noting_errors():
                 self._check_sound()
         for name in self.record.tracks:
-            with self._noting_errors():
-                self._check_track(name)
+            if name != face_track.TRACK_NAME:  # planning validates it, if the spec follows it
+                with self._noting_errors():
+                    self._check_track(name)
         with self._noting_errors():
             self._check_windows()
         if findings.status_of(self.found) != "error":
@@ -131,13 +141,19 @@ class _Inspection:
 
     def _check_sound(self) -> None:
         opened, limits, record = self.opened, self.job.limits, self.record
-        soundtrack, offset = opened.soundtrack, exact(record.audio_offset)
+        try:
+            soundtrack, offset = opened.soundtrack, exact(record.audio_offset)
+        except NoAudioError:
+            _ = opened.media  # raises again, with the remedy, unless the spec fills the sound in
+            message = f"{opened.name}: it has no sound. It loads as silence, marked in audio_valid."
+            self.found.append(findings.warning(NoAudioError.code, message))
+            return
         start = float(soundtrack.times.start - offset)
         self.measured |= {"sample_rate": soundtrack.sound.rate, "audio_start": start}
-        self.found += timing_checks.check_sound(opened, limits)
+        self.found += timing_checks.check_sound(opened, self._segment, limits)
         if self.job.quick:
             return
-        self.found += content_checks.listen(opened, limits)
+        self.found += content_checks.listen(opened, self._segment, limits)
         if record.audio not in (None, record.video):
             with suppress(NoAudioError):
                 embedded = opened.beside(record.video).soundtrack
@@ -146,22 +162,9 @@ class _Inspection:
                 )
 
     def _check_track(self, name: str) -> None:
-        opened, limits = self.opened, self.job.limits
-        kind, track, segment = opened.track_kind(name), opened.track(name), opened.segment
-        if isinstance(track, ArrayFile):
-            if isinstance(kind, ArrayTrack) and kind.rate and kind.align == "time":
-                seconds = float(track.shape[0] / exact(kind.rate))
-                self.found += timing_checks.check_track_length(
-                    name, track.name, seconds, track.shape[0], opened.video, limits
-                )
-            return
-        assert kind is not None and not isinstance(kind, ArrayTrack)
-        self.found += timing_checks.check_track(name, kind, track, opened.video, limits)
-        if not self.job.quick and track.times.end > segment.start:
-            first = max(0, track.times.showing_at(segment.start))
-            indices = np.arange(first, track.times.count_before(segment.end))
-            for _ in opened.frames(indices, of=track):
-                pass  # damage raises
+        self.found += track_checks.check_track(self.opened, name, self.job.limits)
+        if not self.job.quick:
+            track_checks.decode_track(self.opened, name)
 
     def _check_windows(self) -> None:
         try:
@@ -184,11 +187,17 @@ class _Inspection:
             plain = opened.beside(replace(record, audio_offset=0))
             self.found += compare_with_decord(plain, job.limits, job.timeout / 2)
         if job.lipsync:
-            result = measure_lipsync(
-                opened.files,
-                record,
+            self.measured["lipsync"] = json.dumps(self._lip_sync().to_dict())
+
+    def _lip_sync(self) -> LipSync:
+        job = self.job
+        try:
+            return measure_record(
+                self.opened.files,
+                self.record,
                 models=job.models,
-                scorer=None if job.lipsync is True else job.lipsync,
+                scorer=None if isinstance(job.lipsync, bool) else job.lipsync,
                 tolerance_ms=1000 * job.limits.lip_offset,
             )
-            self.measured["lipsync"] = json.dumps(result.to_dict())
+        except NoAudioError:  # no error so far, so the spec fills the sound in
+            return LipSync.undetermined("it has no sound")

@@ -22,6 +22,8 @@ from avsync.spec import ClipSpec
 from avsync.storage.tables import with_column
 from avsync.timeline.exact import exact
 
+_LIP_CODES = ("lip_offset", "lip_drift", "lipsync_undetermined")
+
 
 def stored(text: str | None) -> LipSync | None:
     return None if text is None else LipSync.from_dict(json.loads(text))
@@ -89,7 +91,21 @@ def with_corrections(
             )
             found[row].append(findings.error("no_window", message))
             usable[row] = 0.0
-    return _with_findings(with_column(results, "usable", usable), found), offsets
+    return _with_findings(
+        with_column(results, "usable", pa.array(usable, pa.float64())), found
+    ), offsets
+
+
+def with_unconfirmed_as_errors(results: pa.Table, *, corrected: bool) -> pa.Table:
+    """Only records that are in sync stay usable, and if `corrected`, those that now are."""
+    found, usable = results["findings"].to_pylist(), results["usable"].to_pylist()
+    for row, result in enumerate(map(stored, results["lipsync"].to_pylist())):
+        if result and result.verdict != "in_sync" and not (corrected and result.correctable):
+            found[row] = [
+                f | {"severity": "error"} if f["code"] in _LIP_CODES else f for f in found[row]
+            ]
+            usable[row] = 0.0
+    return _with_findings(with_column(results, "usable", pa.array(usable, pa.float64())), found)
 
 
 def _with_findings(results: pa.Table, found: list[list[Finding]]) -> pa.Table:
@@ -117,11 +133,14 @@ def _findings(name: str, record: Record, result: LipSync) -> list[Finding]:
             f"{name}: lip sync cannot be told: {result.reason.rstrip('.')}. Look at it yourself."
         )
         return [findings.warning("lipsync_undetermined", message, confidence=result.confidence)]
-    remedy = (
-        f"Set audio_offset to {corrected_offset(record, result)}, or pass --correct-lipsync."
-        if result.correctable
-        else "No constant offset corrects it, so leave it out."
-    )
+    if result.correctable:
+        remedy = (
+            f"Set audio_offset to {corrected_offset(record, result)}, or pass --correct-lipsync."
+        )
+    elif result.drift_ms_per_s is None:
+        remedy = "`avsync curate` measures and corrects each shot by itself."
+    else:
+        remedy = "Leave it out."
     return [
         findings.warning(
             "lip_offset" if result.drift_ms_per_s is None else "lip_drift",

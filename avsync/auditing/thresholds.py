@@ -12,12 +12,14 @@ class Thresholds:
     """
     Attributes:
         duration_difference: Seconds between the end of the sound and of the picture.
+        audio_overhang: Seconds up to which sound that outlasts the picture is only a warning.
         track_difference: Seconds between the end of a track and of the video.
         sidecar_shift: Seconds between a sidecar and the embedded sound.
         stream_offset: Seconds between the start of the sound and of the picture.
         silence_db: Sound whose peak stays under this many dBFS is silent.
         clipped_share: The share of samples at full scale.
-        frozen_levels: A picture that nowhere changes by more than this, of 255, is frozen.
+        frozen_levels: A picture that nowhere changes by more than this, of 255, is frozen,
+        frozen_share: unless more than this share of it changes in most frames, as a camera's does.
         decord_error: Seconds by which decord's frames may miss their sound.
         lip_offset: Seconds between the lips and the voice.
     """
@@ -31,6 +33,8 @@ class Thresholds:
     frozen_levels: float = 8.0
     decord_error: float = 0.04
     lip_offset: float = 0.08
+    audio_overhang: float = 0.65
+    frozen_share: float = 0.1
 
     def __post_init__(self) -> None:
         signed = {"silence_db": number(most=0)}

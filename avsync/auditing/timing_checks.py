@@ -10,9 +10,7 @@ import numpy as np
 from avsync.auditing.findings import Finding, error, warning
 from avsync.auditing.thresholds import Thresholds
 from avsync.clips.opened import OpenedRecord
-from avsync.media.geometry import same_shape
 from avsync.media.video import Video
-from avsync.spec import ImageTrack, MaskTrack, VideoTrack
 from avsync.timeline.exact import decimal, exact
 from avsync.timeline.frames import Segment
 
@@ -42,11 +40,16 @@ def check_picture(opened: OpenedRecord) -> Iterator[Finding]:
         )
     if found := stalls(opened.segment, exact(opened.spec.max_frame_error)):
         begins, ends = max(found, key=lambda stall: stall[1] - stall[0])
+        handling = (
+            "Clips mark the held frames."
+            if opened.spec.gaps == "fill"
+            else "Clips step around what is over max_frame_error; raise it, or set gaps='fill', "
+            "to keep those windows."
+        )
         yield warning(
             "stall",
             f"{name}: the picture stands still {_times(len(found))}, at worst for "
-            f"{decimal(ends - begins)} s from {decimal(begins)} s. Random starts step around "
-            "what is over max_frame_error; raise it to keep those windows.",
+            f"{decimal(ends - begins)} s from {decimal(begins)} s. {handling}",
             count=len(found),
             longest=ends - begins,
         )
@@ -58,43 +61,25 @@ def check_picture(opened: OpenedRecord) -> Iterator[Finding]:
             "avsync applies that; make sure that the tools which made its tracks did too.",
             degrees=picture.orientation.rotation,
         )
-    if picture.interlaced:
+    if picture.interlaced and not opened.spec.deinterlace:
         yield warning(
             "interlaced",
-            f"{name}: it is interlaced, so fast motion shows combing. Deinterlace it if that "
-            "matters to your model.",
+            f"{name}: it is interlaced, so fast motion shows combing. Set deinterlace=True if "
+            "that matters to your model.",
+        )
+    if picture.untagged_hd and opened.spec.untagged_matrix == "bt601":
+        yield warning(
+            "untagged_hd",
+            f"{name}: it is HD and names no colour matrix. avsync takes BT.601 and players "
+            "BT.709, so hues differ slightly. Set untagged_matrix='by_size' to match them.",
         )
 
 
-def check_sound(opened: OpenedRecord, limits: Thresholds) -> Iterator[Finding]:
-    record, video, segment = opened.record, opened.video, opened.segment
-    times, name, offset = (
-        opened.soundtrack.times,
-        opened.soundtrack.name,
-        exact(record.audio_offset),
-    )
-    start, end, picture_end = (
-        float(times.start - offset),
-        float(times.end - offset),
-        float(video.times.end),
-    )
-    if abs(end - picture_end) > limits.duration_difference and not video.is_still:
-        causes = _wrong_rates(end - max(start, 0), picture_end - max(start, 0), video, times.rate)
-        # A segment inside both streams does not care where they end, unless a rate is wrong.
-        plausible = causes and 2 / 3 < end / picture_end < 3 / 2
-        if plausible or record.end is None or times.end < segment.end - limits.duration_difference:
-            remedy = (
-                f"They would agree if {' or '.join(causes)}. Correct that rate in the file."
-                if causes
-                else "Fetch the file again, or set the record's `end` within both."
-            )
-            yield error(
-                "duration_mismatch",
-                f"{name}: the audio is {'shorter' if end < picture_end else 'longer'} than the "
-                f"video: it ends at {end:.2f} s and the picture at {picture_end:.2f} s. {remedy}",
-                audio_end=end,
-                video_end=picture_end,
-            )
+def check_sound(opened: OpenedRecord, segment: Segment, limits: Thresholds) -> Iterator[Finding]:
+    times, name = opened.soundtrack.times, opened.soundtrack.name
+    start = float(times.start - exact(opened.record.audio_offset))
+    if not opened.video.is_still and opened.spec.clock == "video":
+        yield from _check_lengths(opened, start, limits)
     if abs(start) > limits.stream_offset:
         yield warning(
             "stream_offset",
@@ -105,14 +90,49 @@ def check_sound(opened: OpenedRecord, limits: Thresholds) -> Iterator[Finding]:
         )
     if gaps := [g for g in times.gaps() if g[1] > segment.start and g[0] < segment.end]:
         total = float(sum(ends - begins for begins, ends in gaps))
+        handling = (
+            "Clips mark the silence in audio_valid."
+            if opened.spec.gaps == "fill"
+            else "Clips step around gaps over max_audio_gap, and mark shorter ones in audio_valid."
+        )
         yield warning(
             "audio_gap",
             f"{name}: the sound breaks off {_times(len(gaps))}, first at {decimal(gaps[0][0])} s, "
-            f"for {1000 * total:.0f} ms in all. Clips step around gaps over max_audio_gap, and "
-            "mark shorter ones in audio_valid.",
+            f"for {1000 * total:.0f} ms in all. {handling}",
             count=len(gaps),
             seconds=total,
         )
+
+
+def _check_lengths(opened: OpenedRecord, start: float, limits: Thresholds) -> Iterator[Finding]:
+    """`start` is that of the sound, without the record's offset."""
+    record, video, times = opened.record, opened.video, opened.soundtrack.times
+    end, picture_end = float(times.end - exact(record.audio_offset)), float(video.times.end)
+    if abs(end - picture_end) <= limits.duration_difference:
+        return
+    causes = _wrong_rates(end - max(start, 0), picture_end - max(start, 0), video, times.rate)
+    wrong_rate = bool(causes) and 2 / 3 < end / picture_end < 3 / 2
+    # Recorders often stop the picture first, and in a short file some rate always fits that.
+    overhangs = 0 < end - picture_end <= limits.audio_overhang
+    falls_short = times.end < opened.segment.end - limits.duration_difference
+    if record.end is not None and not falls_short and (overhangs or not wrong_rate):
+        return  # a segment inside both streams does not care where they end
+
+    severity, remedy = warning, "Clips end with the picture, and leave the rest of the sound out."
+    if end < picture_end and opened.spec.gaps == "fill" and not wrong_rate:
+        remedy = "The rest loads as silence, marked in audio_valid."
+    elif not overhangs:
+        severity = error
+        remedy = "Fetch the file again, or set the record's `end` within both."
+        if causes:
+            remedy = f"They would agree if {' or '.join(causes)}. Correct that rate in the file."
+    yield severity(
+        "duration_mismatch",
+        f"{opened.soundtrack.name}: the audio is {'shorter' if end < picture_end else 'longer'} "
+        f"than the video: it ends at {end:.2f} s and the picture at {picture_end:.2f} s. {remedy}",
+        audio_end=end,
+        video_end=picture_end,
+    )
 
 
 def _wrong_rates(sound: float, picture: float, video: Video, sample_rate: int) -> list[str]:
@@ -125,45 +145,6 @@ def _wrong_rates(sound: float, picture: float, video: Video, sample_rate: int) -
         f"the sample rate were {' or '.join(map(str, samples))} Hz, not {sample_rate}": samples,
     }
     return [cause for cause, rates in causes.items() if rates]
-
-
-def check_track(
-    name: str,
-    kind: VideoTrack | MaskTrack | ImageTrack,
-    track: Video,
-    video: Video,
-    limits: Thresholds,
-) -> Iterator[Finding]:
-    if isinstance(kind, ImageTrack):
-        return
-    if kind.align == "time" and not track.is_still:
-        seconds, count = float(track.times.end), len(track.times)
-        yield from check_track_length(name, track.name, seconds, count, video, limits)
-    (height, width), (main_height, main_width) = (v.picture.display_size for v in (track, video))
-    if kind.size is None and not same_shape((height, width), (main_height, main_width)):
-        yield error(
-            "track_aspect",
-            f"{track.name}: track {name!r} is {width} wide and {height} high, and the video "
-            f"{main_width} and {main_height}, so they cannot share a crop. Make the track again, "
-            "or give it a `size` of its own.",
-            track_aspect=width / height,
-            video_aspect=main_width / main_height,
-        )
-
-
-def check_track_length(
-    name: str, source: str, seconds: float, count: int, video: Video, limits: Thresholds
-) -> Iterator[Finding]:
-    main = float(video.times.end)
-    if abs(seconds - main) > limits.track_difference:
-        alternative = ", or use align='frame'" * (count == len(video.times))
-        yield error(
-            "track_length",
-            f"{source}: track {name!r} lasts {seconds:.2f} s ({count} frames) and the video "
-            f"{main:.2f} s ({len(video.times)} frames). Make the track again{alternative}.",
-            track_seconds=seconds,
-            video_seconds=main,
-        )
 
 
 def _times(count: int) -> str:

@@ -52,6 +52,9 @@ def check(
     correct_lipsync: Annotated[
         bool, typer.Option("--correct-lipsync", help="Put confident offsets in the clean manifest.")
     ] = False,
+    require_lipsync: Annotated[
+        bool, typer.Option("--require-lipsync", help="Keep only records confirmed to be in sync.")
+    ] = False,
     formats: Annotated[
         list[str] | None,
         typer.Option("--format", metavar="csv|jsonl", help="Also write the clean manifest so."),
@@ -88,6 +91,7 @@ def check(
             lipsync=lipsync,
             lipsync_models=lipsync_models,
             correct_lipsync=correct_lipsync,
+            require_lipsync=require_lipsync,
             progress=progress,
             **extras,
             **running,

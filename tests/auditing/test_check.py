@@ -175,8 +175,40 @@ def test_stored_parts_are_found_again(tmp_path):
     assert ledger.rows(np.array(places))["id"] == parts["id"] and len(parts) == 3
 
 
-def test_stored_results_open():
-    stored = avsync.Audit.load(STORED / "check_v1")
+def test_results_of_earlier_rules_are_not_reused(tmp_path, monkeypatch):
+    def reused():
+        return avsync.check([video("mp4_25")], tmp_path, quick=True, workers=1).reused
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr("avsync.auditing.job._RULES_VERSION", 1)
+        assert [reused(), reused()] == [0, 1]
+    assert [reused(), reused()] == [0, 1]
+
+
+def test_a_check_goes_on_in_the_folder_of_an_earlier_release(tmp_path):
+    folder = shutil.copytree(STORED / "check_v1", tmp_path / "old")
+    audit = avsync.check([video("mp4_25")], folder, quick=True, workers=1)
+    assert (audit.reused, audit.counts["ok"], len(audit)) == (0, 1, 1)
+
+
+def test_format_1_gains_the_new_columns_and_loses_none():
+    old, new = (avsync.Audit.load(STORED / f"check_v{n}").table for n in (1, 2))
+    as_stored = pq.read_table(STORED / "check_v1/results.parquet")
+    assert old.select(as_stored.column_names).to_pylist() == as_stored.to_pylist()
+    assert old.schema == new.schema
+    assert old["source_row"].to_pylist() == new["source_row"].to_pylist() == [0, 1, 2]
+    assert (old["end"].null_count, new["end"].to_pylist()) == (3, [8, 8, 8])
+
+
+def test_a_notebook_shows_the_totals_and_the_causes(tmp_path):
+    folder = shutil.copytree(STORED / "check_v1", tmp_path / "<i>")
+    html = avsync.Audit.load(folder)._repr_html_()
+    assert "1 ok, 1 with warnings" in html and "<td>no_audio</td>" in html and "<i>" not in html
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_results_open(version):
+    stored = avsync.Audit.load(STORED / f"check_v{version}")
     assert [(line["id"], line["status"]) for line in stored] == [
         ("mp4_25.mp4", "ok"),
         ("audio_gap_mp4.mp4", "warning"),
@@ -197,6 +229,7 @@ def test_stored_results_open():
         ([video("short_audio"), "--threshold", "duration_difference=6"], 0),
         ([TALK, "--threshold", "loudness=6"], 2),
         ([TALK, "--quick", "--lipsync"], 2),
+        ([TALK, "--quick", "--require-lipsync"], 2),
         ([TALK, "--compare", "opencv"], 2),
         ([TALK, "--no-such-flag"], 2),
         (["nowhere.csv"], 2),

@@ -9,7 +9,7 @@ import avsync
 from avsync import ClipSpec, Record
 from avsync.auditing import job, lip_results, run
 from avsync.content.lipsync import LipSync, find_models
-from avsync.jobs import job as running
+from tests.support.faults import run_jobs_in_this_process
 from tests.support.media import CASES, heard_at, video
 
 REAL = os.environ.get("AVSYNC_TEST_REAL")
@@ -27,9 +27,9 @@ RESULTS = {
 @pytest.fixture
 def known_results(monkeypatch):
     """Runs the job in this process, with the measurement replaced by a table."""
-    monkeypatch.setattr(running, "isolated", lambda function, arguments, _: function(*arguments))
+    run_jobs_in_this_process(monkeypatch)
     monkeypatch.setattr(run, "find_models", lambda folder: None)
-    monkeypatch.setattr(job, "measure_lipsync", lambda files, record, **_: RESULTS[record.id])
+    monkeypatch.setattr(job, "measure_record", lambda files, record, **_: RESULTS[record.id])
 
 
 def test_only_confident_offsets_are_corrected_and_only_on_request(tmp_path, known_results):
@@ -61,6 +61,22 @@ def test_only_confident_offsets_are_corrected_and_only_on_request(tmp_path, know
     assert [record.audio_offset for record in clean] == [0.04, -0.16, 0.04, 0.04]
     clip = avsync.load_clip(clean[1], spec, 2)
     assert heard_at(clip.audio, seed=CASES["mp4_25"]["seed"]) == pytest.approx(2.16, abs=1e-4)
+
+
+@pytest.mark.parametrize(("correct", "kept"), [(False, ["fine"]), (True, ["fine", "late"])])
+def test_require_lipsync_keeps_only_confirmed_records(tmp_path, known_results, correct, kept):
+    names = {"fine": "bt709", "late": "mp4_25", "drifting": "av1", "unclear": "mono_8000"}
+    records = [Record(video(name), id=key, end=1) for key, name in names.items()]
+    audit = avsync.check(records, tmp_path, require_lipsync=True, correct_lipsync=correct)
+    clean = avsync.read_manifest(audit.manifest)
+    assert [record.id for record in clean] == kept and audit.counts["error"] == 4 - len(kept)
+    assert 3600 * audit.usable_hours == pytest.approx(len(kept))
+    assert [r.extra["lip_offset_ms"] for r in clean] == [30, 200][: len(kept)]
+    assert audit.table.select(["lip_verdict", "lip_drift_ms_per_s"]).to_pydict() == {
+        "lip_verdict": ["in_sync", "offset", "offset", "undetermined"],
+        "lip_drift_ms_per_s": [None, None, 20, None],
+    }
+    assert avsync.check(records, tmp_path, lipsync=True).counts["error"] == 0
 
 
 def test_segments_of_one_file_are_pooled_across_pieces(tmp_path, known_results, monkeypatch):

@@ -7,14 +7,23 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 import soundfile
+import torch
 
-from avsync.content.lipsync import CorrelationScorer, LipSync, measure, measure_lipsync
+import avsync
+from avsync.content.lipsync import (
+    CorrelationScorer,
+    LipSync,
+    measure,
+    measure_lipsync,
+    measure_record,
+)
 from avsync.content.lipsync.faces import Region
 from avsync.content.lipsync.tracking import Tracker
 from avsync.errors import NoAudioError, SpecError
 from avsync.media.files import Files
 from avsync.record import Record
 from tests.support import media
+from tests.support.scenes import scenery
 
 RATE, FPS = 16_000, 25
 HEIGHT, WIDTH, FACE = 80, 160, 48  # a face is a square; its crop is 1.5 times as wide
@@ -38,13 +47,13 @@ def voice(seed, seconds, late=0.0, drift=0.0):
 
 def picture(openings, background=40):
     """One face for each opening that is not None."""
-    image = np.full((HEIGHT, WIDTH), float(background))
+    image = np.full((HEIGHT, WIDTH, 3), background, float)
     for x, opening in zip(SEATS, openings, strict=False):
         if opening is not None:
             image[16 : 16 + FACE, x - FACE // 2 : x + FACE // 2] = SKIN
             dark = np.clip(1 + 8 * opening - np.arange(10), 0, 1)
-            image[50:60, x - 8 : x + 8] = SKIN * (1 - dark[:, None])
-    return np.repeat(image.astype(np.uint8)[..., None], 3, 2)
+            image[50:60, x - 8 : x + 8] = SKIN * (1 - dark[:, None, None])
+    return image.astype(np.uint8)
 
 
 class DrawnFaces:
@@ -101,7 +110,7 @@ def dubbed(talker, tmp_path):
 
 def measured(record, **options):
     with Files() as files:
-        return measure_lipsync(files, record, **options)
+        return measure_record(files, record, **options)
 
 
 @pytest.mark.parametrize("late_ms", [-900, -215, 333])
@@ -259,3 +268,78 @@ def test_crops_and_landmarks_agree_on_where_a_point_is(region):
     centre = (np.indices(weights.shape)[::-1] * weights).sum((1, 2)) / weights.sum() + 0.5
     assert region.to_crop(np.array([170.0, 70.0])) == pytest.approx(centre, abs=0.6)
     assert region.to_picture(centre) == pytest.approx([170, 70], abs=1)
+
+
+def test_an_edited_upload_is_not_called_drifting(tmp_path):
+    lates = [0, 0.1, 0.2]
+    wave = np.concatenate([voice(n, 3.6, late) for n, late in enumerate(lates)])
+    mouths = list(map(syllables, range(3)))
+
+    def upload(name, backgrounds):
+        def draw(n):
+            return picture([mouths[n // 90](n % 90 / FPS)], backgrounds[n // 90])
+
+        media.write(
+            tmp_path / name, seconds=10.8, draw=draw, audio="flac", rate=RATE, wave=wave[None]
+        )
+        return measured(Record(tmp_path / name))
+
+    assert upload("uncut.mkv", [40, 40, 40]).drift_ms_per_s == pytest.approx(28, abs=6)
+    rooms = media.pictures([scenery(seed, HEIGHT, WIDTH) / 2 for seed in range(3)])
+    edited = upload("edited.mkv", rooms)
+    assert (edited.drift_ms_per_s, edited.correctable) == (None, False)
+    assert "shot to shot" in edited.reason
+
+
+def test_the_score_does_not_grow_with_length_as_the_confidence_does(dubbed):
+    short, long = (measured(dubbed(voice(1, 12), end=end)) for end in (3, 11))
+    assert long.confidence > 1.5 * short.confidence
+    assert long.score == pytest.approx(short.score, rel=0.2)
+    assert measured(dubbed(voice(2, 12))).score < 0.7 * short.score
+    assert measured(dubbed(np.zeros(RATE * 4))).score is None
+
+
+def test_frames_and_samples_are_measured_as_a_file_is(tmp_path):
+    fps, wave = 30, voice(3, 3, 0.2)
+    frames = np.stack([picture([syllables(3)(n / fps)]) for n in range(3 * fps)])
+    path = tmp_path / "generated.mkv"
+    media.write(
+        path, seconds=3, fps=fps, draw=frames.__getitem__, audio="flac", rate=RATE, wave=wave[None]
+    )
+    of_file = measure_lipsync(path)
+    assert of_file.offset_ms == pytest.approx(200, abs=30)
+
+    floats = (torch.from_numpy(frames).permute(3, 0, 1, 2) / 255).bfloat16().requires_grad_()
+    stereo = torch.from_numpy(wave.repeat(2)).expand(2, -1)
+    for result in (
+        measure_lipsync(frames, wave, fps=fps, sample_rate=RATE),
+        measure_lipsync(floats, stereo, fps=fps, sample_rate=2 * RATE, range=(0, 1), layout="CTHW"),
+        measure_lipsync(frames, path, fps=fps),
+        measure_lipsync(avsync.load_clip(path, avsync.ClipSpec())),
+    ):
+        assert result.offset_ms == pytest.approx(of_file.offset_ms, abs=10)
+        assert result.score == pytest.approx(of_file.score, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"fps": None}, "fps"),
+        ({"sample_rate": None}, "sample_rate"),
+        ({"audio": None, "sample_rate": None}, "no sound"),
+        ({"audio": np.zeros((800, 3))}, r"\[C, S\]"),
+        ({"audio": np.full(800, np.nan)}, "NaN"),
+        ({"video": np.zeros((1, 5, 3, 8, 8), np.uint8)}, "one clip"),
+        ({"video": np.zeros((5, 3, 8, 8))}, "range"),
+        ({"video": media.TALK}, "has its own"),
+    ],
+)
+def test_wrong_tensors_are_refused(changes, words):
+    given = {
+        "video": np.zeros((5, 3, 8, 8), np.uint8),
+        "audio": np.zeros(800),
+        "fps": 25,
+        "sample_rate": RATE,
+    }
+    with pytest.raises(SpecError, match=words):
+        measure_lipsync(**given | changes)

@@ -131,3 +131,17 @@ def test_each_segment_keeps_its_own_audio_offset():
 )
 def test_nothing_is_pooled_without_agreeing_independent_evidence(alone):
     assert pool(alone) == alone
+
+
+def test_shots_whose_offsets_lie_on_a_line_do_not_drift():
+    parts = windows([0, 100, 200, 300], noise=0.3)
+    assert verdict(parts).drift_ms_per_s == pytest.approx(100 / SECONDS, abs=3)
+    edited = judge(parts, THRESHOLD, TOLERANCE, cuts=[3.5, 7, 10.5])
+    assert (edited.verdict, edited.correctable, edited.drift_ms_per_s) == ("offset", False, None)
+    assert "shot to shot" in edited.reason
+
+
+def test_an_edited_video_drifts_if_a_shot_does_and_may_have_one_offset():
+    drifting = judge(windows([0, 100, 200, 300, 400], noise=0.3), THRESHOLD, TOLERANCE, cuts=[14])
+    assert drifting.drift_ms_per_s == pytest.approx(100 / SECONDS, abs=3)
+    assert judge(windows([200] * 4), THRESHOLD, TOLERANCE, cuts=[3.5, 7]).correctable

@@ -43,3 +43,8 @@ def assert_finds_every_defect_and_no_other(cases, audit):
             assert {e["code"] for e in errors} == {code} and re.search(words, errors[0]["message"])
         if case["shift_ms"]:
             assert errors[0]["measured"]["shift_ms"] == pytest.approx(-case["shift_ms"], abs=1)
+
+
+def findings_of(audit):
+    """For each record, its findings as "severity code"."""
+    return [[f"{f['severity']} {f['code']}" for f in line["findings"]] for line in audit]

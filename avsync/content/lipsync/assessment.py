@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -76,7 +77,8 @@ class Assessment:
             )
         return scores
 
-    def result(self, tolerance_ms: float) -> LipSync:
+    def result(self, tolerance_ms: float, cuts: Sequence[float] = ()) -> LipSync:
+        """`cuts` are the times, in order, at which a new shot begins."""
         if not self.parts:
             return LipSync.undetermined(
                 "no visible lips move while there is speech"
@@ -85,7 +87,7 @@ class Assessment:
             )
         whole = combined(self.parts)
         return replace(
-            judge(self.parts, self._threshold, tolerance_ms),
+            judge(self.parts, self._threshold, tolerance_ms, cuts),
             lags_ms=tuple(LAGS_MS.tolist()),
             lag_scores=tuple(float(f"{score:.3g}") for score in whole.scores),
             trace_start_s=round(self._traces.start, 3),

@@ -15,13 +15,14 @@ from avsync.content.lipsync.result import DEFAULT_TOLERANCE_MS, LipSync
 from avsync.content.lipsync.scorer import FaceWindow, LipSyncScorer
 from avsync.content.lipsync.tracking import Tracker
 from avsync.content.lipsync.voice import voiced_seconds
+from avsync.content.shots import shot_changes
 from avsync.errors import SpecError
 from avsync.media.files import Files
 from avsync.record import Record
 from avsync.timeline.exact import exact
 
 
-def measure_lipsync(
+def measure_record(
     files: Files,
     record: Record,
     *,
@@ -39,7 +40,7 @@ def measure_lipsync(
     if not 0 <= tolerance_ms < math.inf:
         raise SpecError(f"the lip-sync tolerance is {tolerance_ms} ms. It has to be 0 or more.")
     assessment = Assessment(CorrelationScorer.default() if scorer is None else scorer)
-    footage = Footage(OpenedRecord(record, files=files))
+    footage = Footage(opened := OpenedRecord(record, files=files))
     # Sound is cheap, so it decides which pictures are worth decoding.
     voiced = {stretch: voiced_seconds(footage.sound(stretch)) for stretch in footage.stretches}
     spoken = [stretch for stretch in voiced if voiced[stretch] >= LEAST_VOICED_SECONDS]
@@ -47,8 +48,11 @@ def measure_lipsync(
         return LipSync.undetermined("no speech is heard")
     for stretch, faces in scenes(footage, spoken, load_networks(models)):
         assessment.add(faces, footage.sound(stretch), voiced[stretch])
-    applied_ms = float(exact(record.audio_offset) * 1000)
-    return replace(assessment.result(tolerance_ms), applied_ms=applied_ms)
+    result = assessment.result(tolerance_ms)
+    if result.offset_ms is not None and not result.correctable:
+        # The offset changes, by drift or by editing. That is rare, so only now are cuts sought.
+        result = assessment.result(tolerance_ms, shot_changes(opened))
+    return replace(result, applied_ms=float(exact(record.audio_offset) * 1000))
 
 
 def scenes(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeAlias
@@ -19,7 +20,7 @@ class LipSync:
         offset_ms: Positive when the sound is late; None when undetermined. With drift it is the
             offset halfway through the stretch that `reason` names.
         confidence: The peak's height plus half of its lead over any other lag. An answer needs
-            `threshold`.
+            `threshold`. It grows with the record's length, and `score` does not.
         verdict: "undetermined" is not a pass.
         drift_ms_per_s: Positive when the sound gets later. Set only when drift is detected.
         correctable: The offset is confident and constant, so subtracting `offset_ms / 1000` from
@@ -47,6 +48,17 @@ class LipSync:
     span_s: tuple[float, float] = field(default=(0.0, 0.0), repr=False)
     threshold: float = field(default=0.0, repr=False)
     applied_ms: float = field(default=0.0, repr=False)
+
+    @property
+    def score(self) -> float | None:
+        """How well the lips match the voice at the best offset, whatever the record's length.
+
+        None if nothing could be scored: no speech, no face, or lips that do not move.
+        """
+        if not self.lag_scores or not self.evidence_s:
+            return None
+        # The curve is a z-score, which grows with the root of the time that it is taken over.
+        return round(max(self.lag_scores) / math.sqrt(self.evidence_s), 2)
 
     @classmethod
     def undetermined(cls, reason: str, confidence: float = 0.0) -> LipSync:

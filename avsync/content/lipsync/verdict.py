@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -31,8 +33,24 @@ class _Hypothesis(NamedTuple):
     result: LipSync
 
 
-def judge(parts: Sequence[LagCurve], threshold: float, tolerance_ms: float) -> LipSync:
-    """The verdict on `parts`, which are in order of time."""
+def judge(
+    parts: Sequence[LagCurve], threshold: float, tolerance_ms: float, cuts: Sequence[float] = ()
+) -> LipSync:
+    """The verdict on `parts`, which are in order of time. A new shot begins at each of `cuts`."""
+    result = _best_explanation(parts, threshold, tolerance_ms)
+    shots = [list(own) for _, own in groupby(parts, lambda part: bisect(cuts, part.middle))]
+    if len(shots) == 1 or result.offset_ms is None or result.correctable:
+        return result
+    # Shots have offsets of their own, which may lie near a line by chance. So an edited video
+    # drifts only if one of its shots does.
+    for shot in shots:
+        if drift := _drift(shot[: _PREFIXES[1]], threshold):
+            return drift.result
+    reason = "the offset differs from shot to shot"
+    return LipSync(result.offset_ms, result.confidence, "offset", reason)
+
+
+def _best_explanation(parts: Sequence[LagCurve], threshold: float, tolerance_ms: float) -> LipSync:
     peak = peak_of(combined(parts))
     others = [_drift(parts, threshold), _two_offsets(parts, threshold)]
     # In a long file, drift soon leaves the searched range, so only the beginning shows it.
@@ -114,8 +132,7 @@ def _two_offsets(parts: Sequence[LagCurve], threshold: float) -> _Hypothesis | N
     height = one.height * math.sqrt(main.seconds) + other.height * math.sqrt(rest.seconds)
     reason = (
         f"the offset changes: the sound is {_late_or_early(one.lag_ms)} for {main.seconds:.0f} s "
-        f"of speech and {_late_or_early(other.lag_ms)} for {rest.seconds:.0f} s. Split the "
-        "record, and check its parts"
+        f"of speech and {_late_or_early(other.lag_ms)} for {rest.seconds:.0f} s"
     )
     result = LipSync(round(one.lag_ms, 1), round(one.confidence, 2), "offset", reason)
     return _Hypothesis(height / math.sqrt(whole.seconds), result)
