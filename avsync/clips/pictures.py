@@ -18,6 +18,7 @@ from avsync.media.moving import FollowedGeometry, MovingGeometry
 from avsync.media.picture import Pixels
 from avsync.media.video import FrameRequest, Video
 from avsync.spec import ArrayTrack, ClipSpec, ImageTrack
+from avsync.storage import buffers
 from avsync.timeline.exact import Flags, Ints
 
 # Gives the memory for a named part of one clip, such as its place in a batch.
@@ -27,7 +28,7 @@ _FOLLOW_FIELDS = ("follow_transforms", "follow_found", "follow_inside", "face_po
 
 
 def allocate_private(part: str, shape: tuple[int, ...]) -> Pixels:
-    return np.empty(shape, np.uint8)
+    return buffers.empty(shape)
 
 
 class PictureRequests:
@@ -112,7 +113,7 @@ class PictureRequests:
         if isinstance(geometry, MovingGeometry):
             shape = *out.shape[:2], *geometry.canvas.size
             check_clip_bytes(math.prod(shape))
-            canvases = np.empty(shape, np.uint8)
+            canvases = buffers.empty(shape)
             self._canvases.append((geometry, indices, canvases, out))
             geometry, out = geometry.canvas, canvases
         if out.size:  # sound alone has frames of no size
