@@ -48,10 +48,9 @@ plugins:
             heading_level: 1
             show_source: false
             show_bases: false
+            inherited_members: true
             merge_init_into_class: true
             separate_signature: true
-            # The exports are lazy, so they are found by importing the package.
-            force_inspection: true
             docstring_options:
               # One entry may describe several arguments, and types are in the signatures.
               warn_unknown_params: false

@@ -100,13 +100,16 @@ class Parts:
     def covered(self) -> Segment:
         """The stretch of the segment that has picture, sound and tracks."""
         segment, soundtrack = self.segment, self._media.soundtrack
-        if self.fills or self._spec.clock == "audio":
+        if self.fills:
             return segment
-        ranges = [aligner.tick_range for aligner in self._aligners.values()]
-        ranges.append(coverage.picture_range(segment, self.fps, self.max_error))
+        ranges = []
         if soundtrack:
             limits = self._gap_limit, self._optional_sound
             ranges.append(coverage.sound_range(segment, soundtrack.times, self.fps, *limits))
+        if self._spec.clock == "audio":  # it ends with the sound already, and all else is fitted
+            return coverage.covered(segment, [(start, segment.end) for start, _ in ranges])
+        ranges += [aligner.tick_range for aligner in self._aligners.values()]
+        ranges.append(coverage.picture_range(segment, self.fps, self.max_error))
         return coverage.covered(segment, ranges)
 
     def without_sound(self, windows: Windows) -> Iterator[StartRange]:

@@ -22,10 +22,6 @@ from avsync.tensors.clip import Clip, as_tensors, default_threads
 
 T = TypeVar("T")
 
-_NEIGHBOURS = (
-    3  # frames that windows share without overlapping: a repeated one, and deinterlacing's
-)
-
 
 class ClipReader:
     """A record that `avsync.open` has opened. Use it from one thread, and close it after."""
@@ -74,7 +70,9 @@ class ClipReader:
         overlap, randomness = checked("overlap", overlap, whole(0)), Randomness.from_seed(seed)
         windows = self._run(lambda opened: opened.planner.grid(overlap))
         self._in_order.clear()
-        self._shared_frames = overlap + self._opened.spec.motion_frames + _NEIGHBOURS
+        spec = self._opened.spec
+        # One more, since a frame may serve two ticks. Deinterlacing takes each one's neighbours.
+        self._shared_frames = (overlap + spec.motion_frames + 1) * (3 if spec.deinterlace else 1)
 
         def plan_next(opened: OpenedRecord) -> ClipPlan | None:
             window = next(windows, None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from fractions import Fraction
 from typing import TypeAlias
 
@@ -26,7 +25,7 @@ def exact(value: Number) -> Fraction:
 
 def round_half_up(value: Fraction) -> int:
     """Unlike `round`, this commutes with adding an integer, so neighbouring windows agree."""
-    return math.floor(value + Fraction(1, 2))
+    return (2 * value.numerator + value.denominator) // (2 * value.denominator)
 
 
 def decimal(value: Fraction | float) -> str:

@@ -191,3 +191,8 @@ def test_sound_alone_gives_the_features_of_training(speech):
         assert all(map(np.array_equal, clip.audio_windows(), trained.audio_windows()))
     with pytest.raises(avsync.NoVideoError):
         read_sweep(speech, **spec)
+
+
+def test_the_audio_clock_begins_where_a_late_sound_does(speech):
+    first, *_ = read_sweep(Record(PLAIN, speech, audio_offset=0.4), num_frames=20, clock="audio")
+    assert numbers(first.video)[0] == 10 and heard_at(first.audio) == pytest.approx(0, abs=1e-4)
