@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avsync.clips.opened import OpenedRecord
-from avsync.clips.survey import survey
 from avsync.errors import RecordError, SpecError
 from avsync.fields import Size, checked, instance_of, normalise, picture_size, whole
+from avsync.loading.ranks import shared_survey, survey_with_retry
 from avsync.manifests import Manifest, Mixture, as_mixture
 from avsync.spec.clip import ClipSpec, clip_rate
 from avsync.timeline.exact import Ints, exact
@@ -133,6 +133,14 @@ def sort_into_buckets(
     return Buckets(kinds, of_record)
 
 
+def record_seconds(manifest: Manifest | Mixture, timeout: float | None) -> Floats:
+    """Each record's length. One that has none, being broken, gets the median."""
+    pieces = _measured(manifest, [False, False, False, True], timeout)
+    seconds = np.concatenate([np.zeros(0), *(measures[3] for _, measures in pieces)])
+    known = np.isfinite(seconds) & (seconds > 0)
+    return np.where(known, seconds, np.median(seconds[known]) if known.any() else 1.0)
+
+
 def _nearest(values: Floats, choices: Floats) -> Ints:
     order = np.argsort(choices, kind="stable")
     return order[np.searchsorted((choices[order][1:] + choices[order][:-1]) / 2, values)]
@@ -172,15 +180,24 @@ def _measured(
         unknown = np.flatnonzero(np.isnan(measures)[needed].any(axis=0))
         if opened <= _WORTH_A_WARNING < (opened := opened + len(unknown)):
             warnings.warn(
-                f"Opening at least {opened:,} files to sort them into buckets. The manifest that "
-                "`avsync check` writes has their sizes and durations, and starts at once.",
-                stacklevel=5,
+                f"Opening at least {opened:,} files for their sizes and durations. The manifest "
+                "that `avsync check` writes has them, and starts at once.",
+                stacklevel=7,
             )
-        records = zip(piece[unknown], repeat(ClipSpec()))
-        for index, found in zip(unknown, survey(records, _measure, timeout), strict=True):
-            if not isinstance(found, RecordError):  # loading the record will say what is wrong
-                measures[:, index] = found
+        if len(unknown):
+            found = _surveyed(piece[unknown], timeout).T
+            measures[:, unknown] = np.where(np.isnan(found), measures[:, unknown], found)
         yield piece, measures
+
+
+def _surveyed(manifest: Manifest, timeout: float | None) -> Floats:
+    """Each file's measures. They are NaN for a broken one, whose load will say what is wrong."""
+
+    def measure(share: slice) -> Floats:
+        found = survey_with_retry(zip(manifest[share], repeat(ClipSpec())), _measure, timeout)
+        return np.array([[np.nan] * 4 if isinstance(one, RecordError) else one for one in found])
+
+    return shared_survey(len(manifest), measure, lambda: ("measures", manifest.fingerprint))
 
 
 def _measure(opened: OpenedRecord) -> tuple[int, int, float, float]:

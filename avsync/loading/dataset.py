@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic
 
 import numpy as np
@@ -18,6 +18,7 @@ from avsync.errors import SpecError
 from avsync.fields import checked, optional
 from avsync.loading.buckets import Bucket, bucket_spec
 from avsync.loading.fetcher import Fetcher
+from avsync.loading.generators import GlobalGenerators
 from avsync.loading.source import B, Draw, S, SampleSource
 from avsync.manifests import Manifest, ManifestSource, Mixture, as_manifest
 from avsync.spec import ClipSpec
@@ -76,6 +77,7 @@ class ClipDataset(SourceDataset[Clip, Batch]):
         text_dropout: The chance that a clip's text becomes "".
         inpaint: The kind of `clip.inpaint_mask`: "mixed", one kind, or weights by kind.
         transform: `transform(clip, rng)` runs last, in the worker, and returns the clip.
+            The global generators of torch, `random` and numpy are seeded for each call.
         max_replacements: Other records to try. With 0, a failure is raised as it is.
         timeout, threads: As for `load_clip`.
     """
@@ -115,6 +117,7 @@ class ClipDataset(SourceDataset[Clip, Batch]):
 class ClipSource(SampleSource[Clip, Batch]):
     inpaint: dict[str, float] | None
     transform: Callable[[Clip, np.random.Generator], Clip] | None
+    _generators: GlobalGenerators = field(default_factory=GlobalGenerators, repr=False)
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"inpaint": self.inpaint}
@@ -142,7 +145,8 @@ class ClipSource(SampleSource[Clip, Batch]):
             mask = inpainting.draw_mask(self.inpaint, shape, randomness.for_("inpaint"))
             clip.inpaint_mask = torch.from_numpy(mask)
         if self.transform:
-            clip = self.transform(clip, randomness.for_("transform"))
+            with self._generators.seeded(randomness):
+                clip = self.transform(clip, randomness.for_("transform"))
             if not isinstance(clip, Clip):
                 raise SpecError(f"`transform` returned {type(clip).__name__}. Return the clip.")
         return clip

@@ -4,29 +4,24 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, islice
 from time import monotonic
 from typing import Any, Generic, TypeAlias
-
-import numpy as np
-from torch.utils.data import Dataset, get_worker_info
 
 from avsync.clips.clip import Failure
 from avsync.clips.opened import ReadOptions
 from avsync.clips.pictures import Allocate, allocate_private
 from avsync.clips.randomness import Randomness
-from avsync.errors import AVSyncError, FailureBudgetError, RecordError
+from avsync.errors import FailureBudgetError, RecordError
 from avsync.loading.buckets import Buckets
-from avsync.loading.schedule import LANES
+from avsync.loading.replacement import replacements
 from avsync.loading.source import Draw, S, SampleKey, SampleSource
-from avsync.manifests import as_mixture
-from avsync.manifests.shards import parquet
 from avsync.storage import timing
-from avsync.tensors.batch import BatchMemory
+from avsync.tensors.batch import BatchMemory, Empty, empty_tensor
 from avsync.tensors.clip import default_threads
 
 Task: TypeAlias = list[list[SampleKey]]  # batches that are loaded together
@@ -51,19 +46,27 @@ class Fetched:
     keys: list[SampleKey]  # of the samples in the batch
     failures: list[Failure]
     unfilled: list[Unfilled]
+    replaced: int = 0  # samples that are not from the record that was drawn
+    only_record: str | None = None  # its name, if replacing made the whole batch one record
     seconds: dict[str, float] = field(default_factory=dict)
 
     def pin_memory(self) -> Fetched:
         return self if self.batch is None else replace(self, batch=self.batch.pin_memory())
 
 
+def _unwatched(index: int, draws: Sequence[Draw]) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
 @dataclass
-class Fetcher(Dataset[list[Fetched] | AVSyncError], Generic[S]):
+class Fetcher(Generic[S]):
     """
     Attributes:
         buckets: A replacement comes from the failed record's bucket, if that has one.
         threads: Decoder threads, unless the source has its own number.
         collate: In place of the source's.
+        avoid_repeats: Prefer a replacement that is not in the batch already.
+        empty, watch: Set by a worker process: the memory for batches, and a context for each read.
     """
 
     source: SampleSource[S, Any]
@@ -71,98 +74,96 @@ class Fetcher(Dataset[list[Fetched] | AVSyncError], Generic[S]):
     replacing: bool = True
     threads: int | None = None
     collate: Callable[[Sequence[S], BatchMemory], Any] | None = None
+    avoid_repeats: bool = True
+    empty: Empty = empty_tensor
+    watch: Callable[[int, Sequence[Draw]], AbstractContextManager[None]] = _unwatched
 
-    def __getitem__(self, task: Task) -> list[Fetched] | AVSyncError:
-        """An error is returned, so that it arrives without a worker's traceback."""
-        if worker := get_worker_info():
-            parquet.share_cache(math.gcd(worker.num_workers, LANES))
-        memories = [BatchMemory(len(keys)) for keys in task]
-        wanted = [
-            (key, partial(memory.place, slot))
-            for memory, keys in zip(memories, task, strict=True)
-            for slot, key in enumerate(keys)
-        ]
-        try:
-            with timing.accounting() as seconds:
-                results = iter(self._samples(wanted))
-                fetched = [self._batch(k, results, m) for k, m in zip(task, memories, strict=True)]
-        except AVSyncError as error:
-            return error
+    def fetch(self, task: Task) -> list[Fetched]:
+        memories = [BatchMemory(len(keys), self.empty) for keys in task]
+        with timing.accounting() as seconds:
+            loaded = self._read_visits(task, memories)
+            fetched = []
+            for batch in zip(task, memories, loaded, strict=True):
+                fetched.append(self._batch(*batch))
+                if fetched[-1].unfilled and self.replacing:
+                    break  # that ends the run
         fetched[0].seconds.update(seconds)
         return fetched
 
     def sample(self, index: int, draw: int) -> S:
         """One sample outside any batch. If none loads, the first record's error is raised."""
         key = SampleKey(range(len(self.source.manifest))[index], 0, draw)
-        result = self._with_replacements(key, allocate_private)
+        result = self._with_replacements(key, allocate_private, ())
         if not isinstance(result, Unfilled):
             return result
         error, others = result.first_error, len(result.failures) - 1
         more = f" {others} other records were tried in its place, and failed too." * bool(others)
         raise type(error)(error.message + more, error.source) from error
 
-    def _batch(
-        self, keys: list[SampleKey], results: Iterator[S | Unfilled], memory: BatchMemory
-    ) -> Fetched:
-        own = list(zip(keys, results, strict=False))
-        samples = [result for _, result in own if not isinstance(result, Unfilled)]
-        return Fetched(
-            (self.collate or self.source.collate)(samples, memory) if samples else None,
-            [key for key, result in own if not isinstance(result, Unfilled)],
-            [failure for _, result in own for failure in result.failures],
-            [result for _, result in own if isinstance(result, Unfilled)],
-        )
+    def _read_visits(self, task: Task, memories: list[BatchMemory]) -> list[dict[int, S]]:
+        """Keys of one record share a decode. For each batch, the samples that gave, by place."""
+        visits: dict[object, list[tuple[int, int]]] = {}
+        for batch, keys in enumerate(task):
+            for place, key in enumerate(keys):
+                visits.setdefault((key.index, key.bucket), []).append((batch, place))
+        loaded: list[dict[int, S]] = [{} for _ in task]
+        for visit in (visit for visit in visits.values() if len(visit) > 1):
+            draws = [self._draw(task[b][p], partial(memories[b].place, p), 0) for b, p in visit]
+            key = task[visit[0][0]][visit[0][1]]
+            # If it fails, each is read alone: one bad window must not change what the others give.
+            with suppress(RecordError):
+                samples = self._read(key.index, key, draws)
+                for (batch, place), sample in zip(visit, samples, strict=True):
+                    loaded[batch][place] = sample
+        return loaded
 
-    def _samples(self, wanted: Sequence[tuple[SampleKey, Allocate]]) -> list[S | Unfilled]:
-        """The keys of one record share a decode."""
-        visits: dict[object, list[int]] = {}
-        for place, (key, _) in enumerate(wanted):
-            visits.setdefault((key.index, key.bucket), []).append(place)
+    def _batch(self, keys: list[SampleKey], memory: BatchMemory, loaded: dict[int, S]) -> Fetched:
+        """Read the samples that are not `loaded` yet, in order, and collate them all."""
+        in_batch = set(keys[0].step or (key.index for key in keys))
+        filled: list[SampleKey] = []
+        samples: list[S] = []
+        failures: list[Failure] = []
+        unfilled: list[Unfilled] = []
+        for place, key in enumerate(keys):
+            result: S | Unfilled | None = loaded.pop(place, None)
+            if result is None:
+                avoided = in_batch if self.avoid_repeats else ()
+                result = self._with_replacements(key, partial(memory.place, place), avoided)
+            failures += result.failures
+            if isinstance(result, Unfilled):
+                unfilled.append(result)
+                if self.replacing:
+                    break
+                continue
+            filled.append(key)
+            samples.append(result)
+            # A step's clips must not depend on which of its places are on this rank.
+            if result.index is not None and not key.step:
+                in_batch.add(result.index)
+        batch = (self.collate or self.source.collate)(samples, memory) if samples else None
+        replaced = sum(bool(sample.failures) for sample in samples)
+        return Fetched(batch, filled, failures, unfilled, replaced, self._only_record(samples))
 
-        results: dict[int, S | Unfilled] = {}
-        # A place whose replacements all failed ends the run, so later places are not tried.
-        exhausted: tuple[int, Unfilled] | None = None
-        for places in visits.values():
-            if len(places) > 1 and not exhausted:
-                key, draws = wanted[places[0]][0], [self._draw(*wanted[n], 0) for n in places]
-                try:
-                    samples = self.source.read(key.index, key.bucket, draws, self._options())
-                    results |= zip(places, samples, strict=True)
-                    continue
-                except RecordError:
-                    pass  # one bad window must not change what the others give
-            for place in places:
-                if exhausted and place > exhausted[0]:
-                    results[place] = exhausted[1]
-                    continue
-                result = results[place] = self._with_replacements(*wanted[place])
-                if isinstance(result, Unfilled) and len(result.failures) > 1:
-                    exhausted = place, Unfilled((), result.first_error)
-        return [results[place] for place in range(len(wanted))]
+    def _only_record(self, samples: list[S]) -> str | None:
+        """One record may stand in twice in a tiny corpus, but is not a batch by itself."""
+        index = samples[0].index if len({sample.index for sample in samples}) == 1 else None
+        stand_ins = sum(bool(sample.failures) for sample in samples)
+        if self.avoid_repeats and index is not None and stand_ins > 1 and len(samples) > 2:
+            return self.source.name(index)
+        return None
 
-    def _options(self) -> ReadOptions:
-        threads = self.source.threads or self.threads or default_threads()
-        return ReadOptions(self.source.timeout, threads)
-
-    def _randomness(self, key: SampleKey, attempt: int) -> Randomness:
-        return Randomness((self.source.seed, key.epoch, key.draw, attempt))
-
-    def _draw(self, key: SampleKey, allocate: Allocate, attempt: int) -> Draw:
-        start = self.source.start if key.start is None else key.start
-        return Draw(start, self._randomness(key, attempt), allocate)
-
-    def _with_replacements(self, key: SampleKey, allocate: Allocate) -> S | Unfilled:
-        source, options = self.source, self._options()
+    def _with_replacements(
+        self, key: SampleKey, allocate: Allocate, in_batch: Collection[int]
+    ) -> S | Unfilled:
+        source = self.source
         failures: list[Failure] = []
         errors: list[RecordError] = []
-        others = islice(self._replacements(key), source.max_replacements if self.replacing else 0)
-        give_up = monotonic() + _TIMEOUTS_FOR_ONE_SAMPLE * (options.timeout or math.inf)
-        for attempt, index in enumerate(chain([key.index], others)):
+        give_up = monotonic() + _TIMEOUTS_FOR_ONE_SAMPLE * (source.timeout or math.inf)
+        for attempt, index in enumerate(self._candidates(key, in_batch)):
             if attempt and monotonic() > give_up:
                 break
             try:
-                draw = self._draw(key, allocate, attempt)
-                (sample,) = source.read(index, key.bucket, [draw], options)
+                (sample,) = self._read(index, key, [self._draw(key, allocate, attempt)])
             except RecordError as error:
                 failures.append(Failure.of(index, source.name(index), error))
                 errors.append(copy(error))  # without its traceback
@@ -171,26 +172,32 @@ class Fetcher(Dataset[list[Fetched] | AVSyncError], Generic[S]):
                 return sample
         return Unfilled(tuple(failures), errors[0])
 
-    def _replacements(self, key: SampleKey) -> Iterator[int]:
-        """Records of the key's bucket, and then any others of its manifest."""
-        _, part = as_mixture(self.source.manifest).part_of(key.index)
-        pools: list[Any] = [part]
-        if self.buckets and len(self.buckets.kinds) > 1:
-            # Found anew for each failure, so that no worker keeps a list of all records.
-            of_record = self.buckets.of_record
-            alike = np.flatnonzero(of_record[part.start : part.stop] == of_record[key.index])
-            pools.insert(0, np.add(alike, part.start, out=alike))
-        rng, tried = self._randomness(key, 0).for_("replacement"), {key.index}
-        for pool in pools:
-            count = min(len(pool), self.source.max_replacements + len(tried))
-            for index in (int(pool[at]) for at in rng.choice(len(pool), count, replace=False)):
-                if index not in tried:
-                    tried.add(index)
-                    yield index
+    def _candidates(self, key: SampleKey, in_batch: Collection[int]) -> Iterator[int]:
+        yield key.index
+        if self.replacing:
+            source, rng = self.source, self._randomness(key, 0).for_("replacement")
+            limit = source.max_replacements
+            yield from replacements(key, source.manifest, self.buckets, in_batch, limit, rng)
+
+    def _read(self, index: int, key: SampleKey, draws: Sequence[Draw]) -> list[S]:
+        threads = self.source.threads or self.threads or default_threads()
+        options = ReadOptions(self.source.timeout, threads)
+        with self.watch(index, draws):
+            return self.source.read(index, key.bucket, draws, options)
+
+    def _randomness(self, key: SampleKey, attempt: int) -> Randomness:
+        return Randomness((self.source.seed, key.epoch, key.draw, attempt))
+
+    def _draw(self, key: SampleKey, allocate: Allocate, attempt: int) -> Draw:
+        start = self.source.start if key.start is None else key.start
+        return Draw(start, self._randomness(key, attempt), allocate)
 
 
 class FailureBudget:
     """Counts failures in the parent process.
+
+    The rate is that of the records that were drawn. Their replacements are left out of it: they
+    come from the same bucket, so a few bad records there would be counted again and again.
 
     Args:
         max_rate: None raises the first failure as it is.
@@ -200,25 +207,30 @@ class FailureBudget:
     def __init__(self, max_rate: float | None, *, replacing: bool, planned: int = 0) -> None:
         self.counts: Counter[str] = Counter()
         self._max_rate, self._replacing = max_rate, replacing
-        self._tried, self._least = 0, max(planned, _LEAST_LOADS)
+        self._drawn, self._failed, self._least = 0, 0, max(planned, _LEAST_LOADS)
         self._examples: dict[str, str] = {}
 
     def charge(self, fetched: Fetched) -> None:
-        self._tried += len(fetched.keys) + len(fetched.failures)
+        lost = len(fetched.unfilled if self._replacing else fetched.failures)
+        self._drawn += len(fetched.keys) + lost
+        self._failed += fetched.replaced + lost
         for failure in fetched.failures:
             self.counts[failure.code] += 1
             self._examples[failure.code] = failure.message
         if self._max_rate is None:
             if fetched.unfilled:
                 raise fetched.unfilled[0].first_error
-        elif self.counts.total() > self._max_rate * max(self._tried, self._least):
+        elif self._failed > self._max_rate * max(self._drawn, self._least):
             raise self._error(f"which is over max_failure_rate={self._max_rate:g}")
         elif fetched.unfilled and self._replacing:
-            raise self._error(f"{len(fetched.unfilled[0].failures)} of them in a row")
+            others = len(fetched.unfilled[0].failures) - 1
+            raise self._error(f"and so did the {others} records that were tried in place of one")
+        elif fetched.only_record:
+            raise self._error(f"and only {fetched.only_record} was left to fill a batch")
 
     def _error(self, why: str) -> FailureBudgetError:
         code, count = self.counts.most_common(1)[0]
         return FailureBudgetError(
-            f"{self.counts.total()} of {self._tried} loads failed, {why}. The commonest cause is "
+            f"{self._failed} of {self._drawn} loads failed, {why}. The commonest cause is "
             f"{code} ({count}), as in {self._examples[code]}"
         )

@@ -2,37 +2,33 @@
 
 from __future__ import annotations
 
-import hashlib
-import math
-import shutil
-import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict
 from functools import cached_property
 from time import perf_counter
 from typing import Any, Generic, Literal
 
-import torch.distributed
-
 from avsync.errors import SpecError
 from avsync.fields import Size, checked, instance_of, number, one_of, optional, whole
 from avsync.loading import state
-from avsync.loading.buckets import TokenBudget, bucket_spec
+from avsync.loading.buckets import TokenBudget
+from avsync.loading.cursor import Cursor
 from avsync.loading.dataset import SourceDataset, source_of
 from avsync.loading.fetcher import FailureBudget, Fetcher
+from avsync.loading.frameworks import BatchNumbers, EpochSetter
+from avsync.loading.ranks import check_agreement, distributed_world
+from avsync.loading.ranks import place_in_world as place_in_world
 from avsync.loading.sampler import Sampler, Sampling
 from avsync.loading.source import B
-from avsync.loading.workers import Workers
-
-_SHARED_MEMORY = "/dev/shm"
+from avsync.loading.workers import Workers, fits_shared_memory
 
 
 class ClipLoader(Generic[B]):
     """Batches that depend only on the seed and the epoch, never on the workers.
 
-    Iterating gives the rest of the present epoch, and then moves on to the next.
+    Iterating gives the rest of the present epoch, and then moves on to the next. A worker
+    process that dies is started again, and a record that keeps killing it is replaced.
 
     Args:
         batch_size: Clips per batch on each rank, or a `TokenBudget`.
@@ -45,9 +41,11 @@ class ClipLoader(Generic[B]):
         clips_per_visit: Clips to take from each record in one decode.
         shuffle_buffer: Clips over which those of a visit are spread. By default, two batches
             of visits.
+        elastic: Let a saved state resume under another world size or batch size.
+        draw_by_length: Draw each record in proportion to its seconds, and not once an epoch.
         max_failure_rate: Stop once this share of loads has failed. The default is 0.5; an
             evaluation without one raises its first failure.
-        rank, world_size: By default from `torch.distributed`, if it is initialised.
+        rank, world_size: By default from `torch.distributed`, even if it is initialised later.
         workers: Whether the `num_workers` are "processes" or "threads".
         pin_memory, persistent_workers, prefetch_factor, multiprocessing_context: As for
             torch's DataLoader.
@@ -66,6 +64,8 @@ class ClipLoader(Generic[B]):
         endless: bool = False,
         clips_per_visit: int = 1,
         shuffle_buffer: int | None = None,
+        elastic: bool = False,
+        draw_by_length: bool = False,
         max_failure_rate: float | None = None,
         rank: int | None = None,
         world_size: int | None = None,
@@ -77,53 +77,45 @@ class ClipLoader(Generic[B]):
         multiprocessing_context: Any = None,
     ) -> None:
         self.dataset = checked("dataset", dataset, instance_of(SourceDataset))
-        source = self._source = source_of(dataset)
-        self.rank, self.world_size = place_in_world(rank, world_size)
+        self._source = source_of(dataset)
         checked("clips_per_visit", clips_per_visit, whole(1))
         checked("shuffle_buffer", shuffle_buffer, optional(whole(1)))
         checked("num_workers", num_workers, whole(0))
         checked("prefetch_factor", prefetch_factor, optional(whole(1)))
         checked("workers", workers, one_of("processes", "threads"))
         checked("max_failure_rate", max_failure_rate, optional(number(0, 1)))
-        if evaluate and (shuffle or drop_last or endless or clips_per_visit > 1):
+        if evaluate and (shuffle or drop_last or endless or clips_per_visit > 1 or draw_by_length):
             raise SpecError(
                 "An evaluation takes every window once, in order. Leave out shuffle, drop_last, "
-                "endless and clips_per_visit."
+                "endless, clips_per_visit and draw_by_length."
             )
-
-        self._buckets = source.buckets(sizes, frame_counts)
-        if isinstance(batch_size, TokenBudget):
-            tokens = (source.tokens(kind, batch_size) for kind in self._buckets.kinds)
-            batch_sizes = list(map(batch_size.batch_size, tokens))
-        else:
-            batch_sizes = [checked("batch_size", batch_size, whole(1))] * len(self._buckets.kinds)
-        buffer = shuffle_buffer or 2 * max(batch_sizes) * clips_per_visit
         self._sampling = Sampling(
-            batch_sizes=batch_sizes,
+            batch_size=batch_size,
+            sizes=sizes,
+            frame_counts=frame_counts,
             shuffle=not evaluate if shuffle is None else bool(shuffle),
             drop_last=bool(drop_last),
             evaluate=bool(evaluate),
-            world_size=self.world_size,
             clips_per_visit=int(clips_per_visit),
-            shuffle_buffer=int(buffer) if clips_per_visit > 1 else 0,
+            shuffle_buffer=shuffle_buffer,
+            elastic=bool(elastic),
+            draw_by_length=bool(draw_by_length),
         )
-        self._sampler = Sampler(source, self._buckets, self._sampling, self.rank)
-        if not self._sampler.count(0) and not evaluate:
-            raise SpecError(
-                f"{len(dataset)} records fill no batch on each of {self.world_size} ranks. "
-                "Lower batch_size, or switch drop_last off."
-            )
+        sampler = self._sampler_for(rank, world_size)
+        self._cursor = Cursor(sampler, evaluate=evaluate)
+        self._awaits_world = rank is None and world_size is None and not distributed_world()
 
-        batches_per_task = self._sampler.visit_batches * clips_per_visit
-        prefetch = prefetch_factor or (2 if batches_per_task == 1 else 1)
-        in_flight = (num_workers * prefetch + 1) * batches_per_task
-        threads = workers == "threads" or (num_workers > 0 and not self._fits_shared(in_flight))
+        prefetch = prefetch_factor or (2 if sampler.batches_per_task == 1 else 1)
+        in_flight = (num_workers * prefetch + 1) * sampler.batches_per_task
+        shapes = zip(sampler.buckets.kinds, sampler.layout.batch_sizes, strict=True)
+        processes = num_workers > 0 and workers == "processes"
+        self._fetcher = Fetcher(
+            self._source, sampler.buckets, not evaluate, threads=1 if num_workers else None
+        )
         self._workers = Workers(
-            Fetcher(
-                source, self._buckets, replacing=not evaluate, threads=1 if num_workers else None
-            ),
+            self._fetcher,
             num_workers,
-            threads=threads,
+            threads=not (processes and fits_shared_memory(dataset.spec, shapes, in_flight)),
             prefetch=prefetch,
             pin=pin_memory,
             persistent_workers=persistent_workers,
@@ -132,49 +124,45 @@ class ClipLoader(Generic[B]):
         rate = 0.5 if max_failure_rate is None and not evaluate else max_failure_rate
         self._budget = FailureBudget(rate, replacing=not evaluate)
         self._seconds = dict.fromkeys(("read", "decode", "convert", "wait"), 0.0)
-        self._endless, self._epoch, self._consumed = endless, 0, 0
-        self._epoch_was_set = False  # if so, a finished epoch is not left by itself
-        self._iteration = object()  # stands for the one iterator that may move the position
+        self._endless, self._state_version = endless, state.FORMAT_VERSION
 
     def __len__(self) -> int:
         """Batches in an epoch on this rank."""
-        return self._sampler.count(self.epoch)
+        self._join_world()
+        return self._cursor.sampler.count(self._cursor.upcoming)
 
     def __iter__(self) -> Iterator[B]:
-        if not self._epoch_was_set:
-            self.set_epoch(self.epoch)
-        self._epoch_was_set, self._iteration = False, object()
-        return self._batches(self._iteration)
-
-    def _batches(self, iteration: object) -> Iterator[B]:
+        """Nothing moves before the first `next`, since Lightning sets the epoch after `iter`."""
+        self._join_world()
+        cursor = self._cursor
+        cursor.begin_pass()
+        moves = cursor.moves
         while True:
-            began, tasks = perf_counter(), self._sampler.tasks(self._epoch, self._consumed)
-            with closing(self._workers.run(tasks)) as run:
+            began = perf_counter()
+            with closing(self._workers.run(cursor.sampler.tasks(cursor.position))) as run:
                 for fetched in run:
                     self._seconds["wait"] += perf_counter() - began
                     for stage, seconds in fetched.seconds.items():
                         self._seconds[stage] += seconds
                     self._budget.charge(fetched)
-                    self._consumed += 1
+                    cursor.count_batch()
                     if fetched.batch is not None:
                         yield fetched.batch
-                    if iteration is not self._iteration:
+                    if cursor.moves != moves:
                         raise SpecError("The loader was moved or iterated again. Call iter() anew.")
                     began = perf_counter()
-            self._epoch, self._consumed = self._epoch + 1, 0
+            cursor.end_epoch()
             if not self._endless:
                 return
 
     @property
     def epoch(self) -> int:
         """The epoch of the next batch."""
-        return self._epoch + (0 < self._consumed >= self._sampler.count(self._epoch))
+        return self._cursor.upcoming.epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of `epoch`. If the loader is already in it, it keeps its place."""
-        if checked("epoch", epoch, whole(0)) != self._epoch:
-            self._epoch, self._consumed, self._iteration = int(epoch), 0, object()
-        self._epoch_was_set = True
+        self._cursor.set_epoch(int(checked("epoch", epoch, whole(0))))
 
     @property
     def failures(self) -> Counter[str]:
@@ -188,53 +176,56 @@ class ClipLoader(Generic[B]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position, as plain JSON values. It is the same on every rank."""
-        return state.save(self._epoch, self._consumed, self._run)
+        self._join_world()
+        return state.save(self._cursor.position, self._cursor.sampler.run, self._state_version)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Continue from a saved position, with any number of workers."""
-        self._epoch, self._consumed = state.restore(state_dict, self._run)
-        self._epoch_was_set, self._iteration = False, object()
+        self._join_world()
+        sampler, elastic = self._cursor.sampler, self._sampling.elastic
+        self._cursor.restore(sampler.continued(*state.restore(state_dict, sampler.run)))
+        self._awaits_world &= elastic  # any other position holds only for the world that saved it
+        version = state.FORMAT_VERSION if elastic else state_dict["version"]
+        if version != self._state_version:
+            self._state_version = version
+            self._fetcher.avoid_repeats = version > state.FIRST_VERSION
+            self._workers.stop()
+
+    # What frameworks look for on a torch DataLoader. `frameworks.py` says how they use it.
+
+    prefetch_factor = None  # that of the DataLoader which `skip_first_batches` puts around this
 
     @cached_property
-    def _run(self) -> dict[str, Any]:
-        buckets = self._buckets
-        sorting = repr([(kind.size, kind.num_frames) for kind in buckets.kinds]).encode()
-        sorting += buckets.of_record.astype("<i8").tobytes()
-        digest = hashlib.sha256(sorting).hexdigest()[:16]
-        return {**self._source.identity(), "buckets": digest, **asdict(self._sampling)}
+    def sampler(self) -> EpochSetter:
+        """For Lightning, which sets the epoch through it."""
+        return EpochSetter(self._cursor)
 
-    def _fits_shared(self, batches: int) -> bool:
-        """Whether `batches` fit where worker processes hand them over. Warns if they do not."""
-        needed = 0
-        for kind, count in zip(self._buckets.kinds, self._sampling.batch_sizes, strict=True):
-            spec = bucket_spec(self.dataset.spec, kind)
-            # A size that only the files can tell is taken to be 720p.
-            side = spec.size or 720
-            pixels = math.prod(side) if isinstance(side, tuple) else side * side * 16 // 9
-            copies = 1 + spec.reference_window + len(spec.tracks)
-            frames = (spec.num_frames or 1) * copies + spec.motion_frames
-            needed = max(needed, batches * count * frames * 3 * pixels)
-        try:
-            free = shutil.disk_usage(_SHARED_MEMORY).free
-        except OSError:
-            return True  # this system hands tensors over in another way
-        if needed > free:
-            warnings.warn(
-                f"Worker processes need about {needed / 1e6:,.0f} MB in {_SHARED_MEMORY}, which "
-                f"has {free / 1e6:,.0f} MB free, so threads load the same batches instead. Enlarge "
-                "it (docker run --shm-size), or pass workers='threads'.",
-                stacklevel=3,
+    @cached_property
+    def batch_sampler(self) -> BatchNumbers:
+        """For Accelerate's `skip_first_batches`, as `collate_fn` is."""
+        self._join_world()
+        return BatchNumbers(self, self._cursor)
+
+    @property
+    def collate_fn(self) -> Callable[[list[Any]], B]:
+        return self.batch_sampler.take
+
+    def _sampler_for(self, rank: int | None, world_size: int | None) -> Sampler:
+        self.rank, self.world_size = place_in_world(rank, world_size)
+        sampler = Sampler(self._source, self._sampling, self.rank, self.world_size)
+        if not sampler.count(state.Position()) and not self._sampling.evaluate:
+            raise SpecError(
+                f"{len(self.dataset)} records fill no batch on each of {self.world_size} ranks. "
+                "Lower batch_size, or switch drop_last off."
             )
-        return needed <= free
+        if self.world_size > 1 and distributed_world() == (self.rank, self.world_size):
+            check_agreement(sampler.run)
+        return sampler
 
-
-def place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        world_size = torch.distributed.get_world_size() if world_size is None else world_size
-        rank = torch.distributed.get_rank() if rank is None and world_size > 1 else rank
-    world_size = checked("world_size", 1 if world_size is None else world_size, whole(1))
-    if rank is None and world_size > 1:
-        raise SpecError(f"world_size={world_size} needs a `rank`.")
-    if checked("rank", rank or 0, whole(0)) >= world_size:
-        raise SpecError(f"rank={rank} is not below world_size={world_size}.")
-    return int(rank or 0), world_size
+    def _join_world(self) -> None:
+        """Take a rank now, if the loader is older than the process group, as under Lightning."""
+        if self._awaits_world and (world := distributed_world()) and world[1] > 1:
+            sampler = self._sampler_for(None, None)
+            self._cursor.change_sampler(sampler)
+            self._awaits_world, self._fetcher.buckets = False, sampler.buckets
+            self._workers.stop()

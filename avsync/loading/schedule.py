@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from avsync.clips.randomness import Randomness
 from avsync.manifests import Manifest, Mixture, as_mixture
@@ -18,10 +19,17 @@ LANES = 8
 
 
 class Order:
-    """The records that each epoch draws, in order."""
+    """The records that each epoch draws, in order, each in proportion to its weight if any."""
 
-    def __init__(self, manifest: Manifest | Mixture, seed: int, *, shuffle: bool) -> None:
-        mixed = as_mixture(manifest)
+    def __init__(
+        self,
+        manifest: Manifest | Mixture,
+        seed: int,
+        *,
+        shuffle: bool,
+        weights: NDArray[np.float64] | None = None,
+    ) -> None:
+        mixed, self._weights = as_mixture(manifest), weights
         self._mixture, self._randomness, self._shuffle = mixed, Randomness((seed,)), shuffle
         self._blocks = [part.selection.blocks() if shuffle else None for part in mixed.parts]
         self.by_blocks = any(blocks is not None for blocks in self._blocks)
@@ -54,10 +62,14 @@ class Order:
 
     def _pass(self, part: int, number: int) -> Ints:
         size, blocks = len(self._mixture.parts[part]), self._blocks[part]
-        if not self._shuffle:
-            return np.arange(size)
         rng = self._randomness.at(part, number).for_("shuffle")
-        order = rng.permutation(size)
+        order = rng.permutation(size) if self._shuffle else np.arange(size)
+        if self._weights is not None:
+            # Evenly spaced points along the weights, so that each count is within 1 of its mean.
+            ends = np.cumsum(self._weights[self._mixture.edges[part] + order])
+            points = (np.arange(size) + rng.random()) / size * ends[-1]
+            order = order[np.searchsorted(ends[:-1], points, "right")]
+            order = rng.permutation(order) if self._shuffle else order
         if blocks is None:
             return order
         distinct, block_of = np.unique(blocks, return_inverse=True)
@@ -66,8 +78,8 @@ class Order:
 
 
 @dataclass(frozen=True, eq=False)
-class RankBatches:
-    """One rank's batches, each a slice of `draws`."""
+class Batches:
+    """Batches, each a slice of `draws`."""
 
     draws: Ints
     spans: Ints  # rows of (first, stop)
@@ -79,18 +91,47 @@ class RankBatches:
         first, stop = self.spans[batch]
         return self.draws[first:stop]
 
+    def of_rank(self, rank: int, world_size: int) -> Batches:
+        return Batches(self.draws, self.spans[rank::world_size])
+
+    def left_after(self, count: int) -> Ints:
+        """The draws that are not in the first `count` batches, in order. None after the last."""
+        if count >= len(self):
+            return self.draws[:0]
+        firsts, stops = (
+            np.bincount(n, minlength=len(self.draws) + 1) for n in self.spans[:count].T
+        )
+        return np.sort(self.draws[np.cumsum(firsts - stops)[:-1] == 0])
+
+
+def split_into_steps(count: int, size: int, *, drop_last: bool, by_blocks: bool) -> Batches:
+    """Cut `count` draws into steps of `size`, whatever the number of ranks that will share them.
+
+    A last step that is under half full is evened out with the one before, so that it has a draw
+    for each rank.
+    """
+    draws, edges = np.arange(count), np.arange(0, count + 1, size)
+    full = len(edges) - 1
+    if count % size and not drop_last:
+        edges = np.append(edges, count)
+        if full and 2 * (count % size) < size:
+            edges[-2], full = (edges[-3] + count + 1) // 2, full - 1
+    spans = np.stack([edges[:-1], edges[1:]], axis=1)
+    if by_blocks:
+        spans[:full] = _in_lanes(spans[:full, None], draws)[:, 0]
+    return Batches(draws, spans)
+
 
 def split_into_batches(
     buckets: Ints,
     batch_sizes: Sequence[int],
-    rank: int,
     world_size: int,
     *,
     drop_last: bool = False,
     may_repeat: bool = True,
     by_blocks: bool = False,
-) -> RankBatches:
-    """Cut an epoch, whose draw n is in `buckets[n]`, into batches, and take one rank's share.
+) -> Batches:
+    """Cut an epoch, whose draw n is in `buckets[n]`, into batches that ranks take in turn.
 
     Every draw is used once, and every rank gets the same number of batches. To make that so, the
     epoch's last batches are split in two. If none can be, `may_repeat` gives some out twice.
@@ -121,7 +162,7 @@ def split_into_batches(
         spans = np.insert(spans, at + 1, (middle, stop), axis=0)
     if may_repeat and len(spans) % world_size:
         spans = np.resize(spans, (len(spans) + -len(spans) % world_size, 2))
-    return RankBatches(draws, spans[rank::world_size])
+    return Batches(draws, spans)
 
 
 def _in_lanes(steps: Ints, draws: Ints) -> Ints:

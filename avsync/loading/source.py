@@ -40,6 +40,7 @@ class SampleKey:
     draw: int
     bucket: Bucket = Bucket()
     start: float | None = None  # a sweep's window; otherwise the source's `start` applies
+    step: tuple[int, ...] = ()  # the records of all ranks' batches, if the ranks may change
 
 
 class Draw(NamedTuple):

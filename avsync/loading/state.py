@@ -4,33 +4,80 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from avsync.errors import StateError
 
-FORMAT_VERSION = 1
+# Version 1 is release 0.1.0's, whose replacements may repeat a record of their batch. A run that
+# began under it keeps that rule and that version. Version 2 adds "earlier".
+FIRST_VERSION = 1
+FORMAT_VERSION = 2
 _SHOWN = 60  # characters of a value
 
 
-def save(epoch: int, batches: int, run: Mapping[str, Any]) -> dict[str, Any]:
-    state = {"version": FORMAT_VERSION, "epoch": epoch, "batches": batches, "run": run}
+@dataclass(frozen=True)
+class Layout:
+    """How an epoch is cut into batches. An elastic run may change it when it resumes."""
+
+    world_size: int
+    batch_sizes: tuple[int, ...]  # for each bucket
+    shuffle_buffer: int
+    elastic: bool
+
+
+@dataclass(frozen=True)
+class Position:
+    """
+    Attributes:
+        batches: Those that each rank has taken in this epoch.
+        earlier: The layouts that this epoch had before, each with the batches taken under it.
+    """
+
+    epoch: int = 0
+    batches: int = 0
+    earlier: tuple[tuple[Layout, int], ...] = ()
+
+    @property
+    def earlier_batches(self) -> int:
+        return sum(batches for _, batches in self.earlier)
+
+
+def save(position: Position, run: Mapping[str, Any], version: int) -> dict[str, Any]:
+    state = {"version": version, "epoch": position.epoch, "batches": position.batches, "run": run}
+    if position.earlier:
+        state["earlier"] = [asdict(layout) | {"batches": n} for layout, n in position.earlier]
     return dict(json.loads(json.dumps(state)))
 
 
-def restore(state: Mapping[str, Any], run: Mapping[str, Any]) -> tuple[int, int]:
-    """(epoch, batches consumed), if `state` was saved from the same `run`."""
+def restore(state: Mapping[str, Any], run: Mapping[str, Any]) -> tuple[Position, Layout]:
+    """The position and the layout that it counts in, if `state` was saved from the same `run`."""
     try:
         if state["version"] > FORMAT_VERSION:
             raise StateError("The state was saved by a newer avsync. Upgrade to resume from it.")
-        position, saved = (int(state["epoch"]), int(state["batches"])), dict(state["run"])
+        earlier = tuple((_layout(one), int(one["batches"])) for one in state.get("earlier", ()))
+        position = Position(int(state["epoch"]), int(state["batches"]), earlier)
+        saved, layout = dict(state["run"]), _layout(state["run"])
     except (KeyError, TypeError) as error:
         raise StateError(f"This is not the result of ClipLoader.state_dict ({error!r}).") from None
-    if changes := differences(saved, save(0, 0, run)["run"]):
+    now = json.loads(json.dumps(run))
+    but_for_layout = saved | {
+        part.name: now[part.name] for part in fields(Layout) if part.name in now
+    }
+    if changes := differences(but_for_layout if now.get("elastic") else saved, now):
+        remedy = "start a new epoch with set_epoch instead"
+        if not differences(but_for_layout | {"elastic": True}, now | {"elastic": True}):
+            remedy = "pass elastic=True"
         raise StateError(
             f"The state is from another run: {'; '.join(changes)}. Resume with the same "
-            "settings, or start a new epoch with set_epoch instead."
+            f"settings, or {remedy}."
         )
-    return position
+    return position, layout
+
+
+def _layout(saved: Mapping[str, Any]) -> Layout:
+    sizes, elastic = tuple(saved["batch_sizes"]), saved.get("elastic", False)
+    return Layout(saved["world_size"], sizes, saved["shuffle_buffer"], elastic)
 
 
 def differences(saved: Mapping[str, Any], now: Mapping[str, Any], within: str = "") -> list[str]:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from avsync.clips.clip import Failure
 from avsync.clips.opened import OpenedRecord
-from avsync.clips.survey import survey
 from avsync.errors import RecordError
 from avsync.loading.buckets import Buckets, bucket_spec
+from avsync.loading.ranks import shared_survey, survey_with_retry
 from avsync.loading.source import SampleKey, SampleSource
 
 SWEPT_TOGETHER = 8  # neighbouring windows that share a pass through their file
@@ -25,13 +25,28 @@ def sweep_windows(
     records = ((source.manifest[n], bucket_spec(source.spec, buckets.of(n))) for n in indices)
     rows, failures = [np.zeros((0, 2))], []
     for index, found in zip(
-        indices, survey(records, OpenedRecord.sweep, source.timeout), strict=True
+        indices, survey_with_retry(records, OpenedRecord.sweep, source.timeout), strict=True
     ):
         if isinstance(found, RecordError):
             failures.append(Failure.of(index, source.name(index), found))
         else:
             rows.append(np.array([(index, start) for start in found], np.float64))
     return np.concatenate(rows), failures
+
+
+def evaluation_windows(source: SampleSource[Any, Any], buckets: Buckets) -> NDArray[np.float64]:
+    """Rows of (record, start), the same on every rank."""
+    records = range(len(source.manifest))
+
+    def sweep(share: slice) -> NDArray[np.float64]:
+        windows, failures = sweep_windows(source, buckets, records[share])
+        # A broken record gets one window, whose load will fail in its turn.
+        windows = np.vstack([windows, *((failure.index, 0) for failure in failures)])
+        return np.asarray(windows[np.argsort(windows[:, 0], kind="stable")])
+
+    if not records:
+        return np.zeros((0, 2))
+    return shared_survey(len(records), sweep, lambda: ("sweep", source.identity(), buckets.kinds))
 
 
 def window_key(windows: NDArray[np.float64], number: int, buckets: Buckets) -> SampleKey:

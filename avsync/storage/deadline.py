@@ -10,6 +10,7 @@ import contextvars
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -44,10 +45,22 @@ class _Running(threading.local):
 
 _running = _Running()
 _stuck: list[threading.Thread] = []
+_cancelled = contextvars.ContextVar[threading.Event | None]("cancelled", default=None)
+
+
+def cancel_loads_on(event: threading.Event) -> None:
+    """Once `event` is set, this thread's loads raise `CancelledError`: nobody waits for them."""
+    _cancelled.set(event)
+
+
+def _check_cancelled() -> None:
+    if (event := _cancelled.get()) and event.is_set():
+        raise CancelledError
 
 
 def check_deadline(source: str) -> None:
     """Raise if the running load, now working on `source`, is out of time."""
+    _check_cancelled()
     if deadline := _running.deadline:
         deadline.source = source
         if time.monotonic() > deadline.expires:
@@ -62,6 +75,7 @@ def seconds_left() -> float | None:
 
 def run_guarded(work: Callable[[], T], timeout: float | None, source: str) -> T:
     """Run `work`, or raise `ReadTimeoutError` after `timeout` seconds, while it may still run."""
+    _check_cancelled()
     if timeout is None or _running.deadline:
         return work()
     _stuck[:] = [thread for thread in _stuck if thread.is_alive()]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from fractions import Fraction
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import torch
 from torch import Tensor
@@ -16,6 +16,8 @@ from avsync.clips.plan import ClipPlan
 from avsync.errors import SpecError
 from avsync.media.picture import Pixels
 from avsync.tensors.clip import Clip, Tensors
+
+Empty: TypeAlias = Callable[[Sequence[int], torch.dtype], Tensor]
 
 
 class Movable:
@@ -31,6 +33,18 @@ class Movable:
         """The batch in page-locked memory. A DataLoader with `pin_memory=True` calls this."""
         pinned: Self = map_arrays(self, lambda tensor: tensor.pin_memory())
         return pinned
+
+
+# Lightning converts a batch's precision by rebuilding all that it holds, and fails on frozen
+# dataclasses such as plans. It copies a dataclass without fields as it is, so these hide them.
+@dataclass(init=False, eq=False, repr=False)
+class _OpaqueList(list[Any]):
+    pass
+
+
+@dataclass(init=False, eq=False, repr=False)
+class _OpaqueTuple(tuple[Any, ...]):
+    pass
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -55,15 +69,38 @@ class Batch(Tensors, Movable):
     indices: list[int | None]
     failures: tuple[Failure, ...]
 
+    def __post_init__(self) -> None:
+        self.plans, self.references = _OpaqueList(self.plans), _OpaqueList(self.references)
+        self.failures = _OpaqueTuple(self.failures)
+
     def __len__(self) -> int:
         return len(self.ids)
+
+    def keys(self) -> list[str]:
+        """The names of the parts that are not None, so that `model(**batch)` works."""
+        return [part.name for part in fields(self) if getattr(self, part.name) is not None]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """The part of that name, or `default` if the batch has none."""
+        return getattr(self, name) if name in self else default
+
+    def __contains__(self, name: object) -> bool:
+        names = self.keys()
+        return name in names
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(f"A batch has no part {name!r}. It has {', '.join(self.keys())}.")
+        return getattr(self, name)
+
+    __iter__ = None  # its length counts clips and its keys name parts, so a loop could mean either
 
     def __repr__(self) -> str:
         return "\n".join([f"Batch({len(self)} clips", *self._describe(), ")"])
 
 
-def _empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """In a worker, shared memory, so that handing the tensor over copies nothing."""
+def empty_tensor(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """In a DataLoader's worker, shared memory, so that handing the tensor over copies nothing."""
     size = torch.Size(shape).numel() * dtype.itemsize
     if get_worker_info() is None or not size:
         return torch.empty(shape, dtype=dtype)
@@ -74,14 +111,14 @@ def _empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
 class BatchMemory:
     """A batch's picture tensors, made before its clips so that frames are decoded into place."""
 
-    def __init__(self, size: int = 0) -> None:
-        self._size = size
+    def __init__(self, size: int = 0, empty: Empty = empty_tensor) -> None:
+        self._size, self.empty = size, empty
         self._parts: dict[str, Tensor] = {}
         self._lent: set[tuple[str, int]] = set()
 
     def place(self, slot: int, part: str, shape: tuple[int, ...]) -> Pixels:
         if part not in self._parts:
-            self._parts[part] = _empty((self._size, *shape), torch.uint8)
+            self._parts[part] = self.empty((self._size, *shape), torch.uint8)
         # A place is lent once: a read that timed out may still be writing to it.
         if self._parts[part].shape[1:] != shape or (part, slot) in self._lent:
             return torch.empty(shape, dtype=torch.uint8).numpy()
@@ -113,7 +150,7 @@ def collate_in(clips: Sequence[Clip], memory: BatchMemory) -> Batch:
         if len(present) < len(clips):
             raise SpecError(f"Only some clips have `{part}`. Load a batch with one spec.")
         whole = memory.holding(part, present)
-        return _padded(part, present, clips) if whole is None else whole
+        return _padded(part, present, clips, memory.empty) if whole is None else whole
 
     if len({clip.sample_rate for clip in clips}) != 1:
         raise SpecError("A batch needs one clip or more, all at one sample rate.")
@@ -142,7 +179,7 @@ def collate_in(clips: Sequence[Clip], memory: BatchMemory) -> Batch:
     )
 
 
-def _padded(part: str, tensors: list[Tensor], clips: Sequence[Clip]) -> Tensor:
+def _padded(part: str, tensors: list[Tensor], clips: Sequence[Clip], empty: Empty) -> Tensor:
     first = tensors[0]
     is_sound = not part.startswith("tracks") and ("audio" in part or "mel" in part)
     time = first.ndim - 1 if is_sound else 0
@@ -157,7 +194,7 @@ def _padded(part: str, tensors: list[Tensor], clips: Sequence[Clip]) -> Tensor:
                 f"{clip.id}. Give the spec a (height, width) `size`, or the loader `sizes`."
             )
     shape = max(tensor.shape for tensor in tensors)
-    whole = _empty((len(tensors), *shape), first.dtype)
+    whole = empty((len(tensors), *shape), first.dtype)
     for row, tensor in zip(whole, tensors, strict=True):
         if tensor.shape != shape:
             row = row.zero_().narrow(time, 0, tensor.shape[time])

@@ -188,7 +188,8 @@ def test_the_failure_rate_can_be_tightened():
 def test_ranks_get_equal_counts_and_each_draw_once(buckets, sizes, world, drop_last, by_blocks):
     buckets = np.array(buckets)
     options = {"drop_last": drop_last, "by_blocks": by_blocks}
-    ranks = [split_into_batches(buckets, sizes, rank, world, **options) for rank in range(world)]
+    epoch = split_into_batches(buckets, sizes, world, **options)
+    ranks = [epoch.of_rank(rank, world) for rank in range(world)]
     batches = [rank[n] for rank in ranks for n in range(len(rank))]
     drawn = Counter(draw for batch in batches for draw in batch.tolist())
     assert len({len(rank) for rank in ranks}) == 1

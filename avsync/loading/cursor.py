@@ -1,0 +1,64 @@
+"""Where a loader is in its run, and the rules by which it moves."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from avsync.loading.sampler import Sampler
+from avsync.loading.state import Position
+
+
+class Cursor:
+    def __init__(self, sampler: Sampler, *, evaluate: bool) -> None:
+        self.sampler, self.position, self._evaluate = sampler, Position(), evaluate
+        self.moves = 0  # an iteration ends when anything else moves the position
+        self.just_restored = False  # and no pass has begun since
+        self._epoch_was_set = False  # if so, the next pass does not leave a finished epoch
+
+    @property
+    def upcoming(self) -> Position:
+        """The position of the next batch, which is in the next epoch if this one is finished."""
+        finished = 0 < self.position.batches >= self.sampler.count(self.position)
+        return Position(self.position.epoch + 1) if finished else self.position
+
+    @property
+    def next_pass(self) -> Position:
+        """Training goes on where it stopped. An evaluation starts over, unless it was restored."""
+        position = self.position if self._epoch_was_set else self.upcoming
+        return Position(position.epoch) if self._evaluate and not self.just_restored else position
+
+    def begin_pass(self) -> None:
+        self.position = self.next_pass
+        self._epoch_was_set = self.just_restored = False
+        self.moves += 1
+
+    def count_batch(self) -> None:
+        self.position = replace(self.position, batches=self.position.batches + 1)
+
+    def end_epoch(self) -> None:
+        self.position = Position(self.position.epoch + 1)
+
+    def set_epoch(self, epoch: int) -> None:
+        if epoch != self.position.epoch:
+            self.position, self.just_restored = Position(epoch), False
+            self.moves += 1
+        self._epoch_was_set = True
+
+    def restore(self, position: Position) -> None:
+        self.position, self.just_restored, self._epoch_was_set = position, True, False
+        self.moves += 1
+
+    def change_sampler(self, sampler: Sampler) -> None:
+        """Keep the place if the run is elastic, and else go back to the start of the epoch."""
+        position, layout = self.upcoming, self.sampler.layout
+        self.sampler = sampler
+        self.position = (
+            sampler.continued(position, layout) if layout.elastic else Position(position.epoch)
+        )
+        self.moves += 1
+
+    def skip_to(self, batches: int) -> None:
+        """Make the next pass begin after this many batches of the present epoch."""
+        position = self.next_pass
+        self.restore(replace(position, batches=max(batches, position.earlier_batches)))
+        self._epoch_was_set = True

@@ -1,0 +1,75 @@
+"""Seed the global generators of torch, `random` and numpy around a user's transform."""
+
+from __future__ import annotations
+
+import os
+import random
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from avsync.clips.randomness import Randomness
+
+_lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """Another thread may hold it during a fork."""
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+class GlobalGenerators:
+    """Makes what a transform draws from them depend on its sample alone, and then restores them.
+
+    Threads share the generators with each other and with the training loop. So in threads the
+    transform takes turns, unless its first call showed that it leaves the generators alone.
+    """
+
+    def __init__(self) -> None:
+        self._used: bool | None = None
+
+    @contextmanager
+    def seeded(self, randomness: Randomness) -> Iterator[None]:
+        with _lock:
+            if self._used is not False or threading.current_thread() is threading.main_thread():
+                before = _states()
+                _seed(randomness)
+                seeded = None if self._used else _comparable(_states())
+                try:
+                    yield
+                    self._used = self._used or _comparable(_states()) != seeded
+                finally:
+                    _restore(before)
+                return
+        yield
+
+
+def _seed(randomness: Randomness) -> None:
+    seeds = randomness.for_("global generators").integers(1 << 32, size=5).tolist()
+    torch.default_generator.manual_seed(seeds[0])  # `torch.manual_seed` would seed the GPUs too
+    random.seed(seeds[1] << 32 | seeds[2])
+    np.random.seed(seeds[3:])
+
+
+def _states() -> tuple[Any, ...]:
+    return torch.get_rng_state(), random.getstate(), np.random.get_state()
+
+
+def _comparable(states: tuple[Any, ...]) -> tuple[Any, ...]:
+    of_torch, of_python, (_, key, *of_numpy) = states
+    return of_torch.numpy().tobytes(), of_python, key.tobytes(), of_numpy
+
+
+def _restore(states: tuple[Any, ...]) -> None:
+    torch.set_rng_state(states[0])
+    random.setstate(states[1])
+    np.random.set_state(states[2])
