@@ -13,7 +13,7 @@ class Cursor:
         self.sampler, self.position, self._evaluate = sampler, Position(), evaluate
         self.moves = 0  # an iteration ends when anything else moves the position
         self.just_restored = False  # and no pass has begun since
-        self._epoch_was_set = False  # if so, the next pass does not leave a finished epoch
+        self.epoch_was_set = False  # if so, the next pass does not leave a finished epoch
 
     @property
     def upcoming(self) -> Position:
@@ -24,12 +24,12 @@ class Cursor:
     @property
     def next_pass(self) -> Position:
         """Training goes on where it stopped. An evaluation starts over, unless it was restored."""
-        position = self.position if self._epoch_was_set else self.upcoming
+        position = self.position if self.epoch_was_set else self.upcoming
         return Position(position.epoch) if self._evaluate and not self.just_restored else position
 
     def begin_pass(self) -> None:
         self.position = self.next_pass
-        self._epoch_was_set = self.just_restored = False
+        self.epoch_was_set = self.just_restored = False
         self.moves += 1
 
     def count_batch(self) -> None:
@@ -42,10 +42,10 @@ class Cursor:
         if epoch != self.position.epoch:
             self.position, self.just_restored = Position(epoch), False
             self.moves += 1
-        self._epoch_was_set = True
+        self.epoch_was_set = True
 
     def restore(self, position: Position) -> None:
-        self.position, self.just_restored, self._epoch_was_set = position, True, False
+        self.position, self.just_restored, self.epoch_was_set = position, True, False
         self.moves += 1
 
     def change_sampler(self, sampler: Sampler) -> None:
@@ -61,4 +61,4 @@ class Cursor:
         """Make the next pass begin after this many batches of the present epoch."""
         position = self.next_pass
         self.restore(replace(position, batches=max(batches, position.earlier_batches)))
-        self._epoch_was_set = True
+        self.epoch_was_set = True

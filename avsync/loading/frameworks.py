@@ -12,20 +12,28 @@ from avsync.loading.state import Position
 class EpochSetter:
     """`loader.sampler`, on which Lightning calls `set_epoch` before each epoch.
 
-    Lightning does not load the loader's state from a checkpoint made at an epoch's end, so this
-    call is all that tells the loader where it is.
+    Without `max_steps`, Lightning does not load the loader's state from a checkpoint made at an
+    epoch's end, so this call is all that tells the loader where it is. With `max_steps` it loads
+    the state, which then knows better than Lightning's own count of epochs:
+
+    - An epoch that `max_steps` interrupted is counted as done, and finished under the next number.
+    - After a finished epoch, the first one to follow may end after one batch, or none.
     """
 
     def __init__(self, cursor: Cursor) -> None:
-        self._cursor, self._ahead = cursor, 0
+        self._cursor = cursor
+        self._ahead = 0  # epochs by which Lightning's count is ahead of the loader's
+        self._calls_to_distrust = 0
 
     def set_epoch(self, epoch: int) -> None:
         cursor = self._cursor
-        # A run that `max_steps` stopped inside an epoch has counted that epoch as done, and
-        # finishes it under the next number. The state knows better.
-        if cursor.just_restored and epoch > cursor.upcoming.epoch:
+        if cursor.just_restored and not cursor.epoch_was_set and epoch > cursor.position.epoch:
+            finished = cursor.upcoming != cursor.position
+            self._calls_to_distrust = 2 if finished else 1
+        if self._calls_to_distrust:
+            self._calls_to_distrust -= 1
             self._ahead = epoch - cursor.upcoming.epoch
-        cursor.set_epoch(epoch - self._ahead)
+        cursor.set_epoch(max(0, epoch - self._ahead))
 
 
 class BatchNumbers:

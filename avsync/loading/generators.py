@@ -35,22 +35,24 @@ class GlobalGenerators:
     """
 
     def __init__(self) -> None:
-        self._used: bool | None = None
+        self._used: bool | None = None  # by the transform, once it has run in a thread
 
     @contextmanager
     def seeded(self, randomness: Randomness) -> Iterator[None]:
+        in_a_thread = threading.current_thread() is not threading.main_thread()
+        if in_a_thread and self._used is False:
+            yield
+            return
         with _lock:
-            if self._used is not False or threading.current_thread() is threading.main_thread():
-                before = _states()
-                _seed(randomness)
-                seeded = None if self._used else _comparable(_states())
-                try:
-                    yield
-                    self._used = self._used or _comparable(_states()) != seeded
-                finally:
-                    _restore(before)
-                return
-        yield
+            before = _states()
+            _seed(randomness)
+            seeded = _comparable(_states()) if in_a_thread and not self._used else None
+            try:
+                yield
+                if seeded:
+                    self._used = _comparable(_states()) != seeded
+            finally:
+                _restore(before)
 
 
 def _seed(randomness: Randomness) -> None:
