@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 import numpy as np
@@ -23,6 +23,7 @@ from avsync.loading.source import B, Draw, S, SampleSource
 from avsync.manifests import Manifest, ManifestSource, Mixture, as_manifest
 from avsync.spec import ClipSpec
 from avsync.storage.deadline import DEFAULT_TIMEOUT
+from avsync.storage.urls import StorageOptions
 from avsync.tensors import inpainting
 from avsync.tensors.batch import Batch, BatchMemory, collate_in
 from avsync.tensors.clip import Clip, as_tensors
@@ -62,8 +63,13 @@ def source_of(dataset: SourceDataset[S, B]) -> SampleSource[S, B]:
     return dataset.source
 
 
-def as_records(manifest: ManifestSource | Mixture) -> Manifest | Mixture:
-    return manifest if isinstance(manifest, Mixture) else as_manifest(manifest)
+def as_records(
+    manifest: ManifestSource | Mixture, storage_options: StorageOptions | None = None
+) -> Manifest | Mixture:
+    if not isinstance(manifest, Mixture):
+        return as_manifest(manifest, storage_options)
+    parts = tuple(as_manifest(part, storage_options) for part in manifest.parts)
+    return replace(manifest, parts=parts) if storage_options else manifest
 
 
 class ClipDataset(SourceDataset[Clip, Batch]):
@@ -80,6 +86,7 @@ class ClipDataset(SourceDataset[Clip, Batch]):
             The global generators of torch, `random` and numpy are seeded for each call.
         max_replacements: Other records to try. With 0, a failure is raised as it is.
         timeout, threads: As for `load_clip`.
+        storage_options: As for `read_manifest`.
     """
 
     def __init__(
@@ -95,9 +102,10 @@ class ClipDataset(SourceDataset[Clip, Batch]):
         max_replacements: int = 16,
         timeout: float | None = DEFAULT_TIMEOUT,
         threads: int | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> None:
         self.source = ClipSource(
-            manifest=as_records(manifest),
+            manifest=as_records(manifest, storage_options),
             spec=spec,
             seed=seed,
             start=start,

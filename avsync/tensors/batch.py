@@ -38,12 +38,12 @@ class Movable:
 # Lightning converts a batch's precision by rebuilding all that it holds, and fails on frozen
 # dataclasses such as plans. It copies a dataclass without fields as it is, so these hide them.
 @dataclass(init=False, eq=False, repr=False)
-class _OpaqueList(list[Any]):
+class OpaqueList(list[Any]):
     pass
 
 
 @dataclass(init=False, eq=False, repr=False)
-class _OpaqueTuple(tuple[Any, ...]):
+class OpaqueTuple(tuple[Any, ...]):
     pass
 
 
@@ -70,8 +70,8 @@ class Batch(Tensors, Movable):
     failures: tuple[Failure, ...]
 
     def __post_init__(self) -> None:
-        self.plans, self.references = _OpaqueList(self.plans), _OpaqueList(self.references)
-        self.failures = _OpaqueTuple(self.failures)
+        self.plans, self.references = OpaqueList(self.plans), OpaqueList(self.references)
+        self.failures = OpaqueTuple(self.failures)
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -68,6 +68,15 @@ def test_collate_pads_time_and_gives_lengths():
         avsync.collate([short, replace(long, video=long.video[..., :4])])
 
 
+def test_a_batch_unpacks_into_keyword_arguments():
+    batch = avsync.collate([load(video("mp4_25"), num_frames=2, size=(8, 8), sample_rate=None)])
+    parts = {**batch}
+    assert parts["video"] is batch["video"] is batch.video and parts["ids"] == batch.ids
+    assert "audio" not in parts and "labels" not in batch and batch.get("labels", 0) == 0
+    with pytest.raises(KeyError, match="no part 'audio'"):
+        batch["audio"]
+
+
 def test_to_moves_every_tensor():
     references = [{"type": "video", "path": video("mp4_25")}]
     spec = {"references": avsync.References(max_seconds=0.1), "tracks": {"c": VideoTrack(fill=9)}}

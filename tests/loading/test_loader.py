@@ -1,5 +1,6 @@
 import hashlib
 import json
+import pickle
 import shutil
 from collections import Counter
 from itertools import islice
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 
 import avsync
 from avsync import ClipDataset, ClipLoader, ClipSpec, Record, TokenBudget
+from avsync.loading import workers
 from avsync.loading.schedule import split_into_batches
 from avsync.media.video_stream import VideoStream
 from avsync.tensors import batch as batching
@@ -257,6 +259,22 @@ def test_evaluation_sweeps_every_window_once():
     assert firsts == [0, 10, 16, 180, 190] and len(ranks[0]) == len(ranks[1])
 
 
+def test_an_evaluation_starts_over_unless_a_state_was_just_loaded():
+    def evaluation():
+        return loader([Record(video("mp4_25"), id=0, end=0.64)], 1, evaluate=True)
+
+    whole, interrupted, resumed = digests(evaluation()), evaluation(), evaluation()
+    assert digests(islice(interrupted, 2)) == digests(islice(interrupted, 2)) == whole[:2]
+    resumed.load_state_dict(interrupted.state_dict())
+    assert digests(islice(resumed, 1)) == whole[2:3] and digests(resumed) == whole
+
+
+def test_a_loader_that_has_run_can_be_pickled(two_epochs):
+    original = loader(num_workers=1, persistent_workers=True)
+    first = digests(islice(original, 1))
+    assert first + digests(pickle.loads(pickle.dumps(original))) == two_epochs[0]
+
+
 def test_evaluation_replaces_nothing():
     items, spec = [Record(video("mp4_25"), id=0, end=0.4), "nowhere.mp4"], ClipSpec(num_frames=5)
     with pytest.raises(avsync.MissingFileError):
@@ -291,8 +309,9 @@ def test_too_little_shared_memory_falls_back_to_threads(monkeypatch, two_epochs)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
     with pytest.warns(UserWarning, match="/dev/shm.*shm-size"):
         cramped = loader(num_workers=2)
+    monkeypatch.setattr(workers, "WorkerProcess", None)
     batches = list(cramped)
-    assert digests(batches) == two_epochs[0] and not batches[0].video.is_shared()
+    assert digests(batches) == two_epochs[0]
 
 
 @pytest.mark.parametrize(
@@ -301,6 +320,8 @@ def test_too_little_shared_memory_falls_back_to_threads(monkeypatch, two_epochs)
         {"batch_size": 0},
         {"rank": 2, "world_size": 2},
         {"world_size": 2},
+        {"evaluate": True, "draw_by_length": True},
+        {"num_workers": 1, "multiprocessing_context": "threads"},
         {"evaluate": True, "shuffle": True},
         {"batch_size": 99, "drop_last": True},
         {"spec": ClipSpec(frame_rule="4n+1"), "frame_counts": [8]},
