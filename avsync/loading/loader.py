@@ -183,7 +183,8 @@ class ClipLoader(Generic[B]):
         """Continue from a saved position, with any number of workers."""
         self._join_world()
         sampler, elastic = self._cursor.sampler, self._sampling.elastic
-        self._cursor.restore(sampler.continued(*state.restore(state_dict, sampler.run)))
+        position, layout = state.restore(state_dict, sampler.run, self._source.upgraded)
+        self._cursor.restore(sampler.continued(position, layout))
         self._awaits_world &= elastic  # any other position holds only for the world that saved it
         version = state.FORMAT_VERSION if elastic else state_dict["version"]
         if version != self._state_version:

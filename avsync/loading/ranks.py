@@ -62,10 +62,7 @@ def place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
 
 def _store_for(subject: object) -> Any:
     """The n-th time that a rank asks about a subject, it gets the same keys as every other."""
-    from torch.distributed.distributed_c10d import (  # type: ignore[attr-defined]
-        PrefixStore,
-        _get_default_store,
-    )
+    from torch.distributed.distributed_c10d import PrefixStore, _get_default_store
 
     name = hashlib.sha256(repr(subject).encode()).hexdigest()[:16]
     _uses[name] += 1

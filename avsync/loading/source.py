@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -17,7 +18,7 @@ from avsync.errors import RecordError
 from avsync.fields import Size, instance_of, normalise, number, optional, whole
 from avsync.loading import buckets
 from avsync.loading.buckets import Bucket, Buckets, TokenBudget
-from avsync.manifests import Manifest, Mixture
+from avsync.manifests import Manifest, Mixture, earlier_identity
 from avsync.spec import ClipSpec
 from avsync.tensors.batch import BatchMemory
 
@@ -93,6 +94,19 @@ class SampleSource(ABC, Generic[S, B]):
             "start": str(self.start),
             "text_dropout": self.text_dropout,
         }
+
+    def upgraded(self, saved: Mapping[str, Any]) -> dict[str, Any]:
+        """An identity that release 0.1.0 saved, with its manifest as that is read today."""
+        now = self.identity()["manifest"]
+        earlier = saved.get("manifest") != now and earlier_identity(self.manifest)
+        if not earlier or saved.get("manifest") != f"{earlier[0]} records, {earlier[1]}":
+            return dict(saved)
+        warnings.warn(
+            "This was saved by avsync 0.1.0, which read the manifest otherwise or could not tell "
+            f"it from others (then {saved['manifest']}; now {now}). It is accepted.",
+            stacklevel=3,
+        )
+        return {**saved, "manifest": now}
 
     def buckets(self, sizes: Sequence[Size] | None, frame_counts: Sequence[int] | None) -> Buckets:
         return buckets.sort_into_buckets(

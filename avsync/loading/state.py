@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
@@ -50,8 +50,16 @@ def save(position: Position, run: Mapping[str, Any], version: int) -> dict[str, 
     return dict(json.loads(json.dumps(state)))
 
 
-def restore(state: Mapping[str, Any], run: Mapping[str, Any]) -> tuple[Position, Layout]:
-    """The position and the layout that it counts in, if `state` was saved from the same `run`."""
+def restore(
+    state: Mapping[str, Any],
+    run: Mapping[str, Any],
+    upgraded: Callable[[Mapping[str, Any]], dict[str, Any]],
+) -> tuple[Position, Layout]:
+    """The position and the layout that it counts in, if `state` was saved from the same `run`.
+
+    Args:
+        upgraded: Gives a run of the first version as it would be described today.
+    """
     try:
         if state["version"] > FORMAT_VERSION:
             raise StateError("The state was saved by a newer avsync. Upgrade to resume from it.")
@@ -61,6 +69,8 @@ def restore(state: Mapping[str, Any], run: Mapping[str, Any]) -> tuple[Position,
     except (KeyError, TypeError) as error:
         raise StateError(f"This is not the result of ClipLoader.state_dict ({error!r}).") from None
     now = json.loads(json.dumps(run))
+    if state["version"] == FIRST_VERSION:
+        saved = upgraded(saved)
     but_for_layout = saved | {
         part.name: now[part.name] for part in fields(Layout) if part.name in now
     }
