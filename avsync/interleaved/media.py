@@ -1,76 +1,92 @@
-"""Load the images, videos and latents of one row."""
+"""Load the images and videos of one row."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any
 
-import numpy as np
 import torch
 
 from avsync.clips.opened import OpenedRecord
 from avsync.clips.plan import ClipPlan, Start
 from avsync.clips.randomness import Randomness
-from avsync.errors import InvalidRecordError, LimitError
-from avsync.interleaved.tasks import Cell
+from avsync.fields import Size
+from avsync.interleaved.tasks import Cell, Task
+from avsync.loading.buckets import TokenBudget
+from avsync.media.geometry import Box
 from avsync.record import Record, Source
 from avsync.spec import ClipSpec
+from avsync.spec.clip import clip_length
 from avsync.tensors.clip import as_tensors
+from avsync.timeline.exact import exact
+
+
+@dataclass(frozen=True)
+class ViT:
+    """The size at which a vision encoder sees conditions, and the pixels that make its token."""
+
+    size: Size
+    patch: tuple[int, int, int]
+
+    def tokens(self, frames: int) -> int:
+        # A clip shorter than the patch is still one step in time.
+        frames = max(frames, self.patch[0])
+        return TokenBudget(1, self.patch, causal=False).count(frames, *self.size)
+
+    def plan(self, plan: ClipPlan, spec: ClipSpec) -> ClipPlan:
+        """The frames, crop and flip of `plan`, fitted to this size in the spec's way."""
+        crop, content = plan.geometry.crop, Box(0, 0, *self.size)
+        if spec.crop == "pad":
+            content = content.covering(crop.size)
+        elif spec.crop != "stretch":
+            crop = crop.covering(self.size)
+        geometry = replace(plan.geometry, crop=crop, size=self.size, content=content)
+        return replace(plan, geometry=geometry, audio=None, motion_indices=(), reference_indices=())
 
 
 class RowMedia:
-    """Each method gives the fields of an `Element`."""
+    """Loads the cells of one sample. The first video leads those that are aligned with it."""
 
-    def __init__(self, opened: OpenedRecord, start: Start) -> None:
-        self._opened, self._start = opened, start
+    def __init__(self, opened: OpenedRecord, task: Task, start: Start) -> None:
+        self._opened, self._task, self._start = opened, task, start
         self._leader: ClipPlan | None = None
 
-    def clip(
-        self, cell: Cell, source: Source, randomness: Randomness, *, main: bool, aligned: bool
-    ) -> Mapping[str, Any]:
-        """The record's sidecar, tracks and segment belong to its `main` video alone."""
+    def read(
+        self, cell: Cell, source: Source, randomness: Randomness, *, main: bool, vit: ViT | None
+    ) -> dict[str, Any]:
+        """The fields of an `Element`. The record's sidecar, tracks and segment are the `main`'s."""
         record, spec, start = self._opened.record, self._opened.spec, self._start
+        task = self._task
         if not main:
-            record = Record(source, id=record.id, crop=record.crop if aligned else None)
+            record = Record(source, id=record.id, crop=record.crop if task.aligned else None)
             spec = replace(spec, tracks={}, references=None)
+        if task.spread_fps:  # the last frame is the video's own last, so no sound follows it
+            spec = replace(spec, silent_last_frame=True)
         is_still = self._opened.files.video(record.video).is_still
         if is_still or cell.kind == "image":
             record, spec, start = replace(record, start=None, end=None), _for_still(spec), "first"
-        elif aligned and self._leader:
+        elif task.aligned and self._leader:
             spec, start = _following(spec, self._leader), self._leader.start
+        elif task.spread_fps:
+            spec, start = (
+                _spread(self._opened.beside(record, spec), exact(task.spread_fps)),
+                "first",
+            )
         own = self._opened.beside(record, spec)
-        (arrays,) = own.read([own.plan(start, randomness)])
-        kind = "image" if is_still else cell.kind
+        plan = own.plan(start, randomness)
+        arrays, *for_vit = own.read([plan, vit.plan(plan, spec)] if vit else [plan])
+        kind, frames = "image" if is_still else cell.kind, len(arrays.video)
         if kind == "video":
-            self._leader = self._leader or arrays.plan
-        shape = len(arrays.video), *arrays.plan.geometry.size
-        return {"kind": kind, "clip": as_tensors(arrays), "shape": shape}
-
-    def latents(self, cell: Cell, source: Source, stride: tuple[int, ...]) -> Mapping[str, Any]:
-        file, spec = self._opened.files.array(source), self._opened.spec
-        if len(file.shape) not in (3, 4):
-            raise InvalidRecordError(
-                f"latents of shape {list(file.shape)} are neither [C, T, H, W] nor [C, H, W]. "
-                "Save them without a batch axis.",
-                file.name,
-            )
-        steps, rows, columns = (1, *file.shape[1:])[-3:]
-        frames, height, width = (steps - 1) * stride[0] + 1, rows * stride[1], columns * stride[2]
-        most_frames = 1 if cell.kind == "image" else spec.num_frames or frames
-        most = spec.size if isinstance(spec.size, tuple) else (height, width)
-        if frames > most_frames or height * width > most[0] * most[1]:
-            raise LimitError(
-                f"the latents stand for {frames} frames of {height}x{width}, more than the spec's "
-                f"{most_frames} of {most[0]}x{most[1]}. Check latent_stride, or widen the spec.",
-                file.name,
-            )
-        array = file.rows(np.arange(file.shape[0])).reshape(-1, steps, rows, columns)
-        return {
-            "kind": cell.kind,
-            "latents": torch.from_numpy(array),
-            "shape": (frames, height, width),
-        }
+            self._leader = self._leader or plan
+        shape = frames, *plan.geometry.size
+        fields: dict[str, Any] = {"kind": kind, "clip": as_tensors(arrays), "shape": shape}
+        if vit:
+            fields |= {
+                "vit_video": torch.from_numpy(for_vit[0].video),
+                "vit_tokens": vit.tokens(frames),
+            }
+        return fields
 
 
 def _for_still(spec: ClipSpec) -> ClipSpec:
@@ -78,17 +94,30 @@ def _for_still(spec: ClipSpec) -> ClipSpec:
     return ClipSpec(num_frames=1, sample_rate=None, **{key: getattr(spec, key) for key in picture})
 
 
+def _at_rate(spec: ClipSpec, fps: Fraction, **changes: Any) -> ClipSpec:
+    return replace(spec, fps=fps, stride=1, max_fps=None, fps_tolerance=None, **changes)
+
+
 def _following(spec: ClipSpec, leader: ClipPlan) -> ClipSpec:
     """The spec that gives another video the ticks of `leader`, whatever its own rate."""
-    return replace(
+    return _at_rate(
         spec,
+        leader.fps,
         num_frames=len(leader.frame_indices),
         min_frames=leader.real_frames,
         short_clip="hold",
-        fps=leader.fps,
-        stride=1,
-        max_fps=None,
-        fps_tolerance=None,
         trim_head=0,
         trim_tail=0,
     )
+
+
+def _spread(opened: OpenedRecord, fps: Fraction) -> ClipSpec:
+    """The spec whose ticks run from the first frame to the last, at about `fps`."""
+    spec, length = opened.spec, clip_length(opened.spec)
+    segment = opened.segment.trimmed(exact(spec.trim_head), exact(spec.trim_tail))
+    count = min(round((segment.end - segment.start) * fps), segment.stop - segment.first)
+    count = length.rule.floor(min(count, spec.num_frames or count))
+    count = max(count, length.rule.ceil(spec.min_frames))
+    span = segment.frames.time(segment.stop - 1) - segment.start
+    rate = (count - 1) / span if span and count > 1 else count / (segment.end - segment.start)
+    return _at_rate(spec, rate, num_frames=count, short_clip="error")

@@ -16,13 +16,16 @@ from avsync.tensors.clip import Clip
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Element:
-    """One cell of a row. It has `text`, or a `clip`, or `latents`.
+    """One cell of a row. It has `text`, a `clip`, `latents` or `features`.
 
     Attributes:
         input_ids: With a tokenizer, the text's tokens, unpadded.
         truncated: Whether `input_ids` were cut to `max_text_tokens`. `text` is always whole.
         clip: An image is a clip of one frame.
-        latents: [C, T, H, W], as they were stored.
+        vit_video: With `vit_size`, a condition's frames at that size too: uint8 [T, 3, h, w].
+        latents: [C, T, H, W], in the type that they were stored in.
+        features: A ViT's stored output, [L, D].
+        vit_tokens: The tokens of `vit_video` or `features`.
         shape: The (frames, height, width) of the clip, or of what the latents stand for.
     """
 
@@ -35,15 +38,19 @@ class Element:
     clip: Clip | None = None
     latents: Tensor | None = None
     shape: tuple[int, int, int] | None = None
+    vit_video: Tensor | None = None
+    features: Tensor | None = None
+    vit_tokens: int = 0
 
     def tokens(self, budget: TokenBudget) -> int:
         """Text counts only if the dataset has a tokenizer."""
-        if self.shape:
-            return budget.count(*self.shape)
-        return 0 if self.input_ids is None else len(self.input_ids)
+        if self.kind == "text":
+            return 0 if self.input_ids is None else len(self.input_ids)
+        return self.vit_tokens + (budget.count(*self.shape) if self.shape else 0)
 
     def __repr__(self) -> str:
-        content = f"{self.text!r:.40}" if self.shape is None else "x".join(map(str, self.shape))
+        shape = self.shape if self.features is None else self.features.shape
+        content = f"{self.text!r:.40}" if shape is None else "x".join(map(str, shape))
         role = "target" if self.is_target else "condition"
         return f"Element({self.kind} {role} from {self.column}: {content})"
 

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from numpy.random import Generator
-
+from avsync.clips.randomness import Randomness
 from avsync.errors import SpecError
-from avsync.fields import instance_of, normalise, number, one_of, optional, whole
+from avsync.fields import (
+    checked,
+    instance_of,
+    normalise,
+    number,
+    one_of,
+    optional,
+    positive_rate,
+    whole,
+)
+from avsync.timeline.exact import Number
 
 Kind: TypeAlias = Literal["text", "image", "video"]
 _KINDS = ("text", "image", "video")
@@ -18,38 +27,58 @@ _KINDS = ("text", "image", "video")
 class Cell(NamedTuple):
     column: str
     kind: Kind
-    is_latent: bool
+    holds: Literal["text", "pixels", "latents", "features"]
 
     @classmethod
     def parse(cls, text: str) -> Cell:
         """From "COLUMN", whose words tell the kind, or from "KIND:COLUMN"."""
         stated, _, column = text.strip().partition(":")
-        if stated not in (*_KINDS, "latents") or not column:
+        if stated not in (*_KINDS, "latents", "features") or not column:
             stated, column = "", text.strip()
         words = set((stated or column).lower().replace("-", "_").split("_"))
+        if stated == "features":
+            return cls(column, "image" if "image" in column.lower() else "video", "features")
         is_latent = bool(words & {"latent", "latents"})
         if words & {"text", "caption", "prompt"}:
-            return cls(column, "text", False)
-        if "image" in words:
-            return cls(column, "image", is_latent)
-        is_video = is_latent or words & {"video", "bytes", "path"}
-        return cls(column, "video" if is_video else "text", is_latent)
+            return cls(column, "text", "text")
+        if is_latent or words & {"image", "video", "bytes", "path"}:
+            kind: Kind = "image" if "image" in words else "video"
+            return cls(column, kind, "latents" if is_latent else "pixels")
+        return cls(column, "text", "text")
 
 
 class Counts(NamedTuple):
-    """The most elements of each kind in a sample."""
+    """The most elements of each kind in a sample, and those that a ViT sees as well."""
 
     text: int
     image: int
     video: int
+    features: int
+    vit_image: int
+    vit_video: int
 
     @classmethod
-    def of(cls, cells: Sequence[Cell]) -> Counts:
-        return cls(*(sum(cell.kind == kind for cell in cells) for kind in _KINDS))
+    def of(cls, cells: Sequence[Cell], *, with_vit: bool) -> Counts:
+        kinds = ["features" if cell.holds == "features" else cell.kind for cell in cells]
+        # The last cell is always a target. Any other may be a condition.
+        for_vit = [cell.kind for cell in cells[:-1] if with_vit and cell.holds == "pixels"]
+        return cls(
+            text=kinds.count("text"),
+            image=kinds.count("image"),
+            video=kinds.count("video"),
+            features=kinds.count("features"),
+            vit_image=for_vit.count("image"),
+            vit_video=for_vit.count("video"),
+        )
 
     def fit_in(self, capacity: Counts) -> bool:
-        pictures = self.image + self.video <= capacity.image + capacity.video
-        return self.text <= capacity.text and self.video <= capacity.video and pictures
+        def needs(counts: Counts) -> tuple[int, ...]:
+            """An image fits in a video's place, but not the other way round."""
+            videos = counts.video, counts.vit_video
+            pictures = counts.image + counts.video, counts.vit_image + counts.vit_video
+            return counts.text, counts.features, *videos, *pictures
+
+        return all(own <= most for own, most in zip(needs(self), needs(capacity), strict=True))
 
 
 def _elements(value: Any) -> tuple[str, ...]:
@@ -65,14 +94,20 @@ class Task:
         elements: Columns in order. "a|b" is the first that the row has, and "a?" may be absent.
         target: The kind of the targets. By default, that of the last element.
         targets: How many of the last elements of that kind are targets, or "random".
+        end: "random" ends the sample at any element of that kind, in place of the last.
         aligned: Whether the videos show the same moments, as those of an edit pair do.
+        spread_fps: Spread the frames over the whole video, at about this rate.
+        fallback: The elements for a row that fits no task otherwise.
     """
 
     elements: Sequence[str]
     weight: float = 1.0
     target: Kind | None = None
     targets: int | Literal["random"] = 1
+    end: Literal["last", "random"] = "last"
     aligned: bool = False
+    spread_fps: Number | None = None
+    fallback: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         normalise(
@@ -81,11 +116,27 @@ class Task:
             weight=lambda value: float(number(0)(value)),
             target=optional(one_of(*_KINDS)),
             targets=lambda value: value if value == "random" else whole(1)(value),
+            end=one_of("last", "random"),
             aligned=instance_of(bool),
+            spread_fps=optional(positive_rate),
+            fallback=optional(_elements),
         )
+
+    def identity(self) -> dict[str, Any]:
+        """Options that are off are left out, so that states saved before they existed resume."""
+        always = ("elements", "weight", "target", "targets", "aligned")
+        described = {name: getattr(self, name) for name in always}
+        if self.end != "last":
+            described["end"] = self.end
+        if self.spread_fps:
+            described["spread_fps"] = str(self.spread_fps)
+        return described
 
     def choices(self) -> list[list[Cell]]:
         return [list(map(Cell.parse, one.removesuffix("?").split("|"))) for one in self.elements]
+
+    def with_fallback(self) -> Task:
+        return replace(self, elements=self.fallback or self.elements)
 
     def cells(self, filled: Collection[str]) -> tuple[Cell, ...] | None:
         """Up to the last target, for a row with the columns `filled`. None if it lacks any."""
@@ -95,49 +146,77 @@ class Task:
             if not found and not element.endswith("?"):
                 return None
         places = self._places(cells)
-        if len(places) < (1 if self.targets == "random" else self.targets):
-            return None
-        return tuple(cells[: places[-1] + 1])
+        return tuple(cells[: places[-1] + 1]) if len(places) >= self._fewest_targets else None
+
+    @property
+    def _fewest_targets(self) -> int:
+        return 1 if self.targets == "random" else self.targets
 
     def _places(self, cells: Sequence[Cell]) -> list[int]:
+        """Those of the cells that can be targets."""
         return [n for n, cell in enumerate(cells) if cell.kind == (self.target or cells[-1].kind)]
 
-    def draw_targets(self, cells: Sequence[Cell], rng: Generator) -> list[int]:
+    def draw_targets(self, cells: Sequence[Cell], randomness: Randomness) -> list[int]:
+        """The places of the targets among `cells`. The sample ends with the last of them."""
         places = self._places(cells)
-        count = int(rng.integers(len(places))) + 1 if self.targets == "random" else self.targets
-        return places[-count:]
+        if self.end == "random":
+            rng = randomness.for_("end")
+            places = places[: rng.integers(self._fewest_targets, len(places), endpoint=True)]
+        if self.targets == "random":
+            return places[-1 - int(randomness.for_("targets").integers(len(places))) :]
+        return places[-self.targets :]
 
 
 _PIXELS = "video_bytes|image_bytes|video|image"
+_FEATURES = "features:video_features|features:image_features|features:vit_features"
 _CAPTION = "caption|text|prompt"
-
-
-def _side(name: str) -> str:
-    stored = ("video_latents", "image_latents", "latents", "video_bytes", "image_bytes", "bytes")
-    return "|".join(f"{name}_{ending}" for ending in (*stored, "video", "image"))
-
-
-BUILT_IN: dict[str, dict[str, Any]] = {
-    "generate": {"elements": [_CAPTION, f"video_latents|image_latents|{_PIXELS}"]},
-    "describe": {"elements": [_PIXELS, _CAPTION]},
-    "edit": {
-        "elements": [_side("input"), f"instruction|{_CAPTION}", _side("output")],
-        "aligned": True,
-    },
-    "answer": {"elements": ["caption_i?", _PIXELS, "caption_q", "caption_a"]},
-}
 _DEFAULT = {"generate": 1, "edit": 1, "answer": 1}
 
 
-def parse_tasks(tasks: Mapping[str, float | Mapping[str, Any]] | None) -> dict[str, Task]:
+def _edit(*more_endings: str, instruction_first: bool) -> list[str]:
+    stored = ("video_latents", "image_latents", "latents", "video_bytes", "image_bytes", "bytes")
+    endings = (*stored, "video", "image", *more_endings)
+    before, after = ("|".join(f"{side}_{end}" for end in endings) for side in ("input", "output"))
+    instruction = f"instruction|{_CAPTION}"
+    return [instruction, before, after] if instruction_first else [before, instruction, after]
+
+
+def _built_in(*, features: bool, instruction_first: bool) -> dict[str, dict[str, Any]]:
+    seen = f"{_FEATURES}|{_PIXELS}" if features else _PIXELS
+    return {
+        "generate": {"elements": [_CAPTION, f"video_latents|image_latents|{_PIXELS}"]},
+        "describe": {"elements": [seen, _CAPTION]},
+        "edit": {
+            "elements": _edit(instruction_first=instruction_first),
+            "fallback": _edit("video_url", "image_url", instruction_first=instruction_first),
+            "aligned": True,
+        },
+        "answer": {
+            "elements": ["caption_i?", seen, "caption_q", "caption_a"],
+            "fallback": ["caption_i?", "caption_q", "caption_a"],
+        },
+    }
+
+
+def parse_tasks(
+    tasks: Mapping[str, float | Mapping[str, Any]] | None, *, features: bool
+) -> dict[str, Task]:
+    """With `features`, the built-in tasks take stored ViT features where a row has them."""
     parsed = {}
     for name, given in (_DEFAULT if tasks is None else tasks).items():
-        own = given if isinstance(given, Mapping) else {"weight": given}
+        own = dict(given) if isinstance(given, Mapping) else {"weight": given}
+        is_built_in_edit = name == "edit" and "elements" not in own
+        first = is_built_in_edit and own.pop("instruction_first", False)
+        instruction_first = checked("instruction_first", first, instance_of(bool))
+        usual = _built_in(features=features, instruction_first=instruction_first).get(name, {})
+        if "elements" in own:
+            usual.pop("fallback", None)
         try:
-            parsed[name] = Task(**{**BUILT_IN.get(name, {}), **own})
+            parsed[name] = Task(**usual | own)
         except TypeError:
             raise SpecError(
-                f"The task {name!r} is not one of {', '.join(BUILT_IN)}, so it needs `elements`. "
-                "A task's other keys are weight, target, targets and aligned."
+                f"The task {name!r} has the keys {list(own)}. A task takes elements, weight, "
+                "target, targets, end, aligned and spread_fps, and the built-in edit takes "
+                "instruction_first. Only generate, describe, edit and answer need no `elements`."
             ) from None
     return {name: task for name, task in parsed.items() if task.weight}
