@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from avsync.cli import storage_flags
 from avsync.cli.common import (
     BAD_DATA,
     Json,
@@ -29,11 +30,14 @@ def _group() -> None:
     """Without a callback, typer would make the only command the whole application."""
 
 
+@app.command()
+@reporting_errors
 def check(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="The store's folder or URL.")],
     codebook_size: Annotated[int, typer.Option(min=1, help="Codes run from 0 to one below this.")],
     feature: Annotated[str, typer.Option(help="The feature that holds the codes.")] = "video_codes",
     max_samples: Annotated[int | None, typer.Option(min=1, help="Check only the first.")] = None,
+    storage_option: storage_flags.StorageOption = None,
     as_json: Json = False,
 ) -> None:
     """Report the range and usage of a store's codes, and samples that cannot be read."""
@@ -41,15 +45,13 @@ def check(
     from avsync.features.store import FeatureStore
 
     with progress_bar("Checking") as progress:
-        report = check_store(FeatureStore(folder), codebook_size, feature, max_samples, progress)
+        store = FeatureStore(folder, None, storage_flags.storage_options(storage_option))
+        report = check_store(store, codebook_size, feature, max_samples, progress)
     if as_json:
         print_json(report.as_json())
     else:
         print_lines(_lines(report))
     raise typer.Exit(0 if report.passed else BAD_DATA)
-
-
-app.command()(reporting_errors(check))
 
 
 def _lines(report: CodeReport) -> Iterator[str]:

@@ -12,7 +12,9 @@ from torch.utils.data import Dataset
 
 from avsync.errors import StateError
 from avsync.features.store import FeatureStore
+from avsync.redaction import redact
 from avsync.spec import ClipSpec
+from avsync.storage.urls import StorageOptions
 
 
 class FeatureDataset(Dataset[dict[str, Any]]):
@@ -25,6 +27,7 @@ class FeatureDataset(Dataset[dict[str, Any]]):
         folder: The store's folder or URL.
         features: The features to read. By default, all.
         spec: Refuse a store that was not written with this spec.
+        storage_options: As for `read_manifest`.
     """
 
     def __init__(
@@ -33,8 +36,10 @@ class FeatureDataset(Dataset[dict[str, Any]]):
         features: Sequence[str] | None = None,
         *,
         spec: ClipSpec | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> None:
-        store = FeatureStore(folder, [features] if isinstance(features, str) else features)
+        wanted = [features] if isinstance(features, str) else features
+        store = FeatureStore(folder, wanted, storage_options)
         self._store, self.features, self.metadata = store, store.features, store.metadata
         if spec is not None and self.metadata.get("spec_fingerprint") != spec.fingerprint:
             raise StateError(
@@ -44,7 +49,7 @@ class FeatureDataset(Dataset[dict[str, Any]]):
             )
         if store.unwritten:
             warnings.warn(
-                f"{store.folder} lacks {store.unwritten:,} of its planned samples. "
+                f"{redact(store.folder)} lacks {store.unwritten:,} of its planned samples. "
                 "Run write_features again, which adds them or says why not.",
                 stacklevel=2,
             )

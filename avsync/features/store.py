@@ -16,7 +16,9 @@ from avsync.errors import CorruptMediaError, ManifestError, RecordError, StateEr
 from avsync.features import layout
 from avsync.fields import whole
 from avsync.storage import places, remote
-from avsync.storage.sources import is_url, reporting_io
+from avsync.storage.retries import retrying
+from avsync.storage.sources import reporting_io
+from avsync.storage.urls import StorageOptions, is_url, with_options
 from avsync.timeline.exact import Ints
 
 _LEVEL = "[0-9][0-9][0-9]"
@@ -32,9 +34,12 @@ class FeatureStore:
     """
 
     def __init__(
-        self, folder: str | os.PathLike[str], features: Sequence[str] | None = None
+        self,
+        folder: str | os.PathLike[str],
+        features: Sequence[str] | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> None:
-        self.folder = places.absolute(folder)
+        self.folder = places.absolute(with_options(folder, storage_options))
         self.metadata = read_metadata(self.folder)
         self._own = self.metadata.get("format") == layout.FORMAT
         present = self.metadata["features"] if self._own else self._feature_folders()
@@ -144,5 +149,5 @@ def _glob(folder: str, pattern: str) -> list[str]:
         return [found.replace(os.sep, "/") for found in glob.iglob(pattern, root_dir=folder)]
     with reporting_io(folder):
         filesystem, path = remote.locate(folder)
-        found = remote.retrying(folder, lambda: filesystem.glob(f"{path}/{pattern}"))
+        found = retrying(folder, lambda: filesystem.glob(f"{path}/{pattern}"))
     return [places.relative_to(path, one) for one in found]

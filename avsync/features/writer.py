@@ -20,7 +20,7 @@ from avsync.errors import OutputError, SpecError, StateError
 from avsync.features import layout, store
 from avsync.media.geometry import Box
 from avsync.storage.output import atomically, write_bytes
-from avsync.storage.sources import is_url
+from avsync.storage.urls import is_url
 from avsync.timeline.exact import Ints
 
 _FEATURE_NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
