@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import logging
-import os
 import random
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
+from copy import copy
 from typing import Any, TypeAlias
 
 import torch
 from torch.utils.data import Dataset, get_worker_info
 
 from avsync import errors
+from avsync.compat.rows import Row, RowDicts, with_rows
 from avsync.loading.dataset import ClipDataset
 from avsync.loading.fetcher import Fetcher
-from avsync.manifests import Manifest, ManifestSource
-from avsync.manifests.read import Place, read_preferring
+from avsync.manifests import Manifest
+from avsync.record import Source
 from avsync.spec import ClipSpec
-from avsync.tensors.clip import Clip
+from avsync.tensors.clip import Clip, load_clip
 
 Sample: TypeAlias = dict[str, Any]
 
@@ -70,19 +71,16 @@ class Adapter(Dataset[Sample], ABC):
         return +Counter(dict(zip(_CODES, self._failed.sum(0).tolist(), strict=True)))
 
 
-def read_rows(
-    source: ManifestSource,
-    roots: Sequence[Place | None],
-    usual: Mapping[str, str | None],
-    required: Mapping[str, str | None] | None = None,
-) -> Manifest:
-    """Rows as the originals read them: whole files, with paths from the working folder.
+def rows_attribute(view: type[RowDicts] = RowDicts) -> Any:
+    """An adapter's rows as dicts. A script may assign a slice of them, or a list of its own."""
 
-    Args:
-        usual: The original's column for each field, used where the rows have it.
-        required: Columns that the caller named, and None for fields to leave empty.
-    """
-    if isinstance(source, Manifest):
-        return source
-    given = [root for root in roots if root]
-    return read_preferring(source, given or [os.getcwd()], usual, required, beside=not given)
+    def assign(adapter: Adapter, rows: Iterable[Row]) -> None:
+        adapter.source = copy(adapter.source)  # a copy of the adapter may share it
+        adapter.manifest = adapter.source.manifest = with_rows(adapter.manifest, rows)
+
+    return property(lambda adapter: view(adapter.manifest), assign)
+
+
+def draw_clip(source: Source, spec: ClipSpec) -> Clip:
+    """One clip outside any dataset, drawn as an adapter's samples are."""
+    return load_clip(source, spec, start="random", seed=random.getrandbits(62))

@@ -10,16 +10,24 @@ import torch
 from torch.nn.functional import pad
 from torch.utils.data import DataLoader
 
-from avsync.compat.adapter import Adapter, Sample, read_rows
+from avsync.compat.adapter import Adapter, Sample, draw_clip, rows_attribute
+from avsync.compat.rows import Row, read_rows
 from avsync.errors import ManifestError, SpecError
 from avsync.manifests import Manifest, ManifestSource
+from avsync.manifests.contents import BadRow
 from avsync.manifests.read import Place
-from avsync.record import source_name
+from avsync.record import Record, source_name
 from avsync.spec import ClipSpec
 from avsync.storage import places
 from avsync.tensors.clip import Clip
 
-__all__ = ["DataConfig", "PyraTokLanguageDataset", "build_train_dataloader"]
+__all__ = [
+    "DataConfig",
+    "PyraTokLanguageDataset",
+    "build_train_dataloader",
+    "load_video_as_cthw",
+    "pyratok_collate_fn",
+]
 
 _LANDSCAPE, _PORTRAIT = (256, 512), (512, 256)
 _VIDEOS = ("source_video", "target_video")
@@ -44,23 +52,36 @@ class DataConfig:
     verify_video_exists: bool = False
 
 
+def _spec(num_frames: int, height: int | None, width: int | None) -> ClipSpec:
+    if (height is None) != (width is None):
+        raise SpecError("Give both height and width, or neither to size by orientation.")
+    size = None if height is None or width is None else (height, width)
+    return ClipSpec(
+        num_frames=num_frames,
+        short_clip="hold",
+        size=size or _LANDSCAPE,
+        portrait_size=None if size else _PORTRAIT,
+        crop="stretch",
+        sample_rate=None,
+    )
+
+
+def load_video_as_cthw(
+    path: Place, num_frames: int, height: int | None = None, width: int | None = None
+) -> torch.Tensor:
+    """A sample's `source_video`, from one file."""
+    return draw_clip(path, _spec(num_frames, height, width)).as_float(layout="CTHW")
+
+
 class PyraTokLanguageDataset(Adapter):
     """Rows of `path` and `caption`. Frames are consecutive, and a short video's last is held."""
+
+    samples: Sequence[Row] = rows_attribute()
 
     def __init__(self, cfg: DataConfig) -> None:
         if cfg.manifest_path is None:
             raise SpecError("DataConfig needs a manifest_path.")
-        if (cfg.height is None) != (cfg.width is None):
-            raise SpecError("Give both height and width, or neither to size by orientation.")
-        size = None if cfg.height is None or cfg.width is None else (cfg.height, cfg.width)
-        spec = ClipSpec(
-            num_frames=cfg.num_frames,
-            short_clip="hold",
-            size=size or _LANDSCAPE,
-            portrait_size=None if size else _PORTRAIT,
-            crop="stretch",
-            sample_rate=None,
-        )
+        spec = _spec(cfg.num_frames, cfg.height, cfg.width)
         fallbacks = cfg.fallback_video_base_paths or ()
         roots = [cfg.video_base_path, *([fallbacks] if isinstance(fallbacks, str) else fallbacks)]
         rows = read_rows(cfg.manifest_path, roots, {"video": "path", "text": "caption"})
@@ -79,8 +100,14 @@ class PyraTokLanguageDataset(Adapter):
         }
 
 
+def _has_video(record: Record) -> bool:
+    if isinstance(record.video, str):
+        return places.exists(record.video)
+    return not isinstance(record.video, BadRow)
+
+
 def _existing(rows: Manifest) -> Manifest:
-    found = rows.filter(lambda row: not isinstance(row.video, str) or places.exists(row.video))
+    found = rows.filter(_has_video)
     if not found:
         raise ManifestError(
             f"None of the {len(rows):,} videos exists, such as {source_name(rows[0].video)}. "
@@ -94,24 +121,25 @@ def _existing(rows: Manifest) -> Manifest:
     return found
 
 
-def _collate(samples: Sequence[Sample]) -> Sample:
-    height, width = map(max, zip(*(sample["spatial_size"] for sample in samples), strict=True))
+def pyratok_collate_fn(batch: Sequence[Sample]) -> Sample:
+    """Videos are padded on the right and at the bottom with -1. The other keys become plural."""
+    height, width = (max(sample["source_video"].shape[axis] for sample in batch) for axis in (2, 3))
 
     def padded(video: torch.Tensor) -> torch.Tensor:
         return pad(video, (0, width - video.shape[-1], 0, height - video.shape[-2]), value=-1)
 
-    batch: Sample = {key: torch.stack([padded(one[key]) for one in samples]) for key in _VIDEOS}
-    return batch | {f"{key}s": [sample[key] for sample in samples] for key in _LISTS}
+    videos: Sample = {key: torch.stack([padded(one[key]) for one in batch]) for key in _VIDEOS}
+    return videos | {f"{key}s": [sample[key] for sample in batch] for key in _LISTS}
 
 
 def build_train_dataloader(cfg: DataConfig) -> DataLoader[Sample]:
-    """Batches whose videos are padded on the right and at the bottom with -1."""
+    """A DataLoader over `PyraTokLanguageDataset(cfg)`, with `pyratok_collate_fn`."""
     return DataLoader(
         PyraTokLanguageDataset(cfg),
         batch_size=cfg.batch_size,
         shuffle=cfg.shuffle,
         num_workers=cfg.num_workers,
-        collate_fn=_collate,
+        collate_fn=pyratok_collate_fn,
         pin_memory=cfg.pin_memory,
         drop_last=cfg.drop_last,
     )

@@ -19,7 +19,11 @@ REMEDY = "Delete it, and write the store again: only what is missing is computed
 
 
 def feature_file(feature: str, index: int) -> str:
-    return f"{feature}/{_thousand(index)}/{index % 1000:03}/{index:08}.npy"
+    return f"{feature}/{sample_file(index)}"
+
+
+def sample_file(index: int) -> str:
+    return f"{_thousand(index)}/{index % 1000:03}/{index:08}.npy"
 
 
 def plan_file(index: int) -> str:

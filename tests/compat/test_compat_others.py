@@ -1,8 +1,10 @@
 """The Meissonic and PyraTok adapters."""
 
+import copy
 import io
 import json
 import random
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,13 @@ from torch.utils.data import DataLoader
 
 import avsync
 from avsync.compat import meissonic
-from avsync.compat.pyratok import DataConfig, PyraTokLanguageDataset, build_train_dataloader
+from avsync.compat.pyratok import (
+    DataConfig,
+    PyraTokLanguageDataset,
+    build_train_dataloader,
+    load_video_as_cthw,
+    pyratok_collate_fn,
+)
 from fixtures.synckit.signals import render_frame
 from tests.support.hub import letters, pretrained
 from tests.support.media import CORPUS, numbers, video, write
@@ -81,6 +89,8 @@ def test_a_tiny_subset_leaves_the_global_generators_alone():
     before = random.getstate(), torch.get_rng_state()
     assert subset() == subset(seed=42) != subset(seed=1) and len(set(subset())) == 256
     assert len(subset(max_samples=999)) == 300
+    random.Random(42).shuffle(order := list(map(str, range(300))))
+    assert subset(max_samples=9) == order[:9]
     assert random.getstate() == before[0] and torch.equal(torch.get_rng_state(), before[1])
 
 
@@ -157,6 +167,85 @@ def test_images_are_upright_and_micro_conds_locate_the_crop(tmp_path, source):
     assert len({float(sample["micro_conds"][2]) for sample in samples}) > 1
 
 
+def test_a_script_may_replace_the_rows(openvid):
+    dataset = meissonic.OpenVid1MDataset(*openvid, letters, **SMALL)
+    good, bad = dataset.data
+    assert good == {"video": "mp4_25.mp4", "caption": "good"}
+    subset = copy.copy(dataset)
+    subset.data = subset.data[:1]
+    assert (len(subset), subset.data, dataset.data) == (1, [good], [good, bad])
+    assert said(dataset[1]["prompt_input_ids"]) == "good"
+    subset.data = [good | {"caption": "mine"}] * 3
+    assert (len(subset), said(subset[2]["prompt_input_ids"])) == (3, "mine")
+
+
+def test_parquet_images_take_the_originals_caption_range_and_arguments(tmp_path):
+    def dataset(captions, *arguments, **options):
+        image = {"bytes": encoded(np.zeros((8, 8, 3), np.uint8)), "path": None}
+        folder = tmp_path / "-".join(captions) / "part1"
+        folder.mkdir(parents=True, exist_ok=True)
+        table = pa.table({"image": [image], **{name: [name] for name in captions}})
+        pq.write_table(table, folder / "a.parquet")
+        return meissonic.MyParquetDataset(folder.parent, letters, *arguments, **options)
+
+    with warnings.catch_warnings(action="error"):
+        by_position = dataset(["task2"], 16, "t5", True)[0]
+        by_name = dataset(["task2"], size=16, text_encoder_architecture="t5", norm=True)[0]
+        for chosen in ("caption", "task2"):
+            assert dataset(["caption", "task2"], prompt_key=chosen).manifest[0].text == chosen
+    for sample in (by_position, by_name):
+        ids = sample["prompt_input_ids"]
+        assert torch.equal(sample["image"], -torch.ones(3, 16, 16))
+        assert (said(ids), len(ids)) == ("task2", 512)
+    with pytest.warns(UserWarning, match="both `caption` and `task2`"):
+        assert dataset(["caption", "task2"]).manifest[0].text == "caption"
+    with pytest.raises(avsync.ManifestError, match="no column 'caption'"):
+        dataset(["other"])
+
+
+def test_process_image():
+    image = Image.new("L", (30, 20), 51)
+    plain, normed = meissonic.process_image(image, 10), meissonic.process_image(image, 10, True, 5)
+    assert plain.keys() == {"image", "micro_conds"}
+    torch.testing.assert_close(plain["image"], torch.full((3, 10, 10), 0.2), atol=0.005, rtol=0)
+    torch.testing.assert_close(normed["image"], plain["image"] * 2 - 1)
+    assert normed["micro_conds"][[0, 1, 2, 4]].tolist() == [30, 20, 0, 5]
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 0, 1, 2)], ids=["last", "first"])
+def test_process_video(channels, order):
+    frames = torch.from_numpy(FRAMES)[..., :channels].permute(order)
+    for tensor in (frames, (frames / 255).bfloat16()):
+        clip = meissonic.process_video(tensor, 4, 48, 80)
+        assert clip.shape == (3, 4, 48, 80) and shown(clip) == [0, 1, 2, 2]
+    with pytest.raises(avsync.SpecError, match="1 or 3 channels"):
+        meissonic.process_video(torch.zeros(5, 8, 8, 5), 4, 8, 8)
+
+
+@torch.no_grad()
+def test_encode_prompt():
+    models = pytest.importorskip("transformers")
+    small = {"vocab_size": 9, "bos_token_id": 0, "eos_token_id": 2}
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    clip_config = models.CLIPTextConfig(**small, **sizes, num_hidden_layers=2, projection_dim=6)
+    t5_config = models.T5Config(**small, d_model=4, d_ff=4, d_kv=2, num_heads=2, num_layers=2)
+    clip = models.CLIPTextModelWithProjection(clip_config).eval()
+    t5 = models.T5ForConditionalGeneration(t5_config).eval()
+    short, long = torch.tensor([[1, 8, 2]]), torch.tensor([[3, 4, 5, 6]])
+    of_clip = clip(short, output_hidden_states=True)
+    of_t5 = t5.encoder(long, output_hidden_states=True)
+    for arguments, expected in [
+        ((clip, short), (of_clip.hidden_states[1], of_clip.text_embeds)),
+        ((t5.encoder, long, "umt5-base"), (of_t5.last_hidden_state, None)),
+        (
+            ([clip, t5], [short, long], "CLIP_T5_base"),
+            (of_t5.hidden_states[1], of_clip.text_embeds),
+        ),
+    ]:
+        torch.testing.assert_close(meissonic.encode_prompt(*arguments), expected)
+
+
 @pytest.mark.network
 def test_a_real_tokenizer(openvid):
     t5 = pretrained("AutoTokenizer")
@@ -228,3 +317,23 @@ def test_pyratok_batches_pad_with_minus_one(config):
     wide, tall = batch["target_video"]
     assert wide.shape == (3, 3, 512, 512) and wide[..., :256, 256:].max() > 0
     assert (wide[..., 256:, :] == -1).all() and (tall[..., 256:] == -1).all()
+
+
+def test_pyratoks_functions_and_rows(config):
+    dataset = PyraTokLanguageDataset(config)
+    dataset.samples = dataset.samples[:2]
+    assert [row["path"] for row in dataset.samples] == ["mp4_25.mp4", "rotated.mp4"]
+    batch = pyratok_collate_fn([dataset[n] for n in range(len(dataset))])
+    assert batch["source_video"].shape == (2, 3, 3, 512, 512)
+    assert load_video_as_cthw(video("rotated"), 2, None, None).shape == (3, 2, 512, 256)
+    assert set(np.diff(shown(load_video_as_cthw(video("mp4_25"), 4, 48, 80), -1))) == {1}
+
+
+def test_a_row_without_its_video_is_replaced_or_left_out(config):
+    rows = [{"path": "mp4_25.mp4", "caption": "a", "references": "see me"}, {"caption": "b"}]
+    config.manifest_path.write_text(json.dumps(rows))
+    dataset = PyraTokLanguageDataset(config)
+    assert (dataset[1]["instruction"], dataset.failures) == ("a", {"invalid_record": 1})
+    config.verify_video_exists = True
+    with pytest.warns(UserWarning, match="1 of 2 videos"):
+        assert len(PyraTokLanguageDataset(config)) == 1

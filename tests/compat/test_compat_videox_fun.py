@@ -259,10 +259,69 @@ def test_every_field_belongs_to_the_row_really_loaded(tmp_path):
     assert sample.keys() == SPEECH | {"file_name", "references"}
     assert (sample["idx"], sample["text"], sample["file_name"]) == (1, "mp4_50", "mp4_50.mp4")
     assert [reference.video.shape for reference in sample["references"]] == [(1, 3, 6, 8)]
+    assert sample["references"][0].kind == "image"
     assert_in_sync(sample, CASES["mp4_50"])
     built = VideoSpeechDataset(items, tmp_path, 64, **options, reference_factory=lambda r: r.path)
     assert built[0]["references"] == [str(tmp_path / "red.png")]
     assert VideoSpeechDataset(rows("mp4_25"), None, 64, **options)[0]["references"] is None
+
+
+def test_a_row_whose_reference_factory_fails_is_replaced_and_counted(tmp_path):
+    Image.new("RGB", (8, 6)).save(tmp_path / "there.png")
+    items = [
+        *rows("mp4_25", references=[{"type": "image", "path": "lost.png"}]),
+        *rows("mp4_50", references=[{"type": "image", "path": "there.png"}]),
+    ]
+    options = {"enable_ref2va": True, "reference_factory": lambda r: Image.open(r.path).size}
+    dataset = VideoSpeechDataset(items, tmp_path, 32, 1, 2, **options)
+    sample = dataset[0]
+    assert (sample["idx"], sample["references"]) == (1, [(8, 6)])
+    assert dataset.failures == {"invalid_record": 1}
+    with pytest.raises(avsync.InvalidRecordError, match="lost.png.*reference_factory raised"):
+        VideoSpeechDataset(items[:1], tmp_path, 32, 1, 2, **options)[0]
+
+
+@pytest.mark.parametrize(
+    "odd", [{"file_path": None}, {"file_path": ""}, {"text": ["a", "b"]}, {"references": "x"}]
+)
+def test_one_odd_row_does_not_refuse_the_manifest(tmp_path, odd):
+    (good,) = rows("mp4_25")
+    (tmp_path / "rows.json").write_text(json.dumps([good | odd, good]))
+    dataset = VideoSpeechDataset(tmp_path / "rows.json", None, 32, 1, 2, enable_ref2va=True)
+    assert [row["type"] for row in dataset.dataset] == ["video"] * 2
+    assert (dataset[0]["idx"], dataset.failures) == (1, {"invalid_record": 1})
+
+
+def test_one_odd_webvid_row_does_not_refuse_the_manifest(webvid):
+    webvid[0].write_text(webvid[0].read_text() + ",no id,1_50\n")
+    assert WebVid10M(*webvid, 32, 1, 2)[1]["text"] == "a barcode"
+
+
+def test_with_buckets_speech_shrinks_to_the_larger_number_and_animate_to_the_smaller(animate):
+    speech = VideoSpeechDataset(rows("mp4_25"), None, (48, 64), 1, 2, enable_bucket=True)
+    moving = VideoAnimateDataset(*animate, (48, 64), 1, 2, enable_bucket=True)
+    assert [one[0]["pixel_values"].shape[1] for one in (speech, moving)] == [64, 48]
+
+
+def test_side_videos_with_the_main_videos_frame_count_are_paired_by_frame(tmp_path):
+    main = write(tmp_path / "main.mp4", seconds=3, fps=Fraction(30))
+    side = write(tmp_path / "side.mp4", seconds=3.6, fps=Fraction(25), audio=None)["video"]
+    parts = ("control", "face", "background")
+    row = {f"{part}_file_path": side for part in (*parts, "mask", "ref")}
+    items = [row | {"file_path": main["video"]}]
+    speech = VideoSpeechControlDataset(items, None, 64, enable_bucket=True)[0]
+    assert shown(speech["control_pixel_values"]) == shown(speech["pixel_values"])
+    moving = VideoAnimateDataset(items, None, 64, enable_bucket=True)[0]
+    for pictures in (*(moving[f"{p}_pixel_values"] for p in parts), moving["mask"].repeat(3, -1)):
+        assert shown(pictures) == shown(moving["pixel_values"])
+
+
+@BUCKETS
+def test_an_animate_mask_is_its_files_first_channel(tmp_path, bucket):
+    Image.new("RGB", (160, 96), "red").save(tmp_path / "red.png")
+    items = rows("mp4_25", mask_file_path="red.png", ref_file_path="red.png")
+    mask = VideoAnimateDataset(items, tmp_path, 32, 1, 2, enable_bucket=bucket)[0]["mask"]
+    assert mask.min() >= (253 if bucket else 0.99)
 
 
 def test_retries_end():

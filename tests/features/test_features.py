@@ -1,18 +1,21 @@
 import json
+import pickle
 import runpy
 import shutil
 import sys
 from fractions import Fraction
 
+import fsspec
 import numpy as np
 import pytest
 import torch
+from fsspec.implementations.local import LocalFileSystem
 from typer.testing import CliRunner
 
 import avsync
 from avsync import ClipDataset, ClipSpec, FeatureDataset, Record, write_features
 from avsync.cli.features import app
-from avsync.compat.meissonic import PrecomputedFeatureDataset, check_codebook
+from avsync.compat.meissonic import PrecomputedFeatureDataset, check_codebook, get_hierarchical_path
 from avsync.media.video_stream import VideoStream
 from tests.support.hub import pretrained
 from tests.support.media import CASES, CORPUS, ROOT, STORED, heard_at, numbers, video
@@ -143,10 +146,39 @@ def test_a_store_in_meissonics_layout(foreign):
     assert (dataset[2]["video_codes"].dtype, dataset[2]["sample_index"]) == (torch.int32, 1234567)
     with pytest.raises(avsync.CorruptMediaError, match="00000005.npy.*never unpickled"):
         dataset[1]
-    assert PrecomputedFeatureDataset(foreign, 1, 1).sample_indices.tolist() == [5]
+    assert PrecomputedFeatureDataset(foreign, 1, 1).sample_indices.tolist() == [2]
+    assert PrecomputedFeatureDataset(foreign, start_index=5).indices == [5, 1234567]
+    dataset.indices = dataset.indices[2:]
+    assert (len(dataset), dataset[0]["sample_index"]) == (1, 1234567)
+    assert np.load(get_hierarchical_path(foreign / "video_codes", 1234567)).tolist() == [-1, 3, 8]
     (foreign / "metadata.json").write_text('{"samples": [{"index": 9}, {"index": 2}]}')
     assert PrecomputedFeatureDataset(foreign).sample_indices.tolist() == [2, 9]
     assert [failure.code for failure in check_codebook(foreign, 8).failures] == ["missing_file"]
+
+
+class _NeedsAToken(LocalFileSystem):
+    protocol = "locked"
+
+    def __init__(self, token=None):
+        if token != "dummy":
+            raise PermissionError("no token")
+        super().__init__()
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return str(path).removeprefix("locked://")
+
+
+def test_storage_options_reach_every_reader_of_a_store(foreign):
+    fsspec.register_implementation("locked", _NeedsAToken, clobber=True)
+    url, options = f"locked://{foreign}", {"storage_options": {"token": "dummy"}}
+    with pytest.raises(avsync.AVSyncError):
+        FeatureDataset(url)
+    for dataset in (FeatureDataset(url, **options), PrecomputedFeatureDataset(url, **options)):
+        assert pickle.loads(pickle.dumps(dataset))[0]["video_codes"].tolist() == [0, 1, 1]
+    assert check_codebook(url, 8, max_samples=1, **options).passed
+    flags = ["--codebook-size", "8", "--max-samples", "1", "--storage-option", "token=dummy"]
+    assert CliRunner().invoke(app, ["check", url, *flags]).exit_code == 0
 
 
 def test_the_check_command(foreign):

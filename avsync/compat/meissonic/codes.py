@@ -12,34 +12,61 @@ from torch.utils.data import Dataset
 
 from avsync.clips.clip import Failure
 from avsync.compat.adapter import Sample
-from avsync.compat.meissonic.videos import OpenVid1MDataset
+from avsync.compat.meissonic.videos import OpenVid1MDataset, as_video
 from avsync.errors import LimitError, RecordError, SpecError
+from avsync.features import layout
 from avsync.features.codes import CodeReport, as_codes, check_store
 from avsync.features.store import FeatureStore
 from avsync.fields import checked, optional, whole
 from avsync.loading.fetcher import Fetcher
 from avsync.manifests.read import Place
+from avsync.storage.urls import StorageOptions
+from avsync.timeline.exact import Ints
 
 _CODES, _EMBEDDINGS = "video_codes", "text_embeddings"
 
 
+def get_hierarchical_path(base_dir: Place, index: int) -> str:
+    """Where the folder of one feature keeps sample `index`."""
+    return os.path.join(base_dir, layout.sample_file(checked("index", index, whole(0))))
+
+
 class PrecomputedFeatureDataset(Dataset[Sample]):
-    """`num_samples` samples of a feature store, from the one at position `start_index`."""
+    """`num_samples` samples of a feature store, of those numbered `start_index` or more.
+
+    Attributes:
+        indices: The samples' numbers. A script may replace the list.
+    """
 
     def __init__(
-        self, features_dir: Place, num_samples: int | None = None, start_index: int = 0
+        self,
+        features_dir: Place,
+        num_samples: int | None = None,
+        start_index: int = 0,
+        *,
+        storage_options: StorageOptions | None = None,
     ) -> None:
         checked("num_samples", num_samples, optional(whole(0)))
         checked("start_index", start_index, whole(0))
-        self._store = FeatureStore(features_dir, (_CODES, _EMBEDDINGS))
+        self._store = FeatureStore(features_dir, (_CODES, _EMBEDDINGS), storage_options)
         self.metadata = self._store.metadata
-        self.sample_indices = self._store.indices[start_index:][:num_samples]
+        stored = self._store.indices
+        self.indices: list[int] = stored[stored >= start_index][:num_samples].tolist()
+
+    @property
+    def sample_indices(self) -> Ints:
+        """`indices` as an array."""
+        return np.array(self.indices, np.int64)
+
+    @sample_indices.setter
+    def sample_indices(self, indices: Ints) -> None:
+        self.indices = list(map(int, indices))
 
     def __len__(self) -> int:
-        return len(self.sample_indices)
+        return len(self.indices)
 
     def __getitem__(self, position: int) -> Sample:
-        index = int(self.sample_indices[position])
+        index = int(self.indices[position])
         arrays, _ = self._store.read(index)
         path = self._store.path(_CODES, index)
         codes, embedding = as_codes(arrays[_CODES], path), torch.from_numpy(arrays[_EMBEDDINGS])
@@ -57,6 +84,8 @@ def check_codebook(
     codebook_size: int,
     encoder: Callable[[torch.Tensor], Any] | None = None,
     max_samples: int | None = None,
+    *,
+    storage_options: StorageOptions | None = None,
 ) -> CodeReport:
     """The codes of a feature store's folder, or those that `encoder` gives a dataset's videos.
 
@@ -64,7 +93,8 @@ def check_codebook(
     """
     checked("max_samples", max_samples, optional(whole(1)))
     if isinstance(source, str | os.PathLike) and encoder is None:
-        return check_store(FeatureStore(source), codebook_size, _CODES, max_samples)
+        store = FeatureStore(source, None, storage_options)
+        return check_store(store, codebook_size, _CODES, max_samples)
     if not isinstance(source, OpenVid1MDataset) or encoder is None:
         raise SpecError("Give a feature store's folder alone, or a video dataset with an encoder.")
     report = CodeReport(codebook_size)
@@ -73,7 +103,7 @@ def check_codebook(
         try:
             clip = fetcher.sample(index, index)
             with torch.no_grad():
-                codes = encoder(clip.as_float(range=(0, 1), layout="CTHW")[None])
+                codes = encoder(as_video(clip)[None])
             report.add(index, torch.as_tensor(codes).numpy(force=True), clip.id)
         except RecordError as error:
             report.failures.append(Failure.of(index, source.source.name(index), error))

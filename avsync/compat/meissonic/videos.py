@@ -3,21 +3,66 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Sequence
 from typing import Any
 
-from avsync.compat.adapter import Adapter, Sample, read_rows
+import numpy as np
+import torch
+
+from avsync.compat.adapter import Adapter, Sample, draw_clip, rows_attribute
 from avsync.compat.meissonic.prompts import Prompts
+from avsync.compat.rows import PICTURES_ONLY, Row, read_rows
+from avsync.errors import SpecError
 from avsync.fields import checked, whole
 from avsync.manifests import ManifestSource
 from avsync.manifests.read import Place
+from avsync.manifests.shards.decoded import Decoded
 from avsync.spec import ClipSpec
 from avsync.tensors.clip import Clip
 
 _COLUMNS = {"video": "video", "text": "caption"}
+_CHANNEL_COUNTS = (1, 3)
+
+
+def _spec(num_frames: int, height: int, width: int, use_random_crop: bool) -> ClipSpec:
+    return ClipSpec(
+        num_frames=num_frames,
+        short_clip="hold",
+        size=(height, width),
+        crop="random" if use_random_crop else "center",
+        sample_rate=None,
+    )
+
+
+def as_video(clip: Clip) -> torch.Tensor:
+    return clip.as_float(range=(0, 1), layout="CTHW")
+
+
+def process_video(
+    video_tensor: torch.Tensor,
+    num_frames: int,
+    height: int,
+    width: int,
+    use_random_crop: bool = True,
+) -> torch.Tensor:
+    """A sample's `video`, from [C, T, H, W] or [T, H, W, C] with 1 or 3 channels."""
+    tensor = torch.as_tensor(video_tensor)
+    frames = (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
+    axes = [axis for axis in (3, 0) if frames.ndim == 4 and frames.shape[axis] in _CHANNEL_COUNTS]
+    if not axes:
+        raise SpecError(
+            f"video_tensor has the shape {list(frames.shape)}. Give [C, T, H, W] or [T, H, W, C], "
+            "with 1 or 3 channels."
+        )
+    frames = np.moveaxis(frames, axes[0], 3)
+    source = Decoded("video_tensor", np.broadcast_to(frames, (*frames.shape[:3], 3)))
+    return as_video(draw_clip(source, _spec(num_frames, height, width, use_random_crop)))
 
 
 class OpenVid1MDataset(Adapter):
     """Rows of `video` and `caption`. Frames are consecutive, and a short video's last is held."""
+
+    data: Sequence[Row] = rows_attribute()
 
     def __init__(
         self,
@@ -33,19 +78,12 @@ class OpenVid1MDataset(Adapter):
         use_random_crop: bool = True,
     ) -> None:
         self._prompts = Prompts(tokenizer, text_encoder_architecture, prompt_prefix)
-        spec = ClipSpec(
-            num_frames=num_frames,
-            short_clip="hold",
-            size=(height, width),
-            crop="random" if use_random_crop else "center",
-            sample_rate=None,
-        )
+        spec = _spec(num_frames, height, width, use_random_crop)
         start = "random" if use_random_temporal_crop else "first"
         super().__init__(read_rows(csv_path, [video_root_dir], _COLUMNS), spec, start=start)
 
     def _sample(self, clip: Clip, index: int) -> Sample:
-        video = clip.as_float(range=(0, 1), layout="CTHW")
-        return {"video": video, "prompt_input_ids": self._prompts(clip.text)}
+        return {"video": as_video(clip), "prompt_input_ids": self._prompts(clip.text)}
 
 
 class TinyOpenVid1MDataset(OpenVid1MDataset):
@@ -63,7 +101,9 @@ class TinyOpenVid1MDataset(OpenVid1MDataset):
     ) -> None:
         rows = read_rows(csv_path, [video_root_dir], _COLUMNS)
         if checked("max_samples", max_samples, whole(1)) < len(rows):
-            rows = rows[random.Random(seed).sample(range(len(rows)), max_samples)]
+            order = list(range(len(rows)))
+            random.Random(seed).shuffle(order)  # `sample` would pick other rows than the original
+            rows = rows[order[:max_samples]]
         super().__init__(rows, None, tokenizer, *arguments, **options)
 
 
@@ -85,7 +125,9 @@ class VideoDataset(OpenVid1MDataset):
         use_random_temporal_crop: bool = True,
     ) -> None:
         super().__init__(
-            read_rows(hf_dataset, [], {}, {"video": video_key, "text": prompt_key}),
+            read_rows(
+                hf_dataset, [], {}, {**PICTURES_ONLY, "video": video_key, "text": prompt_key}
+            ),
             None,
             tokenizer,
             num_frames,

@@ -7,17 +7,17 @@ import torch
 
 from avsync.compat.adapter import Sample
 from avsync.compat.videox_fun.base import (
-    RowDicts,
+    SamplerRows,
     SampleSize,
     VideoXAdapter,
     read_annotations,
-    shrunk_or_cropped,
-    trims,
+    size_fields,
+    trim_fields,
 )
 from avsync.fields import checked, whole
 from avsync.manifests import Manifest, ManifestSource
 from avsync.manifests.read import Place
-from avsync.spec import ClipSpec, ImageTrack, MaskTrack, VideoTrack
+from avsync.spec import ClipSpec, ImageTrack, VideoTrack
 from avsync.tensors.clip import Clip
 
 
@@ -41,21 +41,22 @@ class VideoAnimateDataset(VideoXAdapter):
         video_length_drop_end: float = 0.9,
         return_file_name: bool = False,
     ) -> None:
-        sizing = shrunk_or_cropped(video_sample_size, enable_bucket)
+        sizing = size_fields(video_sample_size, enable_bucket, short_side=min)
         spec = ClipSpec(
             num_frames=video_sample_n_frames,
             stride=video_sample_stride,
             short_clip="shorten",
             sample_rate=None,
             tracks={
-                "control": VideoTrack(fill=0),
-                "face": VideoTrack(size=sizing["size"], fill=0),
-                "background": VideoTrack(fill=0),
-                "mask": MaskTrack(fill=255),
+                "control": VideoTrack(fill=0, align="auto"),
+                "face": VideoTrack(size=sizing["size"], fill=0, align="auto"),
+                "background": VideoTrack(fill=0, align="auto"),
+                # The original takes its first channel, where a MaskTrack takes the brightness.
+                "mask": VideoTrack(fill=255, align="auto"),
                 "ref": ImageTrack(size="native" if enable_bucket else sizing["size"]),
             },
             **sizing,
-            **trims(video_length_drop_start, video_length_drop_end),
+            **trim_fields(video_length_drop_start, video_length_drop_end),
         )
         times = checked("video_repeat", video_repeat, whole(0))
         super().__init__(
@@ -81,9 +82,9 @@ class VideoAnimateDataset(VideoXAdapter):
             else self._grey_where_filled(clip, "background", valid["background"])
         )
         sample["mask"] = (
-            self._pictures(clip, "mask")
+            self._pictures(clip, "mask")[..., :1].copy()
             if self.enable_bucket
-            else clip.as_float("mask", range=(0, 1))
+            else clip.as_float("mask", range=(0, 1))[:, :1].clone()
         )
         sample["ref_pixel_values"] = sample["clip_pixel_values"] = self._pictures(clip, "ref")
         return sample | {"data_type": "video"}
@@ -92,6 +93,6 @@ class VideoAnimateDataset(VideoXAdapter):
 def _with_videos_repeated(manifest: Manifest, times: int) -> Manifest:
     if not times:
         return manifest
-    is_video = np.array([row["type"] == "video" for row in RowDicts(manifest)])
+    is_video = np.array([row["type"] == "video" for row in SamplerRows(manifest)])
     videos, others = np.flatnonzero(is_video), np.flatnonzero(~is_video)
     return manifest[np.concatenate([others, np.tile(videos, times)])]

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias, overload
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 import torch
+from numpy.random import Generator
 
-from avsync.compat.adapter import Adapter, Sample, read_rows
+from avsync.clips.opened import OpenedRecord
+from avsync.compat.adapter import Adapter, Sample, rows_attribute
+from avsync.compat.rows import PICTURES_ONLY, Row, RowDicts, read_rows
 from avsync.errors import SpecError
 from avsync.fields import Size, checked, number, picture_size
 from avsync.manifests import Manifest, ManifestSource
@@ -23,29 +27,27 @@ _COLUMNS = {"video": "file_path", "text": "text", "audio": "audio_path"}
 _MID_GREY = 127.5  # which no uint8 picture holds, so that Wan-S2V can tell a fill from a frame
 
 
-class RowDicts(Sequence[dict[str, Any]]):
-    """A manifest's rows as dicts, made on demand, with what the bucket sampler needs."""
+class SamplerRows(RowDicts):
+    """With the `type` and `file_path` that the bucket sampler needs."""
 
-    def __init__(self, manifest: Manifest) -> None:
-        self._manifest = manifest
-
-    def __len__(self) -> int:
-        return len(self._manifest)
-
-    @overload
-    def __getitem__(self, index: int) -> dict[str, Any]: ...
-    @overload
-    def __getitem__(self, index: slice) -> RowDicts: ...
-    def __getitem__(self, index: int | slice) -> dict[str, Any] | RowDicts:
-        if isinstance(index, slice):
-            return RowDicts(self._manifest[index])
-        row = self._manifest.row(index)
+    def _row(self, index: int) -> Row:
+        row = super()._row(index)
         row["type"] = row.get("type") or "video"
-        row["file_path"] = row.get("file_path") or source_name(self._manifest[index].video)
+        row["file_path"] = row.get("file_path") or source_name(self.manifest[index].video)
         return row
 
 
+def _require_the_videos_length(opened: OpenedRecord) -> None:
+    """The originals shorten a clip to its video. Sound or a track that ends sooner is an error."""
+    record, spec = opened.record, opened.spec
+    pictures = opened.beside(record, replace(spec, sample_rate=None, tracks={})).plan()
+    fixed = replace(spec, num_frames=len(pictures.frame_indices), short_clip="error")
+    opened.beside(record, fixed).plan()
+
+
 class VideoXAdapter(Adapter):
+    dataset: Sequence[Row] = rows_attribute(SamplerRows)
+
     def __init__(
         self,
         manifest: Manifest,
@@ -60,10 +62,24 @@ class VideoXAdapter(Adapter):
         # With buckets the script's collate function crops, and so it draws the masks too.
         inpaint = None if enable_bucket else inpaint
         # The originals compare a draw with the ratio, so scripts switch it off with -1.
-        super().__init__(manifest, spec, text_dropout=max(0, text_drop_ratio), inpaint=inpaint)
-        self.dataset, self.length = RowDicts(manifest), len(manifest)
+        super().__init__(
+            manifest,
+            spec,
+            text_dropout=max(0, text_drop_ratio),
+            inpaint=inpaint,
+            transform=self._finish,
+        )
+        self.length = len(manifest)
         self.enable_bucket = bool(enable_bucket)
         self._inpaint_fill, self._return_file_name = inpaint_fill, return_file_name
+
+    def _finish(self, clip: Clip, rng: Generator) -> Clip:
+        """This runs as part of the load, so that a row for which it raises is replaced."""
+        assert clip.index is not None
+        if len(clip.video) != self.spec.num_frames and (self.spec.sample_rate or self.spec.tracks):
+            with OpenedRecord(self.manifest[clip.index], self.spec) as opened:
+                opened.run(_require_the_videos_length)
+        return clip
 
     def _sample(self, clip: Clip, index: int) -> Sample:
         pixels = self._pictures(clip, "video")
@@ -92,9 +108,9 @@ class VideoXAdapter(Adapter):
 
 
 def read_annotations(
-    ann_path: ManifestSource, data_root: Place | None, *, references: bool = False
+    ann_path: ManifestSource, data_root: Place | None, ignored: Mapping[str, None] = PICTURES_ONLY
 ) -> Manifest:
-    return read_rows(ann_path, [data_root], _COLUMNS, None if references else {"references": None})
+    return read_rows(ann_path, [data_root], _COLUMNS, ignored)
 
 
 def height_and_width(sample_size: SampleSize) -> Size:
@@ -102,13 +118,15 @@ def height_and_width(sample_size: SampleSize) -> Size:
     return (size, size) if isinstance(size, int) else size
 
 
-def shrunk_or_cropped(sample_size: SampleSize, enable_bucket: bool) -> dict[str, Any]:
-    """The spec's fields for a size."""
+def size_fields(
+    sample_size: SampleSize, enable_bucket: bool, short_side: Callable[[Size], int]
+) -> dict[str, Any]:
+    """The spec's fields for a size. With buckets, `short_side` picks one of its two numbers."""
     size = height_and_width(sample_size)
-    return {"size": min(size), "upscale": False} if enable_bucket else {"size": size}
+    return {"size": short_side(size), "upscale": False} if enable_bucket else {"size": size}
 
 
-def trims(drop_start: float, drop_end: float) -> dict[str, Any]:
+def trim_fields(drop_start: float, drop_end: float) -> dict[str, Any]:
     """The spec's fields for the originals' two positions, which both count from the start."""
     start = exact(checked("video_length_drop_start", drop_start, number(0, 1)))
     end = exact(checked("video_length_drop_end", drop_end, number(0, 1)))

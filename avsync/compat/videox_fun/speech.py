@@ -6,23 +6,46 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any, ClassVar
 
+from numpy.random import Generator
+from torch import Tensor
+
+from avsync.clips.clip import LoadedReference
 from avsync.compat.adapter import Sample
 from avsync.compat.videox_fun.base import (
     SampleSize,
     VideoXAdapter,
     read_annotations,
-    shrunk_or_cropped,
+    size_fields,
 )
-from avsync.errors import SpecError
+from avsync.errors import InvalidRecordError, RecordError, SpecError
 from avsync.manifests import ManifestSource
 from avsync.manifests.read import Place
-from avsync.record import Reference
+from avsync.record import Reference, source_name
 from avsync.spec import ClipSpec, References, Track, VideoTrack
 from avsync.tensors.clip import Clip
 from avsync.timeline.audio import sample_count
 
 # The stride is raised until the rate's floor is 30 or less, which is any rate under 31.
 _MAX_FPS, _UNDER_ONE_FPS = 30, Fraction(999_999, 1_000_000)
+
+
+class _ReferenceWithKind(LoadedReference[Tensor]):
+    @property
+    def kind(self) -> str:
+        """MiniMax-H3's name for `type`."""
+        return self.type
+
+
+def _build(factory: Callable[[Reference], Any], reference: Reference) -> Any:
+    try:
+        return factory(reference)
+    except RecordError:
+        raise
+    except Exception as error:
+        raise InvalidRecordError(
+            f"reference_factory raised {error!r}. Check this reference, or the factory.",
+            source_name(reference.path),
+        ) from error
 
 
 class VideoSpeechDataset(VideoXAdapter):
@@ -78,10 +101,10 @@ class VideoSpeechDataset(VideoXAdapter):
             motion_frames=motion_frames if enable_motion_info else 0,
             tracks=self._tracks,
             references=References() if enable_ref2va and reference_factory is None else None,
-            **shrunk_or_cropped(video_sample_size, enable_bucket),
+            **size_fields(video_sample_size, enable_bucket, short_side=max),
         )
         super().__init__(
-            read_annotations(ann_path, data_root, references=enable_ref2va),
+            read_annotations(ann_path, data_root, {} if enable_ref2va else {"references": None}),
             spec,
             enable_bucket=enable_bucket,
             text_drop_ratio=text_drop_ratio,
@@ -90,6 +113,16 @@ class VideoSpeechDataset(VideoXAdapter):
             return_file_name=return_file_name,
         )
         self._with_references, self._reference_factory = enable_ref2va, reference_factory
+
+    def _finish(self, clip: Clip, rng: Generator) -> Clip:
+        clip = super()._finish(clip, rng)
+        assert clip.index is not None
+        if self._with_references and (factory := self._reference_factory):
+            listed = self.manifest[clip.index].references
+            clip.references = tuple(_build(factory, reference) for reference in listed)
+        else:
+            clip.references = tuple(_ReferenceWithKind(**vars(one)) for one in clip.references)
+        return clip
 
     def _sample(self, clip: Clip, index: int) -> Sample:
         assert clip.audio is not None and clip.sample_rate is not None
@@ -106,16 +139,14 @@ class VideoSpeechDataset(VideoXAdapter):
         for name in self._tracks:
             sample[f"{name}_pixel_values"] = self._pictures(clip, name)
         if self._with_references:
-            build = self._reference_factory
-            built = map(build, self.manifest[index].references) if build else clip.references
-            sample["references"] = list(built) or None
+            sample["references"] = list(clip.references) or None
         return sample
 
 
 class VideoSpeechControlDataset(VideoSpeechDataset):
     """The same, with each row's `control_file_path` on the clip's clock and crop."""
 
-    _tracks: ClassVar[Mapping[str, Track]] = {"control": VideoTrack()}
+    _tracks: ClassVar[Mapping[str, Track]] = {"control": VideoTrack(align="auto")}
 
     def __init__(
         self,

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from avsync.compat.adapter import Sample
+from avsync.compat.rows import PICTURES_ONLY
 from avsync.compat.videox_fun.base import (
     SampleSize,
     VideoXAdapter,
     height_and_width,
     read_annotations,
-    trims,
+    trim_fields,
 )
-from avsync.manifests import Manifest, ManifestSource, read_manifest
-from avsync.manifests.read import Place
+from avsync.manifests import Manifest, ManifestSource
+from avsync.manifests.read import Place, read_preferring
 from avsync.spec import ClipSpec
 from avsync.tensors.clip import Clip
 
@@ -38,7 +39,8 @@ class WebVid10M(VideoXAdapter):
             sample_rate=None,
         )
         if not isinstance(csv_path, Manifest):
-            csv_path = read_manifest(csv_path, video_folder, layout="webvid")
+            roots = [video_folder] if video_folder else []
+            csv_path = read_preferring(csv_path, roots, {}, PICTURES_ONLY, layout="webvid")
         inpaint = "mixed" if enable_inpaint else None
         super().__init__(
             csv_path, spec, enable_bucket=enable_bucket, inpaint=inpaint, inpaint_fill=-1
@@ -75,7 +77,7 @@ class VideoDataset(VideoXAdapter):
             short_clip="shorten",
             size=None if enable_bucket else height_and_width(sample_size),
             sample_rate=None,
-            **trims(video_length_drop_start, video_length_drop_end),
+            **trim_fields(video_length_drop_start, video_length_drop_end),
         )
         super().__init__(
             read_annotations(ann_path, data_root),
