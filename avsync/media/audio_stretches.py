@@ -65,15 +65,16 @@ def join(
     for edit, run in _edited_runs(runs, edits):
         ranges = [(-(-a * rate // run.rate), b * rate // run.rate) for a, b in run.present]
         zero = edit.time(0, unit)  # when the run's sample zero would play
-        own_origin = origin
-        if own_origin is None:
-            first = ranges[0][0]
-            if edit.first is not None:
-                first = max(first, round_half_up(edit.first * unit * rate))
-            own_origin = zero + Fraction(first, rate)
-        shift = round_half_up((own_origin - zero) * rate)
-        # Both edges are rounded on the sound's own clock, so that neighbouring edits meet.
-        first = 0 if edit.first is None else round_half_up((edit.delay - own_origin) * rate)
+        if origin is None:
+            trimmed = (
+                ranges[0][0] if edit.first is None else round_half_up(edit.first * rate * unit)
+            )
+            first, shift = 0, max(ranges[0][0], trimmed)
+            own_origin = zero + Fraction(shift, rate)
+        else:
+            # Both edges are rounded on the sound's own clock, so that neighbouring edits meet.
+            own_origin, shift = origin, round_half_up((origin - zero) * rate)
+            first = 0 if edit.first is None else round_half_up((edit.delay - origin) * rate)
         stop = _ENDLESS if edit.until is None else round_half_up((edit.until - own_origin) * rate)
         ranges = [(a - shift, b - shift) for a, b in ranges]
         if ranges := _clipped(ranges, max(first, 0), min(stop, _ENDLESS)):

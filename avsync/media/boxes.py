@@ -29,23 +29,22 @@ def walk(
         at += size
 
 
-def children(parent: memoryview) -> Iterator[tuple[bytes, memoryview]]:
-    """The type and body of each box in `parent`. Boxes that only wrap others are opened."""
-    seen = 0
+def children(parent: memoryview) -> list[tuple[bytes, memoryview]]:
+    """The type and body of each box in `parent`. Also of those inside a box that only wraps."""
+    found: list[tuple[bytes, memoryview]] = []
+    _collect(parent, found, 0)
+    return found
 
-    def inside(body: memoryview, depth: int) -> Iterator[tuple[bytes, memoryview]]:
-        nonlocal seen
-        if depth > MAX_BOX_DEPTH:
-            raise _over_limit(f"nests its boxes over {MAX_BOX_DEPTH} deep")
-        for kind, start, stop in walk(lambda at, count: body[at : at + count], 0, len(body)):
-            if (seen := seen + 1) > MAX_CHILD_BOXES:
-                raise _over_limit(f"has over {MAX_CHILD_BOXES:,} boxes in one place")
-            if kind in _WRAPPERS:
-                yield from inside(body[start:stop], depth + 1)
-            else:
-                yield kind, body[start:stop]
 
-    return inside(parent, 0)
+def _collect(body: memoryview, found: list[tuple[bytes, memoryview]], depth: int) -> None:
+    if depth > MAX_BOX_DEPTH:
+        raise _over_limit(f"nests its boxes over {MAX_BOX_DEPTH} deep")
+    for kind, start, stop in walk(lambda at, count: body[at : at + count], 0, len(body)):
+        found.append((kind, body[start:stop]))
+        if len(found) > MAX_CHILD_BOXES:
+            raise _over_limit(f"has over {MAX_CHILD_BOXES:,} boxes in one place")
+        if kind in _WRAPPERS:
+            _collect(found[-1][1], found, depth + 1)
 
 
 def _over_limit(problem: str) -> LimitError:

@@ -259,7 +259,7 @@ class Container:
             stream.index: PacketLog(
                 codec_name(stream),
                 by_place=self.format in _SEEK_BY_BYTE,
-                configured=bool(stream.codec_context and stream.codec_context.extradata),
+                in_flv=self.format == "flv",
             )
             for stream in self.streams("video") + self.streams("audio")
         }

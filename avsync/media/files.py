@@ -84,7 +84,9 @@ class Files:
         return self._once("content", source, fetch)
 
     def _head(self, source: Source) -> bytes:
-        return self._input(source).read_at(0, headers.HEAD_BYTES)
+        return self._once(
+            "head", source, lambda: self._input(source).read_at(0, headers.HEAD_BYTES)
+        )
 
     def container(self, source: Source) -> Container | None:
         """None for a still, or for frames that are already decoded."""

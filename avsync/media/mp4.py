@@ -11,6 +11,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class Mp4Track:
     description: memoryview  # the body of the first sample description
     encrypted: bool
 
-    @property
+    @cached_property
     def samples(self) -> int:
         """Without those in fragments."""
         return int(self.durations[:, 0].sum())
@@ -78,7 +79,7 @@ def read_tracks(data: Input) -> list[Mp4Track]:
             "Fetch it again."
         )
     with _reporting_damage():
-        boxes = list(children(memoryview(movie)))
+        boxes = children(memoryview(movie))
         kinds = dict(boxes)
         if b"cmov" in kinds or (b"rmra" in kinds and b"trak" not in kinds):
             raise UnsupportedMediaError(
@@ -102,7 +103,7 @@ def fragment_offsets(data: Input, track_id: int) -> Ints:
 
 def _runs(fragment: memoryview, track_id: int) -> Iterator[memoryview]:
     for kind, body in children(fragment):
-        boxes = list(children(body)) if kind == b"traf" else []
+        boxes = children(body) if kind == b"traf" else []
         if boxes and struct.unpack_from(">I", dict(boxes)[b"tfhd"], 4)[0] == track_id:
             yield from (run for kind, run in boxes if kind == b"trun")
 
@@ -150,7 +151,8 @@ def _edit_list(elst: memoryview | None) -> list[ListEntry]:
 
 def _track(trak: memoryview, movie_scale: int, fragmented: bool) -> Mp4Track:
     boxes = dict(children(trak))
-    coding, description = next(children(boxes.get(b"stsd", _NOTHING)[8:]), (b"", _NOTHING))
+    descriptions = children(boxes.get(b"stsd", _NOTHING)[8:])
+    coding, description = descriptions[0] if descriptions else (b"", _NOTHING)
     return Mp4Track(
         id=_after_dates(boxes[b"tkhd"]),
         timescale=_after_dates(boxes[b"mdhd"]) or movie_scale,

@@ -163,15 +163,14 @@ class PacketTable:
 class PacketLog:
     """Collects a `PacketTable` during a scan."""
 
-    def __init__(self, codec: str, *, by_place: bool, configured: bool) -> None:
-        """`configured`: the container holds settings for the codec."""
+    def __init__(self, codec: str, *, by_place: bool, in_flv: bool) -> None:
         self._codec, self._rows = codec, array("q")
         self._places = array("q") if by_place else None
         self._opus = array("q") if codec == "opus" else None
-        # AAC states its rate in each packet, or else in settings that the container may renew.
-        has_settings = codec == "aac" and configured
-        self._heads = bytearray() if codec in _RATE_BITS and not has_settings else None
-        self._settings: dict[int, int | bytes] | None = {} if has_settings else None
+        # AAC states its rate in each packet of a bare stream. FLV renews its settings instead.
+        states_rate = codec in _RATE_BITS and (by_place or codec != "aac")
+        self._heads = bytearray() if states_rate else None
+        self._settings: dict[int, int | bytes] | None = {} if codec == "aac" and in_flv else None
         self._last: deque[Packet] = deque(maxlen=_PADDED_PACKETS)
 
     def add(self, packet: Packet) -> None:

@@ -219,9 +219,22 @@ def _frame_times(
     stretches: list[_Stretch], unit: Fraction, last_duration: int
 ) -> tuple[Fraction, FrameTimes]:
     """The first frame's time on the container's clock, and every frame's time from there."""
-    starts = [stretch.edit.time(int(stretch.stamps[0]), unit) for stretch in stretches]
-    shifts = [(start - starts[0]) / unit for start in starts]
-    # An edit may begin between two of the track's stamps, which then need a finer time base.
+    opening, until = stretches[0], stretches[-1].edit.until
+    origin = opening.edit.time(int(opening.stamps[0]), unit)
+    stamps = opening.stamps - opening.stamps[0]
+    if len(stretches) > 1:
+        stamps, finer = _joined_stamps(stretches, origin, unit)
+        unit, last_duration = unit / finer, last_duration * finer
+    cut = None if until is None else until - origin
+    return origin, FrameTimes.from_stamps(stamps, unit, last_duration=last_duration, cut=cut)
+
+
+def _joined_stamps(stretches: list[_Stretch], origin: Fraction, unit: Fraction) -> tuple[Ints, int]:
+    """Stamps from `origin`, and how many times finer than `unit` they are.
+
+    They have to be finer where an edit begins between two of the track's own stamps.
+    """
+    shifts = [(each.edit.time(int(each.stamps[0]), unit) - origin) / unit for each in stretches]
     finer = math.lcm(*(shift.denominator for shift in shifts))
     finer = min(finer, math.ceil(unit / _FINEST_TIME_BASE))
     if shifts[-1] * finer >= 1 << 60:
@@ -230,13 +243,7 @@ def _frame_times(
         (stretch.stamps - stretch.stamps[0]) * finer + round_half_up(shift * finer)
         for stretch, shift in zip(stretches, shifts, strict=True)
     ]
-    until = stretches[-1].edit.until
-    return starts[0], FrameTimes.from_stamps(
-        np.concatenate(stamps),
-        unit / finer,
-        last_duration=last_duration * finer,
-        cut=None if until is None else until - starts[0],
-    )
+    return np.concatenate(stamps), finer
 
 
 def _display_stamps(

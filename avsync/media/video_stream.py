@@ -45,9 +45,12 @@ class VideoStream(Video):
         return np.flatnonzero(np.isin(self.index.frame_packets, self.index.keyframes))
 
     def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
-        joins = np.unique(np.searchsorted(wanted, self.index.joins))
+        joins = self.index.joins
+        stretches = (
+            np.split(wanted, np.unique(wanted.searchsorted(joins))) if len(joins) else [wanted]
+        )
         with self._container.reserved():
-            for stretch in np.split(wanted, joins):
+            for stretch in stretches:
                 for run, key in self._runs(stretch):
                     yield from self._decode_run(run, key)
 
