@@ -20,7 +20,7 @@ from avsync.limits import check_channels
 from avsync.media.audio_stretches import Run, Stretch, join
 from avsync.media.container import BARE_SOUND_FORMATS, Container, codec_name, time_base
 from avsync.media.edits import Edit
-from avsync.media.packets import Packet, PacketTable, side_data
+from avsync.media.packets import Packet, PacketTable, side_data, undecodable
 from avsync.media.restarts import edits_of
 from avsync.media.seeking import packets_from
 from avsync.timeline.anchoring import covered_ranges, place_packets
@@ -210,10 +210,14 @@ def _no_samples() -> NoAudioError:
 
 
 def _read_opening(packets: Iterator[Packet], decoder: av.AudioCodecContext) -> _Opening:
-    tried = 0
+    tried, failure = 0, None
     for packet in islice(packets, _FIRST_SOUND_WITHIN):
         tried += 1
-        for frame in _decode_leniently(decoder, packet):
+        try:
+            frames = decoder.decode(packet)
+        except av.FFmpegError as error:
+            frames, failure = [], error
+        for frame in frames:
             check_channels(frame.layout.nb_channels)
             skip = side_data(frame, "SKIP_SAMPLES")
             delay = 0 if skip is None else struct.unpack_from("<I", skip)[0]
@@ -222,7 +226,7 @@ def _read_opening(packets: Iterator[Packet], decoder: av.AudioCodecContext) -> _
             return _Opening(rate, channels, frame.samples, packet.size, delay)
     if not tried:
         raise _no_samples()
-    raise CorruptMediaError("no audio at its start can be decoded. Fetch the file again.")
+    raise undecodable("audio", failure)
 
 
 def _decode_leniently(decoder: av.AudioCodecContext, packet: Packet) -> list[av.AudioFrame]:

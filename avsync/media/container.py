@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 import av
 import av.container
+import numpy as np
 from av.stream import Discard, Disposition, Stream
 
 from avsync.errors import (
@@ -25,7 +26,7 @@ from avsync.limits import MAX_FRAME_PIXELS
 from avsync.media import headers, mp4, other_formats
 from avsync.media.crop import clean_aperture, pixel_crop
 from avsync.media.geometry import Box
-from avsync.media.packets import Packet, PacketLog, PacketTable
+from avsync.media.packets import STATE_THEIR_RATE, Packet, PacketLog, PacketTable
 from avsync.storage import cache
 from avsync.storage.deadline import check_deadline
 from avsync.storage.sources import CallbackInput, Input
@@ -34,7 +35,7 @@ from avsync.timeline.exact import decimal
 # Self-contained formats only. Playlists and scripts (hls, concat, dash) name other files.
 _FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,nut,dv,rm,ivf,yuv4mpegpipe,gif,apng,"
-    "wav,w64,aiff,caf,au,flac,mp3,aac,ac3,eac3,amr,wv,nistsphere"
+    "wav,w64,aiff,caf,au,flac,mp3,aac,ac3,eac3,amr,wv"
 )
 _GUARDS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 MPEG_FORMATS = {"mpeg", "mpegts"}
@@ -248,18 +249,31 @@ class Container:
 
     def _listed(self, number: int) -> PacketTable | None:
         track, entries = self.sample_table(number), self.stream(number).index_entries
-        if not track or track.samples != len(entries):
+        if not track or track.samples != len(entries) or self._may_change_rate(number, track):
             return None
         table = PacketTable.from_mp4(track)
         span = entries[len(entries) - 1].timestamp - entries[0].timestamp
         return table if span == table.dts[-1] else None
+
+    def _may_change_rate(self, number: int, track: mp4.Mp4Track) -> bool:
+        """Only a scan finds where it does. Packets then last for another time than they did."""
+        stream, (counts, durations) = self.stream(number), track.durations.T
+        if stream.type != "audio" or not (
+            self._renews_settings(number) or codec_name(stream) in STATE_THEIR_RATE
+        ):
+            return False
+        return bool(counts[np.abs(durations - durations[0]) > durations[0] / 25].sum() > 2)
+
+    def _renews_settings(self, number: int) -> bool:
+        track = self.mp4_track(number)
+        return track.has_several_descriptions if track else self.format == "flv"
 
     def _scan(self) -> _Scan:
         logs = {
             stream.index: PacketLog(
                 codec_name(stream),
                 by_place=self.format in _SEEK_BY_BYTE,
-                in_flv=self.format == "flv",
+                renews_settings=self._renews_settings(stream.index),
             )
             for stream in self.streams("video") + self.streams("audio")
         }

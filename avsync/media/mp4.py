@@ -48,6 +48,7 @@ class Mp4Track:
     keyframes: Ints | None  # None: every sample is one
     fragmented: bool
     description: memoryview  # the body of the first sample description
+    has_several_descriptions: bool
     encrypted: bool
 
     @cached_property
@@ -163,5 +164,6 @@ def _track(trak: memoryview, movie_scale: int, fragmented: bool) -> Mp4Track:
         keyframes=_rows(boxes[b"stss"], 1)[:, 0] - 1 if b"stss" in boxes else None,
         fragmented=fragmented,
         description=description,
+        has_several_descriptions=len(descriptions) > 1,
         encrypted=coding in _ENCRYPTED,
     )

@@ -39,7 +39,7 @@ _SOUNDS = {
     "DSD audio": rb"DSD |FRM8",
     "raw DTS audio": rb"\x7f\xfe\x80\x01",
     "Shorten audio": rb"ajkg",
-    "NIST SPHERE compressed with Shorten": rb"NIST_1A.*shorten",
+    "compressed NIST SPHERE": rb"NIST_1A",
     "Creative Voice audio (VOC)": rb"Creative Voice",
     "a MIDI score": rb"MThd",
 }

@@ -14,6 +14,7 @@ import av
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer
 
+from avsync.errors import CorruptMediaError, RecordError, UnsupportedMediaError
 from avsync.media.mp4 import Mp4Track
 from avsync.timeline.exact import Flags, Ints
 
@@ -35,6 +36,7 @@ _RATE_BITS = {
     "eac3": (0xFFFF << 48, 0x0B77 << 48, 0xF0 << 24),
     **dict.fromkeys(("mp1", "mp2", "mp3"), (0xFFE0 << 48, 0xFFE0 << 48, 0x1E0C << 40)),
 }
+STATE_THEIR_RATE = _RATE_BITS.keys() - {"aac"}  # in any container
 
 
 def in_bursts(items: Iterable[T], count: int) -> Iterator[T]:
@@ -45,6 +47,16 @@ def in_bursts(items: Iterable[T], count: int) -> Iterator[T]:
     """
     items = iter(items)
     return chain.from_iterable(iter(lambda: list(islice(items, count)), [])) if count > 1 else items
+
+
+def undecodable(what: str, failure: av.FFmpegError | None) -> RecordError:
+    """The error for a stream whose start gave no `what`, after the decoder's last `failure`."""
+    if isinstance(failure, av.error.PatchWelcomeError | av.error.NotImplementedError):
+        return UnsupportedMediaError(
+            "it uses a feature of its codec that FFmpeg does not implement. Re-encode the file "
+            "with a program that plays it."
+        )
+    return CorruptMediaError(f"no {what} at its start can be decoded. Fetch the file again.")
 
 
 def side_data(frame: av.frame.Frame, kind: str) -> bytes | None:
@@ -163,14 +175,16 @@ class PacketTable:
 class PacketLog:
     """Collects a `PacketTable` during a scan."""
 
-    def __init__(self, codec: str, *, by_place: bool, in_flv: bool) -> None:
+    def __init__(self, codec: str, *, by_place: bool, renews_settings: bool) -> None:
         self._codec, self._rows = codec, array("q")
         self._places = array("q") if by_place else None
         self._opus = array("q") if codec == "opus" else None
-        # AAC states its rate in each packet of a bare stream. FLV renews its settings instead.
-        states_rate = codec in _RATE_BITS and (by_place or codec != "aac")
+        # AAC states its rate in each packet of a bare stream. FLV and MP4 renew its settings.
+        states_rate = codec in (_RATE_BITS if by_place else STATE_THEIR_RATE)
         self._heads = bytearray() if states_rate else None
-        self._settings: dict[int, int | bytes] | None = {} if codec == "aac" and in_flv else None
+        self._settings: dict[int, int | bytes] | None = (
+            {} if codec == "aac" and renews_settings else None
+        )
         self._last: deque[Packet] = deque(maxlen=_PADDED_PACKETS)
 
     def add(self, packet: Packet) -> None:

@@ -14,7 +14,7 @@ from avsync.errors import LimitError, NoVideoError, UnsupportedMediaError
 from avsync.limits import check_frame_size
 from avsync.media.container import Container, as_fraction, time_base
 from avsync.media.edits import Edit
-from avsync.media.packets import UNSET, Packet, PacketTable
+from avsync.media.packets import UNSET, Packet, PacketTable, undecodable
 from avsync.media.picture_format import PictureFormat, read_format
 from avsync.media.restarts import edits_of
 from avsync.media.video_order import (
@@ -88,19 +88,20 @@ def _first_picture(container: Container, number: int, threads: int) -> PictureFo
     stream = container.stream(number)
     declared_aspect = as_fraction(stream.sample_aspect_ratio) if stream.codec_context else None
     held: list[Packet] = []  # a keyframe that gave no frame, since it may be half of one
+    failure = None
     for packet in islice(packets, _FIRST_FRAME_WITHIN):
         decoder = video_decoder(container, number, threads)
         tried, held = [*held, packet], [packet] if packet.is_keyframe else []
         try:
             frames = [frame for each in tried for frame in decoder.decode(each)]
             frames = frames or decoder.decode(None)
-        except av.FFmpegError:
+        except av.FFmpegError as error:
             check_frame_size(decoder.height, decoder.width)
-            held = held if len(tried) > 1 else []
+            held, failure = [], error
             continue
         if frames:
             return read_format(container, number, decoder, frames[0], declared_aspect)
-    raise damaged("no frame at its start can be decoded")
+    raise undecodable("frame", failure)
 
 
 def _field_period(container: Container, number: int, picture: PictureFormat) -> Fraction | None:

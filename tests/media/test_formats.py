@@ -29,6 +29,13 @@ def test_nist_sphere_is_a_sidecar(tmp_path, subtype, endian):
     assert heard_at(clip.audio) == pytest.approx(2, abs=1e-4)
 
 
+def test_compressed_nist_sphere_is_named(tmp_path):
+    soundfile.write(content := io.BytesIO(), np.zeros(16000), 16000, format="NIST")
+    shortened = content.getvalue().replace(b"-s3 pcm", b"-s26 pcm,embedded-shorten-v2.00")
+    with pytest.raises(avsync.UnsupportedMediaError, match="compressed NIST SPHERE"):
+        load(avsync.Record(MUTE, shortened), num_frames=5)
+
+
 def saved(image_format, *frames, **options):
     first, *rest = (Image.fromarray(render_frame(number)) for number in frames)
     first.save(content := io.BytesIO(), image_format, append_images=rest, **options)

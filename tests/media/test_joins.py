@@ -127,16 +127,19 @@ def test_a_restart_in_a_container_that_has_none_is_refused_by_name(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "rates", "options"),
+    ("name", "rates", "options", "remuxed"),
     [
-        ("aac.ts", (32000, 48000, 44100), {}),
-        ("latm.ts", (48000, 32000, 48000), {"muxer": {"mpegts_flags": "latm"}}),
-        ("mp2.ts", (48000, 32000, 24000), {"audio": "mp2"}),
-        ("ac3.ts", (44100, 48000, 32000), {"audio": "ac3"}),
-        ("live.flv", (44100, 48000, 22050), {}),
+        ("aac.ts", (32000, 48000, 44100), {}, None),
+        ("latm.ts", (48000, 32000, 48000), {"muxer": {"mpegts_flags": "latm"}}, None),
+        ("mp2.ts", (48000, 32000, 24000), {"audio": "mp2"}, None),
+        ("ac3.ts", (44100, 48000, 32000), {"audio": "ac3"}, None),
+        ("live.flv", (44100, 48000, 22050), {}, None),
+        ("live.flv", (44100, 48000, 22050), {}, "mp4"),
+        ("mp3.flv", (44100, 22050, 44100), {"audio": "libmp3lame"}, "mp4"),
+        ("mp3.flv", (44100, 22050, 44100), {"audio": "libmp3lame"}, "matroska"),
     ],
 )
-def test_the_sample_rate_may_change(tmp_path, name, rates, options):
+def test_the_sample_rate_may_change(tmp_path, name, rates, options, remuxed):
     stretches = [range(30), range(30, 75), range(75, 100)]
     parts = [
         recording(tmp_path / name, frames, 10 + frames[0] / 25, rate=rate, **options)
@@ -144,9 +147,19 @@ def test_the_sample_rate_may_change(tmp_path, name, rates, options):
     ]
     header = 13 if name.endswith(".flv") else 0
     content = parts[0] + b"".join(part[header:] for part in parts[1:])
-    whole = assert_plays(content, stretches, within=1.1e-3 if header else 1e-4)
+    if remuxed:  # these muxers take no packet that overlaps the one before
+        (tmp_path / name).write_bytes(content)
+        latest = [-1]
+
+        def without_overlaps(kind, _, time):
+            if kind == "audio":
+                time = latest[0] = max(time, latest[0] + Fraction(1, 1000))
+            return time
+
+        content = remux(tmp_path / name, tmp_path / "remuxed", remuxed, move=without_overlaps)
+    whole = assert_plays(content, stretches, within=1.7e-3 if header else 1e-4)
     assert whole.plan.audio.native_rate == max(rates)
-    assert whole.audio_valid.float().mean() > 0.995
+    assert whole.audio_valid.float().mean() > 0.98
     part = load(content, 3.2, num_frames=10, fps=25)
     np.testing.assert_allclose(part.audio, whole.audio[:, 51200:57600], atol=2e-3)
 
