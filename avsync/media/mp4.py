@@ -88,7 +88,10 @@ def read_tracks(data: Input) -> list[Mp4Track]:
                 "files, which avsync does not read. Remux it with FFmpeg."
             )
         scale, fragmented = _after_dates(kinds[b"mvhd"]) or 1, b"trex" in kinds
-        return [_track(body, scale, fragmented) for kind, body in boxes if kind == b"trak"]
+        tracks = [_track(body, scale, fragmented) for kind, body in boxes if kind == b"trak"]
+        if has_fragments and any(track.id >= 1 << 31 for track in tracks):
+            raise ValueError("FFmpeg never returns from opening a file with such a track id")
+        return tracks
 
 
 def fragment_offsets(data: Input, track_id: int) -> Ints:
