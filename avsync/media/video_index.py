@@ -220,13 +220,13 @@ def _frame_times(
     stretches: list[_Stretch], unit: Fraction, last_duration: int
 ) -> tuple[Fraction, FrameTimes]:
     """The first frame's time on the container's clock, and every frame's time from there."""
-    opening, until = stretches[0], stretches[-1].edit.until
+    opening, last = stretches[0], stretches[-1].edit
     origin = opening.edit.time(int(opening.stamps[0]), unit)
+    cut = None if last.until is None else last.time(last.stamp(last.until, unit), unit) - origin
     stamps = opening.stamps - opening.stamps[0]
     if len(stretches) > 1:
         stamps, finer = _joined_stamps(stretches, origin, unit)
         unit, last_duration = unit / finer, last_duration * finer
-    cut = None if until is None else until - origin
     return origin, FrameTimes.from_stamps(stamps, unit, last_duration=last_duration, cut=cut)
 
 

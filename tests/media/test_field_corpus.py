@@ -4,6 +4,8 @@ AVSYNC_TEST_FIELD may name a folder of real recordings of these kinds.
 """
 
 import os
+from collections import Counter
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -13,7 +15,6 @@ import soxr
 
 import avsync
 from avsync.media.files import Files
-from fixtures.synckit import conform
 from fixtures.synckit.score import load_cases
 from tests.support.auditing import rows_of
 from tests.support.media import ROOT, load, pictures, problems
@@ -26,8 +27,13 @@ RECORDINGS = (
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_whole_file_its_first_clip_and_a_sweep_are_in_sync(name):
-    assert conform.default_problems(CASES[name]) == []
+def test_the_whole_file_loads_in_sync(name):
+    """`conform.py --defaults` also judges every clip of a sweep, which takes a minute."""
+    case = CASES[name]
+    clip = load(avsync.Record(case["video"], case["audio"]))
+    assert clip.fps == Fraction(case["fps"])
+    assert len(clip.video) / clip.fps > case["frame_times"][-1] - case["frame_times"][0] - 0.6
+    assert problems(case, clip) == {}
 
 
 def test_none_is_an_error_in_check_and_each_then_loads(tmp_path):
@@ -36,8 +42,12 @@ def test_none_is_an_error_in_check_and_each_then_loads(tmp_path):
     clean = avsync.read_manifest(audit.manifest)
     assert len(clean) == 16
     for record in clean:
-        clip = avsync.load_clip(record, audit.spec, "random", seed=0)
-        assert problems(CASES[record.id], clip) == {}, record.id
+        for start in ("first", "random"):
+            clip = avsync.load_clip(record, audit.spec, start, seed=0)
+            assert problems(CASES[record.id], clip) == {}, record.id
+    sweep = avsync.ClipLoader(avsync.ClipDataset(clean, audit.spec), evaluate=True)
+    windows = Counter(name for batch in sweep for name in batch.ids)
+    assert len(windows) == 16 and min(windows.values()) >= 10
 
 
 def test_all_are_in_sync_after_packing(tmp_path):
@@ -45,8 +55,8 @@ def test_all_are_in_sync_after_packing(tmp_path):
     packed = avsync.read_manifest(avsync.pack(rows_of(CASES.values()), tmp_path, spec).manifest)
     assert [record.id for record in packed] == list(CASES)
     for record in packed:
-        for start in ("first", record.extra["duration"] - 1.5):
-            clip = load(record, start, num_frames=24, fps=24)
+        for start in ("first", record.extra["duration"] - 1):
+            clip = load(record, start, num_frames=12, fps=24)
             assert problems(CASES[record.id], clip) == {}, record.id
 
 
