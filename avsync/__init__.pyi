@@ -3,7 +3,9 @@ from .auditing.audit import Audit as Audit
 from .auditing.run import check as check
 from .auditing.thresholds import Thresholds as Thresholds
 from .clips.plan import ClipPlan as ClipPlan
+from .content.lipsync import LipSync as LipSync
 from .content.lipsync import LipSyncScorer as LipSyncScorer
+from .content.lipsync import measure_lipsync as measure_lipsync
 from .errors import AudioGapError as AudioGapError
 from .errors import AVSyncError as AVSyncError
 from .errors import CorruptMediaError as CorruptMediaError
