@@ -25,12 +25,18 @@ class SizedCache:
         self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._used = 0
 
-    def get(self, key: Hashable, build: Callable[[], T], size: Callable[[T], int]) -> T:
+    def find(self, key: Hashable) -> Any:
+        """The value, or None."""
         with self._lock:
-            if key in self._entries:
-                self._entries.move_to_end(key)
-                found: T = self._entries[key][0]
-                return found
+            if key not in self._entries:
+                return None
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
+
+    def get(self, key: Hashable, build: Callable[[], T], size: Callable[[T], int]) -> T:
+        found: T | None = self.find(key)
+        if found is not None:
+            return found
         value = build()
         with self._lock:
             if key not in self._entries:
