@@ -14,12 +14,14 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
+from avsync.errors import LimitError
 from avsync.fields import Size
 from avsync.media.mixing import Wave
 from avsync.media.picture import Pixels
 
 AAC_RATES = frozenset(av.Codec("aac", "w").audio_rates or ())
 _BT709 = 1
+_LONGEST_SIDE = 16_384
 # Readers repeat each chroma sample over its four pixels, so their plain mean is the best one.
 _ACCURATE = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INP
 
@@ -53,6 +55,11 @@ class Mp4Writer:
         encoding: Encoding = VIEWING,
     ) -> None:
         """`sound` is (sample rate, channels)."""
+        if max(size) > _LONGEST_SIDE:
+            raise LimitError(
+                f"a picture of {size[1]}x{size[0]} is over H.264's limit of {_LONGEST_SIDE:,} "
+                "pixels a side. Scale it down."
+            )
         # The default movie time scale would round the edit lists to a millisecond.
         scale = math.lcm(fps.numerator, sound[0] if sound else 1)
         options = {"movflags": "+faststart", "fflags": "+bitexact"}

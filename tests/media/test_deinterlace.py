@@ -2,6 +2,7 @@ import av
 import numpy as np
 import pytest
 
+from avsync.media.deinterlace import Deinterlacer
 from tests.support.media import load, numbers, png, write
 
 FRAMES, SPEED = 30, 4  # pixels that the bar moves from one field to the next
@@ -63,6 +64,14 @@ def test_a_frame_is_the_same_in_every_clip(tmp_path):
         spec = {"num_frames": count, "fps": f"25/{stride}", "deinterlace": True}
         clip = load(path, first / 25, sample_rate=None, **spec)
         assert np.array_equal(clip.video, whole[first::stride][:count])
+
+
+def test_a_frame_without_neighbours_loses_its_combing_too(tmp_path):
+    with av.open(write_interlaced(tmp_path / "a.mp4")) as file:
+        frame = list(file.decode())[5]
+    picture = Deinterlacer()(None, frame, None).to_ndarray(format="rgb24").astype(int)
+    assert np.abs(np.diff(woven(5).astype(int)[4:60], axis=0)).max() > 150
+    assert np.abs(np.diff(picture[4:60], axis=0)).max() < 40
 
 
 def test_progressive_video_and_stills_are_left_alone(tmp_path):

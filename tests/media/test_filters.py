@@ -1,5 +1,6 @@
 import gc
 import multiprocessing
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import av
@@ -108,16 +109,17 @@ def test_a_graph_that_was_interrupted_with_a_frame_inside_is_dropped(monkeypatch
 def test_only_a_few_small_graphs_are_kept_and_the_rest_need_no_collector(path):
     def alive():
         kinds = av.filter.Graph, av.VideoFrame, av.VideoCodecContext
-        return [type(one) for one in gc.get_objects() if type(one) in kinds]
+        return Counter(type(one) for one in gc.get_objects() if type(one) in kinds)
 
     filters.forget_idle_graphs()
     gc.collect()
     gc.disable()
+    before = alive()
     try:
         FilterChain([("hflip", "")])(grey(0, side=1100))
-        assert alive() == []
+        assert alive() == before
         for side in range(32, 40 + filters.MAX_IDLE_GRAPHS):
             load(path, sample_rate=None, num_frames=1, size=(side, side))
-        assert alive() == [av.filter.Graph] * filters.MAX_IDLE_GRAPHS
+        assert alive() - before == {av.filter.Graph: filters.MAX_IDLE_GRAPHS}
     finally:
         gc.enable()

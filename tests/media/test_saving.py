@@ -146,6 +146,7 @@ def test_every_form_of_the_same_clip_gives_the_same_file(tmp_path):
         ({"video": barcodes(4).transpose(1, 0, 2, 3)}, "layout="),
         ({"video": [np.zeros((3, 8, 8)), np.zeros((3, 8, 9))]}, "differ in shape"),
         ({"video": barcodes(4)[:0], "audio": None}, "no frames"),
+        ({"video": np.zeros((4, 3, 2, 16_386), np.uint8)}, "16,384 pixels a side"),
         ({"fps": 0}, "Invalid fps"),
         ({"range": (1, 0)}, "Invalid range"),
         ({"sample_rate": 20_000, "audio_codec": "aac"}, "AAC has no rate"),
@@ -178,10 +179,11 @@ def test_a_refused_window_leaves_the_writer_as_it_was(tmp_path):
         writer.write(barcodes(2), sound(1280))
 
 
-@pytest.mark.parametrize("error", [FileNotFoundError("weights.pt"), KeyboardInterrupt()])
-def test_a_failed_block_keeps_the_old_file_and_its_own_error(tmp_path, error):
+@pytest.mark.parametrize("kind", [FileNotFoundError, KeyboardInterrupt])
+def test_a_failed_block_keeps_the_old_file_and_its_own_error(tmp_path, kind):
+    error = kind("the user's own")
     (path := tmp_path / "a.mp4").write_bytes(b"old")
-    with pytest.raises(type(error)) as raised, ClipWriter(path, **AT_25) as writer:
+    with pytest.raises(kind) as raised, ClipWriter(path, **AT_25) as writer:
         writer.write(barcodes(50), sound(32_000))
         raise error
     assert raised.value is error
