@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from avsync.errors import AVSyncError
 from avsync.record import as_references, source_cell
-from avsync.storage.tables import TEXT, may_hold
+from avsync.storage.tables import TEXT, may_hold, text_bytes
 
 Cells: TypeAlias = pa.Array | list[Any]  # a list if Arrow cannot hold them as they are
 
@@ -82,9 +82,16 @@ def _replaced(written: pa.Array, old: str, new: str) -> pa.Array:
 
 
 def names(cells: Cells) -> pa.Array:
-    written = texts(cells)
+    return _trimmed(texts(cells))
+
+
+def _trimmed(written: pa.Array) -> pa.Array:
+    """It makes no copy of a column of printable ASCII without spaces."""
+    content, _ = text_bytes(written)
+    if content.min(initial=255) > ord(" ") and content.max(initial=0) <= ord("~"):
+        return written
     bare = pc.utf8_trim_whitespace(written)
-    return written if bare.equals(written) else bare  # keeps no copy of a clean column
+    return written if bare.equals(written) else bare
 
 
 def captions(cells: Cells) -> pa.Array:
@@ -188,10 +195,26 @@ def literal(cell: Any) -> Any:
 def numbers_or_text(column: pa.ChunkedArray, *, decimal_comma: bool) -> pa.ChunkedArray:
     """Whole numbers if all cells are, floats if all are numbers, and else the text."""
     chunks = []
-    for chunk in map(pc.utf8_trim_whitespace, column.chunks):
+    for chunk in map(_trimmed, column.chunks):
         chunks.append(_replaced(chunk, ",", ".") if decimal_comma else chunk)
-        if pc.match_substring_regex(chunks[-1], _NUMBER).false_count:
+        if pc.match_substring_regex(_doubtful(chunks[-1]), _NUMBER).false_count:
             return column
     fractions = any(may_hold(chunk, mark) for chunk in chunks for mark in ".eE")
-    numbers = pa.chunked_array(chunks, TEXT).cast(pa.float64() if fractions else pa.int64())
-    return numbers if numbers.null_count < len(numbers) else column
+    with suppress(pa.ArrowInvalid):  # two points, or a slash
+        numbers = pa.chunked_array(chunks, TEXT).cast(pa.float64() if fractions else pa.int64())
+        return numbers if numbers.null_count < len(numbers) else column
+    return column
+
+
+def _doubtful(written: pa.Array) -> pa.Array:
+    """The cells that a cast alone could misjudge. Searching all of them would be slow."""
+    content, edges = text_bytes(written)
+    if not len(content) or content.min() < ord(".") or content.max() > ord("9"):
+        return written
+    starts, lengths = edges[:-1] - edges[0], np.diff(edges)
+    first, second, last = (
+        content.take(at, mode="clip") for at in (starts, starts + 1, starts + lengths - 1)
+    )
+    padded = (first == ord("0")) & (second != ord(".")) & (lengths > 1)
+    odd_point = (first == ord(".")) | (last == ord("."))
+    return written.filter(padded | odd_point | (lengths > 15) | (lengths == 0))

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -24,11 +25,13 @@ from avsync.timeline.exact import Flags, Ints
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 40  # lines
 _HEAD_BYTES = 1 << 17
-_LONGEST_ROW = 1 << 24  # bytes
+_BLOCK_BYTES, _LONGEST_ROW = 1 << 21, 1 << 24
 _SUFFIX = r"\.(mp4|m[ok]v|avi|webm|mpe?g|ts|wav|flac|mp3|png|jpe?g)"
 _FILE_NAME = re.compile(f"{_SUFFIX}$", re.IGNORECASE)
 _UNEVEN = "\uffff"  # no text has this noncharacter; it marks a row of another length
 _QUOTED = '"[^"]*+(?:""[^"]*+)*+"'
+
+Body: TypeAlias = bytes | memoryview
 
 
 def find_header(content: bytes, names: Set[str]) -> tuple[int, str] | None:
@@ -64,7 +67,7 @@ def read_delimited(
     top = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True)
     header = header or next(top)
     above += top.line_num
-    body = content[len("".join(lines[:above]).encode()) :]
+    body = memoryview(content)[len("".join(lines[:above]).encode()) :]
     quoted = _Reader(name, above, delimiter, header)
     unquoted = replace(quoted, quoting=False)
     try:
@@ -114,16 +117,16 @@ class _Reader:
     quoting: bool = True
     tolerant: bool = False
 
-    def read(self, body: bytes) -> Rows:
+    def read(self, body: Body) -> Rows:
         names = [cell.strip() for cell in self.header]
         while names and not names[-1]:
             names.pop()
         names = [cell or f"column {number}" for number, cell in enumerate(names, 1)]
         if repeated := next((cell for cell in names if names.count(cell) > 1), None):
             raise self._error(0, f"two columns are named {repeated!r}. Rename one.")
-        table = self._parse(body, len(self.header))
+        table = self._parse(body, len(self.header), _BLOCK_BYTES)
         if table is None or self._needs_tidying(body, table, len(names)):
-            table = self._parse(self._tidied(body, len(names)), len(names))
+            table = self._parse(self._tidied(body, len(names)), len(names), _LONGEST_ROW)
         if table is None:
             raise ManifestError(f"a row is over {_LONGEST_ROW >> 20} MiB. Shorten it.", self.name)
         table = table.select(range(len(names))).rename_columns(names)
@@ -142,14 +145,14 @@ class _Reader:
             table = tables.with_column(table, names[0], cleared)
         return Rows(self.name, table, lines[kept], delimiter=self.delimiter, problems=problems)
 
-    def _parse(self, body: bytes, width: int) -> pa.Table | None:
-        """Every row, blank ones too. None if one has another width."""
+    def _parse(self, body: Body, width: int, block: int) -> pa.Table | None:
+        """Every row, blank ones too. None if one has another width, or outgrows a block."""
         names, quote = list(map(str, range(width))), self.quoting and '"'
         types = dict.fromkeys(names, tables.TEXT)
         with suppress(pa.ArrowInvalid):
             return pa.csv.read_csv(
                 pa.BufferReader(body or b"\n"),
-                pa.csv.ReadOptions(column_names=names, block_size=_LONGEST_ROW),
+                pa.csv.ReadOptions(column_names=names, block_size=block),
                 pa.csv.ParseOptions(
                     delimiter=self.delimiter,
                     quote_char=quote,
@@ -162,21 +165,23 @@ class _Reader:
             )
         return None
 
-    def _needs_tidying(self, body: bytes, table: pa.Table, width: int) -> bool:
+    def _needs_tidying(self, body: Body, table: pa.Table, width: int) -> bool:
         """Arrow keeps the spaces before a cell, and takes an unpaired quote without a word."""
-        in_cell = f"[^{self.delimiter}\r\n]"
-        paired = f'(?:[^"]++|(?<={in_cell})"|{_QUOTED}(?!{in_cell}))*+'
-        return (
-            any(cells.null_count < len(cells) for cells in table.columns[width:])
-            or any(pc.any(pc.starts_with(cells, " ")).as_py() for cells in table.columns)
-            or (self.quoting and not re.fullmatch(paired.encode(), body))
+        ends = f"{self.delimiter}\r\n"
+        cell = (
+            f'(?:"(?:[^"]|"")*"|[^" {ends}][^{ends}]*|)'
+            if self.quoting
+            else f"(?:[^ {ends}][^{ends}]*|)"
         )
+        whole = tables.one_cell(body, pa.large_binary())
+        is_tidy = pc.match_substring_regex(whole, f"^(?:{cell}[{ends}])*{cell}$")[0].as_py()
+        return not is_tidy or any(cells.null_count < len(cells) for cells in table.columns[width:])
 
-    def _tidied(self, body: bytes, width: int) -> bytes:
+    def _tidied(self, body: Body, width: int) -> bytes:
         """Without spaces before cells or blank cells past `width`. Refuses other uneven rows."""
         mark, in_cell = re.escape(self.delimiter), f"[^{self.delimiter}\r\n]"
         quoted = _QUOTED if self.quoting else "(?!)"
-        body = re.sub(f"(?<!{in_cell})(?: *+({quoted})| +)".encode(), rb"\1", body)
+        bare = re.sub(f"(?<!{in_cell})(?: *+({quoted})| +)".encode(), rb"\1", bytes(body))
         cell = f'(?:{quoted}|(?!"){in_cell}*+)' if self.quoting else f"{in_cell}*+"
         blanks, end = rf'(?:{mark}|""|[ \t])*+', r"(?=[\r\n]|\Z)"
         even = f"(?P<even>{cell}(?:{mark}{cell}){{{width - 1}}})(?:{mark}{blanks})?"
@@ -193,9 +198,9 @@ class _Reader:
                 if self.tolerant:
                     marked = f'"{_UNEVEN}{problem}"' + self.delimiter * (width - 1)
                     return marked.encode() + b"\n" * (len(row[0].splitlines()) - 1)
-            raise self._error(line_at(body, row.start()), problem)
+            raise self._error(line_at(bare, row.start()), problem)
 
-        return re.sub(f"(?=[^\r\n])(?:{rows})".encode(), evened, body)
+        return re.sub(f"(?=[^\r\n])(?:{rows})".encode(), evened, bare)
 
     def _error(self, line: int, problem: str) -> ManifestError:
         return ManifestError(f"row {self.above + line}: {problem}", self.name)
@@ -210,7 +215,8 @@ def _in_all(columns: Iterator[pa.ChunkedArray]) -> Flags:
 
 
 def _has_line_breaks(cells: pa.ChunkedArray) -> bool:
-    return any(tables.may_hold(chunk, mark) for chunk in cells.chunks for mark in "\r\n")
+    """Or other control characters."""
+    return any(tables.text_bytes(chunk)[0].min(initial=255) <= ord("\r") for chunk in cells.chunks)
 
 
 def _first_lines(table: pa.Table) -> Ints:

@@ -6,6 +6,7 @@ import gzip
 import io
 import zlib
 from collections.abc import Set
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from avsync.errors import ManifestError, RecordError
@@ -102,7 +103,16 @@ def _read_text(content: bytes, file: str, reading: Reading) -> Rows:
             content, file, reading.names, layout.header, tolerant=reading.tolerant
         )
         return formulas.unguarded(rows)
-    return text_files.read_paths(content, file)
+    rows = text_files.read_paths(content, file)
+    if b'\t"' in content and not content.startswith(b"#"):  # as a spreadsheet saves captions
+        with suppress(ManifestError):
+            table = delimited.read_delimited(
+                content, file, set(), ("video", "text"), tolerant=False
+            )
+            rows = replace(table, earlier=rows.earlier)
+    if len(rows):
+        text_files.warn_of_other_lines(rows)
+    return rows
 
 
 def _unzipped(content: bytes, file: str) -> bytes:

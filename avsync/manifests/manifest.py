@@ -19,10 +19,12 @@ from avsync.manifests.columns import OWN, ROOT_COLUMN
 from avsync.manifests.contents import Contents, Selection
 from avsync.manifests.fields import TIMES
 from avsync.record import Record
+from avsync.redaction import redact
 from avsync.storage import places, tables
 from avsync.storage.tables import with_column
 from avsync.timeline.exact import Ints
 
+_SHOWN_ROWS = 5
 _PICKLED = ("name", "objects", "origins", "bad_rows", "storage_options")
 
 
@@ -38,6 +40,21 @@ class Manifest(Sequence[Record]):
 
     def __repr__(self) -> str:
         return f"Manifest({self._contents.name!r}, {len(self):,} records)"
+
+    def _repr_html_(self) -> str:
+        """For Jupyter: the fields with their columns, and the first rows. No file is opened."""
+        import jinja2  # a training run never needs it
+
+        contents, first = self._contents, self[:_SHOWN_ROWS].selection
+        fields = {field: first.field(field).to_pylist() for field in contents.fields}
+        pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
+        return pages.get_template("manifest.html").render(
+            manifest=self,
+            chosen=contents.chosen,
+            fields=fields,
+            shown=len(first.rows),
+            redact=redact,
+        )
 
     @overload
     def __getitem__(self, index: int) -> Record: ...

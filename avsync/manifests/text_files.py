@@ -6,22 +6,23 @@ import codecs
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import chardet
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from avsync.errors import ManifestError
 from avsync.manifests.rows import Rows, warn
 from avsync.storage import places
-from avsync.storage.tables import TEXT
+from avsync.storage.tables import TEXT, one_cell
 
 # Left to guess among all encodings, chardet misreads ordinary Windows-1252.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "cp1252"),
     *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
 )
-_GUESSES = ("windows-1252", "cp1252", "utf-16-le", "utf-16-be")
 _SAMPLE_BYTES = 1 << 16
 _SUFFIXES = "|".join(
     map(re.escape, sorted(places.VIDEO_SUFFIXES | places.IMAGE_SUFFIXES | places.AUDIO_SUFFIXES))
@@ -38,9 +39,11 @@ def as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
     start = next((at for at in starts if not content[at : at + _SAMPLE_BYTES].isascii()), 0)
     sample = re.findall(rb"\A[\0-\x7f]*.*\n?", content[start : start + 2 * _SAMPLE_BYTES])[0]
     used = encoding or chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "cp1252"
+    if not encoding and used.lower() in ("utf-16-le", "utf-16-be"):
+        used = "utf-16-le" if content[0] else "utf-16-be"  # chardet swaps text of mostly digits
     remedy = "Save the file as UTF-8, or name its encoding with encoding= (--encoding)."
     try:
-        content = content.decode(used).encode()
+        content = content if _is_sound_utf8(content, used) else content.decode(used).encode()
     except UnicodeDecodeError as error:
         problem = f"row {line_at(content, error.start)}: it is not readable text in {used}."
         raise ManifestError(f"{problem} {remedy}", name) from None
@@ -48,9 +51,17 @@ def as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
         raise ManifestError(f"{encoding!r} is not a text encoding. {remedy}", name) from None
     if (at := content.find(b"\0")) >= 0:
         raise ManifestError(f"row {line_at(content, at)}: it is not readable text. {remedy}", name)
-    if not encoding and used.lower() in _GUESSES and not content.isascii():
-        warn(name, f"it was read as {used}, which is a guess. {remedy}")
+    if not encoding and used.lower().endswith("1252") and not content.isascii():
+        warn(name, f"it was read as Windows-1252, which is a guess. {remedy}")
     return content.removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
+
+
+def _is_sound_utf8(content: bytes, encoding: str) -> bool:
+    """Arrow checks a large file ten times as fast as Python decodes it, and makes no copy."""
+    with suppress(pa.ArrowInvalid):
+        one_cell(content, TEXT).validate(full=True)
+        return codecs.lookup(encoding).name in ("ascii", "utf-8", "utf-8-sig")
+    return False
 
 
 def line_at(content: bytes, position: int) -> int:
@@ -87,6 +98,19 @@ def read_paths(content: bytes, name: str) -> Rows:
         items[number] = {"video": _unquoted(path.strip())} | ({"text": rest[0]} if rest else {})
     rows = Rows.from_mappings(name, items.values(), list(items))
     return replace(rows, problems=problems, earlier=whole)
+
+
+def warn_of_other_lines(rows: Rows) -> None:
+    """Such as a title, or a label after each path. They would only fail when they are loaded."""
+    paths = rows.table["video"]
+    has_suffix = pc.match_substring_regex(paths, NAMES_MEDIA.pattern, ignore_case=True)
+    is_path = pc.match_substring_regex(paths, rf"(?i)(?:{_SUFFIXES})(?:$|[?#@])")
+    if pc.any(has_suffix).as_py() and (row := pc.index(is_path, False).as_py()) >= 0:
+        problem = (
+            f"{paths[row].as_py()!r:.60} was taken as a path, but does not end like a video's."
+        )
+        remedy = "Begin a comment with #, or add a header line that names the columns."
+        warn(rows.name, f"row {rows.numbers[row]}: {problem} {remedy}")
 
 
 def whole_lines(content: bytes, name: str) -> Rows:

@@ -60,6 +60,12 @@ def text_bytes(text: pa.LargeStringArray) -> tuple[NDArray[np.uint8], Ints]:
     return np.frombuffer(content, np.uint8)[edges[0] : edges[-1]], edges
 
 
+def one_cell(content: bytes | memoryview, kind: pa.DataType) -> pa.Array:
+    """A whole file as an array of one large string or binary, without a copy or a check."""
+    offsets = pa.py_buffer(np.array([0, len(content)], np.int64))
+    return pa.Array.from_buffers(kind, 1, [None, offsets, pa.py_buffer(content)])
+
+
 def may_hold(text: pa.LargeStringArray, character: str) -> bool:
     """False if no cell has this character. Arrow's own search is much slower."""
     return character.encode()[0] in text_bytes(text)[0]

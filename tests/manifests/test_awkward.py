@@ -176,6 +176,17 @@ def test_lists_of_paths_keep_names_with_a_hash_and_refuse_unnamed_columns(tmp_pa
         read(tmp_path, "l.txt", "a.mp4\ta.wav\n")
 
 
+def test_captions_after_a_tab_may_be_quoted(tmp_path):
+    rows = [["a.mp4", 'two\nlines, "quoted"'], ["b.mp4", "plain"]]
+    assert [[r.id, r.text] for r in read(tmp_path, "l.txt", saved(rows, delimiter="\t"))] == rows
+
+
+@pytest.mark.parametrize("text", ["March uploads\na.mp4\n", "a.mp4,a dog\n", "a.mp4 3\n"])
+def test_a_line_that_is_not_just_a_path_is_reported(tmp_path, text):
+    with pytest.warns(UserWarning, match="row 1: .*was taken as a path"):
+        read(tmp_path, "l.txt", text)
+
+
 def test_a_video_without_a_suffix_is_still_a_video(tmp_path):
     assert read(tmp_path, "upload", b"\0\0\0\x18ftypisom a.mp4\n")[0].id == "upload"
 
@@ -222,6 +233,13 @@ def test_a_gzip_that_expands_without_end_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(formats, "MAX_UNZIPPED_BYTES", 1 << 20)
     with pytest.raises(ManifestError, match="expands to over 1 MiB"):
         read(tmp_path, "m.csv.gz", gzip.compress(b"\n" * (1 << 22)) * 30)
+
+
+def test_a_notebook_shows_the_first_rows_as_text():
+    rows = [{"path": f"https://me:secret@host/{n}.mp4", "caption": "<b>x</b>"} for n in range(1200)]
+    page = read_manifest(rows)._repr_html_()
+    assert "1,200 records" in page and "4.mp4" in page and "5.mp4" not in page
+    assert "&lt;b&gt;x" in page and "<b>x" not in page and "secret" not in page
 
 
 def test_an_unknown_encoding_is_named(folder):

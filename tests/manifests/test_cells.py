@@ -49,7 +49,7 @@ def test_crops_as_text_and_as_lists():
         assert caught.value.row == 2
 
 
-@pytest.mark.parametrize("odd", ["007", "1234567890123456", "1.2.3", "1/2", ".5", "x"])
+@pytest.mark.parametrize("odd", ["007", "1234567890123456", "1.2.3", "1/2", ".5", "5.", "-07", "x"])
 def test_only_plain_numbers_become_numbers(odd):
     def parsed(*chunks):
         column = pa.chunked_array(chunks, pa.large_string())

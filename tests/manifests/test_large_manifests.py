@@ -19,7 +19,7 @@ from tests.support.manifests import read, saved
 
 
 def tiny_blocks(size):
-    return mock.patch.object(delimited, "_LONGEST_ROW", size)
+    return mock.patch.object(delimited, "_BLOCK_BYTES", size)
 
 
 def test_rows_and_their_lines_hold_across_blocks(tmp_path):
@@ -37,6 +37,13 @@ def test_rows_and_their_lines_hold_across_blocks(tmp_path):
 def test_the_first_accent_may_come_late(tmp_path, encoding):
     text = "video\n" + "plain.mp4\n" * 40_000 + "é.mp4\n"
     assert read(tmp_path, "m.csv", text.encode(encoding))[-1].id == "é.mp4"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_of_mostly_digits_needs_no_mark(tmp_path, encoding):
+    assert (
+        read(tmp_path, "m.csv", "video,end\n987654.mp4,456.789".encode(encoding))[0].end == 456.789
+    )
 
 
 @given(st.lists(st.integers(0, 29), max_size=12), st.integers(1, 30))
