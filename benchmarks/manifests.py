@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import json
 import multiprocessing
 import time
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.json
 import pyarrow.parquet as pq
 
-from avsync import ClipDataset, ClipLoader, ClipSpec
+from avsync import ClipDataset, ClipLoader, ClipSpec, read_manifest
 from avsync.storage.output import atomically
+from avsync.storage.tables import rows_of
 from benchmarks import footage, harness, memory
 from benchmarks.harness import fresh
 
@@ -68,8 +71,31 @@ def manifest_file(work: Path, count: int, kind: str, *, paths_alone: bool = Fals
     if not path.exists():
         rows = make_rows(count).select(["video"]) if paths_alone else make_rows(count)
         with atomically(path) as partial:
-            (pq.write_table if kind == "parquet" else pa.csv.write_csv)(rows, partial)
+            writers = {"parquet": pq.write_table, "csv": pa.csv.write_csv, "jsonl": _write_jsonl}
+            writers[kind](rows, partial)
     return path
+
+
+def _write_jsonl(rows: pa.Table, path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows_of(rows))
+
+
+def cpu_to_open(path: Path, ours: bool) -> float:
+    readers = {".parquet": pq.read_table, ".csv": pa.csv.read_csv, ".jsonl": pa.json.read_json}
+    pa.array([0])  # pyarrow imports pandas at its first use
+    began = time.process_time()
+    (read_manifest if ours else readers[path.suffix])(path)
+    return time.process_time() - began
+
+
+def opening(work: Path, counts: list[int]) -> Iterator[list[str]]:
+    """CPU seconds to read the file alone: medians of rounds in which the readers take turns."""
+    for kind, count in product(("csv", "parquet", "jsonl"), counts):
+        path = manifest_file(work, count, kind)
+        rounds = [[fresh(cpu_to_open, path, ours) for ours in (False, True)] for _ in range(ROUNDS)]
+        arrow, ours = np.median(rounds, axis=0)
+        yield [f"{kind}, {count:,}", f"{arrow:.2f} s", f"{ours:.2f} s, {ours / arrow:.2f}x"]
 
 
 def with_pyarrow(path: Path) -> float:
@@ -116,7 +142,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     footage.add_work_flag(parser)
     parser.add_argument("--rows", type=int, nargs="+", default=[500_000, 5_000_000])
+    parser.add_argument("--opening", action="store_true", help="time only the reading, in CPU")
     options = parser.parse_args()
+    if options.opening:
+        titles = ["rows", "pyarrow", "read_manifest"]
+        harness.print_table(titles, opening(options.work, options.rows))
+        return
     make_links(options.work / "videos")
 
     def rows() -> Iterator[list[str]]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -15,16 +16,20 @@ import pyarrow.compute as pc
 from avsync.manifests import columns
 from avsync.manifests.contents import Contents
 from avsync.manifests.shards import embedded
+from avsync.manifests.shards.decoded import Decoded
+from avsync.record import Embedded
 from avsync.storage import tables
 from avsync.timeline.exact import Ints
 
 _HASHED_AT_ONCE = 100_000  # rows; saved states hold fingerprints, so this cannot change
+# Of a dataset whose media is on disk, no more than this is read.
+_SAMPLED_ROWS, _SAMPLED_BYTES = 10_000, 1 << 30
 
 
 def fingerprint(contents: Contents, rows: Ints) -> str:
     """A digest of these records in order, which does not depend on where their corpus is."""
     digest = _of_fields(contents.fields, rows)
-    for piece in _folders(contents, rows):
+    for piece in (*_folders(contents, rows), *_media(contents, rows)):
         digest.update(piece)
     return digest.hexdigest()[:16]
 
@@ -87,3 +92,45 @@ def _folders(contents: Contents, rows: Ints) -> Iterator[Any]:
     if len(folders) > 1:
         yield json.dumps(folders.tolist()).encode()
         yield numbers[used_by_row].astype("<i8")
+
+
+def _media(contents: Contents, rows: Ints) -> Iterator[bytes]:
+    """A digest of each video, sound and picture that is held in a cell."""
+    sources = {column for field, column in contents.chosen.items() if columns.is_source(field)}
+    for name, cells in sorted(contents.objects.items()):
+        if name not in sources and not name.endswith(("bytes", "latents", "features")):
+            continue
+        in_memory, size = isinstance(cells, list), 0
+        step = 1 if in_memory else -(-len(rows) // _SAMPLED_ROWS) or 1
+        for row in rows[::step].tolist():
+            digest = hashlib.sha256()
+            for content in _content(cells[row]):
+                digest.update(content)
+                size += len(content)
+            yield digest.digest()
+            if size > _SAMPLED_BYTES and not in_memory:
+                break
+
+
+def _content(cell: Any) -> Iterator[Any]:
+    if isinstance(cell, Decoded):
+        yield from _content(cell.value)
+    elif isinstance(cell, Mapping):  # Hugging Face's media struct
+        yield from _content(cell.get("bytes") or cell.get("path"))
+    elif isinstance(cell, bytes | bytearray | memoryview):
+        yield bytes(cell)
+    elif cell is None or isinstance(cell, str | int | float | os.PathLike | Embedded):
+        yield str(cell).encode(errors="replace")
+    elif isinstance(cell, Sequence):
+        for item in cell:
+            yield from _content(item)
+    else:  # an array, a tensor or a PIL image
+        try:
+            array = np.asarray(cell)
+        except (TypeError, ValueError, RuntimeError, OSError):  # loading it will say what is wrong
+            return
+        yield f"{array.dtype} {array.shape}".encode()
+        if array.dtype != object:
+            yield array.tobytes()
+        elif array.ndim:
+            yield from _content(list(array))

@@ -1,9 +1,11 @@
 import json
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import avsync
-from avsync import read_manifest
+from avsync import Record, read_manifest
 from avsync.manifests import earlier_identity
 from tests.support.manifests import AWKWARD, READ_BETTER, write_files
 from tests.support.media import STORED
@@ -33,3 +35,32 @@ def test_so_do_slices_mixtures_and_rows_in_memory(folder):
     for name, manifest in manifests.items():
         assert list(earlier_identity(manifest)) == RELEASED[name]
     assert earlier_identity(read_manifest(folder / "filelist")[1:]) is None
+
+
+def frames(level):
+    return np.full((2, 4, 4, 3), level, np.uint8)
+
+
+HELD_IN_MEMORY = {
+    "bytes": lambda n: {"video": bytes([n])},
+    "struct": lambda n: {"video": {"bytes": bytes([n]), "path": "a.mp4"}},
+    "array": lambda n: {"video": frames(n)},
+    "pictures": lambda n: {"video": list(map(Image.fromarray, frames(n)))},
+    "sound": lambda n: {"video": "a.mp4", "audio": bytes([n])},
+    "record": lambda n: Record(bytes([n]), id="same"),
+    "path beside bytes": lambda n: {"video": f"{n}.mp4" if n else b"bytes"},
+}
+
+
+@pytest.mark.parametrize("kind", HELD_IN_MEMORY)
+def test_different_media_in_memory_has_different_fingerprints(kind):
+    make = HELD_IN_MEMORY[kind]
+    one, again, other = (read_manifest([make(0), make(n)]).fingerprint for n in (1, 1, 2))
+    assert one == again != other
+
+
+def test_different_videos_in_a_dataset_have_different_fingerprints():
+    datasets = pytest.importorskip("datasets")
+    made = (datasets.Dataset.from_dict({"video": [b"a", last]}) for last in (b"b", b"b", b"c"))
+    one, again, other = (read_manifest(dataset).fingerprint for dataset in made)
+    assert one == again != other
