@@ -22,7 +22,7 @@ from avsync.loading import state
 from avsync.loading.buckets import Buckets
 from avsync.loading.dataset import ClipDataset, source_of
 from avsync.loading.fetcher import FailureBudget, Fetched, Fetcher, Task
-from avsync.loading.loader import place_in_world
+from avsync.loading.ranks import place_in_world
 from avsync.loading.source import SampleSource
 from avsync.loading.sweep import SWEPT_TOGETHER, sweep_windows, window_key
 from avsync.loading.workers import Workers
@@ -31,6 +31,10 @@ from avsync.tensors.clip import Clip
 from avsync.timeline.exact import Ints
 
 Encoder = Callable[[Batch], Any]
+
+# Release 0.1.0 misread some manifests, and so gave them other fingerprints. Its stores lack this
+# mark, and only they may be continued under such a fingerprint.
+_MANIFEST_READING = {"manifest_reading": 2}
 
 
 @dataclass(frozen=True)
@@ -74,9 +78,10 @@ def write_features(
             and numbers samples by their rows.
         tag: Names the encoders and their weights. A store is continued only under its own tag.
         progress: Called after each batch with the samples done and the samples in all.
-        batch_size, sizes, frame_counts, max_failure_rate, rank, world_size, num_workers, workers,
-            multiprocessing_context: As for `ClipLoader`. They may all change between calls,
-            except the buckets.
+        sizes, frame_counts: As for `ClipLoader`.
+        batch_size, max_failure_rate, rank, world_size: As for `ClipLoader`. They may change
+            between calls.
+        num_workers, workers, multiprocessing_context: Likewise.
     """
     checked("dataset", dataset, instance_of(ClipDataset))
     checked("batch_size", batch_size, whole(1))
@@ -91,14 +96,25 @@ def write_features(
         "buckets": [[kind.size, kind.num_frames] for kind in buckets.kinds],
         "sweep": bool(sweep),
         "tag": str(tag),
+        **_MANIFEST_READING,
     }
     writer = StoreWriter(folder, list(encoders), run)
-    if changes := state.differences(writer.metadata, writer.wanted):
+    stored = writer.metadata
+    if not stored.keys() >= _MANIFEST_READING.keys():
+        stored = source.upgraded(stored) | _MANIFEST_READING
+    if changes := state.differences(stored, writer.wanted):
         raise StateError(
             f"it is from another run: {'; '.join(changes)}. Use the same settings, or another "
             "folder.",
             os.fspath(folder),
         )
+    if _record_count(writer.metadata) != _record_count(stored):
+        warnings.warn(
+            f"{os.fspath(folder)} is kept as it is. avsync 0.1.0 numbered this manifest's records "
+            "otherwise, so nothing can be added. Write to a new folder to get today's records.",
+            stacklevel=2,
+        )
+        return Extraction(0, writer.count_written() if rank == 0 else 0, ())
 
     windows, failures = _windows(source, buckets, writer, sweep, rank, world_size)
     own = np.flatnonzero(windows[:, 0] % world_size == rank)  # a record stays on one rank
@@ -133,6 +149,10 @@ def write_features(
     return Extraction(written, kept, tuple(failures))
 
 
+def _record_count(metadata: Mapping[str, Any]) -> int:
+    return int(metadata["manifest"].split()[0])
+
+
 def _windows(
     source: SampleSource[Clip, Batch],
     buckets: Buckets,
@@ -147,15 +167,15 @@ def _windows(
         return writer.windows(lambda: np.column_stack([records, [np.nan] * len(records)])), []
     windows = writer.windows(lambda: sweep_windows(source, buckets, records)[0])
     unlisted = np.setdiff1d(records[rank::world_size], windows[:, 0]).tolist()
-    mended, failures = sweep_windows(source, buckets, unlisted)
-    if len(mended) and world_size == 1:
-        writer.extend_windows(windows := np.concatenate([windows, mended]))
-    elif len(mended):  # ranks cannot agree on new numbers without talking
+    recovered, failures = sweep_windows(source, buckets, unlisted)
+    if len(recovered) and world_size == 1:
+        writer.extend_windows(windows := np.concatenate([windows, recovered]))
+    elif len(recovered):  # ranks cannot agree on new numbers without talking
         problem = (
             "it failed when the store was planned, and loads now. Write the store once with "
             "world_size=1 to add it."
         )
-        names = {index: source.name(index) for index in map(int, mended[:, 0])}
+        names = {index: source.name(index) for index in map(int, recovered[:, 0])}
         failures += [Failure.of(n, name, RecordError(problem, name)) for n, name in names.items()]
     return windows, failures
 

@@ -23,14 +23,14 @@ def feature_file(feature: str, index: int) -> str:
 
 
 def sample_file(index: int) -> str:
-    return f"{_thousand(index)}/{index % 1000:03}/{index:08}.npy"
+    return f"{_outer_folders(index)}/{index % 1000:03}/{index:08}.npy"
 
 
 def plan_file(index: int) -> str:
-    return f"{PLANS}/{_thousand(index)}/{index:08}.json"
+    return f"{PLANS}/{_outer_folders(index)}/{index:08}.json"
 
 
-def _thousand(index: int) -> str:
+def _outer_folders(index: int) -> str:
     return f"{index // 1_000_000:03}/{index // 1000 % 1000:03}"
 
 

@@ -21,7 +21,7 @@ from avsync.storage.sources import reporting_io
 from avsync.storage.urls import StorageOptions, is_url, with_options
 from avsync.timeline.exact import Ints
 
-_LEVEL = "[0-9][0-9][0-9]"
+_THREE_DIGITS = "[0-9][0-9][0-9]"
 
 
 class FeatureStore:
@@ -41,8 +41,8 @@ class FeatureStore:
     ) -> None:
         self.folder = places.absolute(with_options(folder, storage_options))
         self.metadata = read_metadata(self.folder)
-        self._own = self.metadata.get("format") == layout.FORMAT
-        present = self.metadata["features"] if self._own else self._feature_folders()
+        self._by_avsync = self.metadata.get("format") == layout.FORMAT
+        present = self.metadata["features"] if self._by_avsync else self._feature_folders()
         if not present:
             raise ManifestError(
                 "no features are there. Give the folder that holds files such as "
@@ -56,13 +56,15 @@ class FeatureStore:
                     f"it has no feature {name!r}. Choose from {', '.join(present)}.", self.folder
                 )
         self.indices = self._find_samples()
-        self.unwritten = len(read_windows(self.folder)) - len(self.indices) if self._own else 0
+        self.unwritten = (
+            len(read_windows(self.folder)) - len(self.indices) if self._by_avsync else 0
+        )
 
     def _feature_folders(self) -> list[str]:
-        return sorted({found.split("/")[0] for found in _glob(self.folder, f"*/{_LEVEL}")})
+        return sorted({found.split("/")[0] for found in _glob(self.folder, f"*/{_THREE_DIGITS}")})
 
     def _find_samples(self) -> Ints:
-        if self._own:
+        if self._by_avsync:
             return written_samples(self.folder)
         if listed := self.metadata.get("samples"):
             try:
@@ -82,7 +84,7 @@ class FeatureStore:
 
     def read(self, index: int) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
         """A sample's arrays, and what avsync noted about its clip."""
-        notes, checksums = self._notes(index) if self._own else ({}, {})
+        notes, checksums = self._notes(index) if self._by_avsync else ({}, {})
         arrays = {}
         for feature in self.features:
             path = self.path(feature, index)

@@ -84,6 +84,9 @@ class StoreWriter:
         """Replace the list with one that begins with it."""
         write_bytes(self._folder / layout.WINDOWS, layout.encode(windows))
 
+    def count_written(self) -> int:
+        return len(store.written_samples(str(self._folder)))
+
     def missing(self, indices: Ints) -> Ints:
         """Those of `indices` that lack their plan or any feature."""
         planned = np.isin(indices, store.written_samples(str(self._folder)))

@@ -17,7 +17,7 @@ from avsync.loading.buckets import (
     three_sizes,
 )
 from avsync.loading.dataset import SourceDataset, as_records
-from avsync.manifests import ManifestSource, Mixture, as_manifest
+from avsync.manifests import ManifestSource, Mixture
 from avsync.spec import ClipSpec
 from avsync.storage.deadline import DEFAULT_TIMEOUT
 from avsync.storage.urls import StorageOptions
@@ -82,11 +82,7 @@ class InterleavedDataset(SourceDataset[InterleavedSample, InterleavedBatch]):
         checked("max_feature_tokens", max_feature_tokens, optional(whole(1)))
         self._tasks = parse_tasks(tasks, features=max_feature_tokens is not None)
         self.source = RowSource(
-            manifest=as_records(
-                manifest
-                if storage_options is None or isinstance(manifest, Mixture)
-                else as_manifest(manifest, storage_options)
-            ),
+            manifest=as_records(manifest, storage_options),
             spec=spec,
             tasks=self._tasks,
             tokenizer=tokenizer,

@@ -10,7 +10,7 @@ from torch import Tensor
 from avsync.clips.clip import Failure
 from avsync.interleaved.tasks import Kind
 from avsync.loading.buckets import TokenBudget
-from avsync.tensors.batch import Movable
+from avsync.tensors.batch import Movable, OpaqueTuple
 from avsync.tensors.clip import Clip
 
 
@@ -77,11 +77,15 @@ class InterleavedSample:
         return sum(element.tokens(budget) for element in self.elements)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class InterleavedBatch(Movable):
     """Samples side by side. They are not stacked, since models pack them into one sequence."""
 
     samples: tuple[InterleavedSample, ...]
+
+    def __post_init__(self) -> None:
+        # Lightning rebuilds the dataclasses in a plain tuple, and raises on frozen ones.
+        self.samples = OpaqueTuple(self.samples)
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -168,7 +168,7 @@ class RowSource(SampleSource[InterleavedSample, InterleavedBatch]):
             names = [n for n in names if any(map(counts[n].fit_in, bucket.capacity))]
         if not names:
             raise LimitError(
-                "it has more elements than the row that it would replace. Mend that row.",
+                "it has more elements than the row that it would replace. Fix that row.",
                 self.name(index),
             )
         weights = np.array([self.tasks[name].weight for name in names])

@@ -1,5 +1,6 @@
 """The failure budget of `write_features` is a share of all the rows, on a rerun as on a run."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -85,3 +86,27 @@ def test_mostly_missing_rows_stop_a_run_and_its_rerun(tmp_path, one_window, swee
     for _ in range(2):
         with pytest.raises(avsync.FailureBudgetError, match="missing_file"):
             write_features(clips, tmp_path, ENCODERS, sweep=sweep)
+
+
+def test_a_store_of_records_that_release_0_1_0_numbered_otherwise_is_kept(tmp_path, one_window):
+    (tmp_path / "v").mkdir()
+    for name in "ab":
+        shutil.copyfile(one_window, tmp_path / f"v/{name}.mp4")
+    (tmp_path / "rows.txt").write_text("# comment\nv/a.mp4\nv/b.mp4\n")
+
+    def write():
+        clips = ClipDataset(tmp_path / "rows.txt", SPEC)
+        return write_features(clips, tmp_path / "store", {"pixels": lambda batch: batch.video})
+
+    write()
+    metadata = tmp_path / "store/metadata.json"
+    # That release took the comment for a record, and this is the fingerprint that it gave.
+    released = json.loads(metadata.read_text()) | {"manifest": "3 records, d403f03ad105bca4"}
+    metadata.write_text(json.dumps(released))
+    with pytest.raises(avsync.StateError, match="another run"):
+        write()
+    del released["manifest_reading"]
+    metadata.write_text(json.dumps(released))
+    with pytest.warns(UserWarning, match="0.1.0"):
+        result = write()
+    assert (result.written, result.kept) == (0, 2)

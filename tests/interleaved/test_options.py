@@ -185,3 +185,10 @@ def test_a_state_is_refused_under_another_option(option):
     loader(latent_layout="CTHW").load_state_dict(state)
     with pytest.raises(avsync.StateError):
         loader(**option).load_state_dict(state)
+
+
+def test_a_batch_passes_through_lightnings_conversion_of_tensors():
+    apply = pytest.importorskip("lightning_utilities").apply_to_collection
+    (batch,) = ClipLoader(InterleavedDataset([{"image_bytes": STILL, "caption": "a"}], SPEC), 1)
+    converted = apply(batch, torch.Tensor, torch.Tensor.bfloat16)
+    assert numbers(converted.to("cpu")[0].targets[0].clip.video) == [7]
