@@ -32,8 +32,8 @@ def empty(shape: tuple[int, ...]) -> NDArray[np.uint8]:
     if not _SMALLEST <= size <= _MOST_IDLE_BYTES:
         return np.empty(shape, np.uint8)
     block = _take(size)
-    # Through a memoryview, so that views keep `lent` alive and not merely the block.
-    lent = np.frombuffer(memoryview(block), np.uint8, size)
+    # Through the buffer protocol, so that views keep `lent` alive and not merely the block.
+    lent = np.frombuffer(block.data, np.uint8, size)
     weakref.finalize(lent, _give_back, block).atexit = False
     return lent.reshape(shape)
 
