@@ -25,7 +25,7 @@ SOURCES = {
     "vp8.webm": {"codec": "libvpx", "audio": "libopus"},
 }
 MUXERS = {
-    "h264.mp4": "mp4 mov 3gp 3g2 f4v ipod psp ismv matroska mpegts flv nut",
+    "h264.mp4": "mp4 mov 3gp 3g2 f4v ipod psp ismv matroska mpegts flv nut asf",
     "hevc.mp4": "mp4 matroska mpegts flv",
     "mpeg2.mov": "mpeg vcd svcd dvd vob mpegts mov matroska nut wtv",
     "pcm.mov": "mxf mov nut",
@@ -134,7 +134,10 @@ def test_a_remuxed_file_is_in_sync_or_refused_by_name(tmp_path, sources, source,
         first = first if has_edit_list(muxer, options) else shown[0]
         assert shown == list(range(first, first + 5))
         lateness.append(first / 25 - heard_at(clip.audio))
-    if how_the_muxer_loses_the_timing(muxer, options):
+    if (source, muxer) == ("h264.mp4", "asf"):
+        # The muxer stores only decoding times, which B-frames put two frames before the picture.
+        assert 0.002 < lateness[0] - delay < 0.082 and np.ptp(lateness) < 1e-4
+    elif how_the_muxer_loses_the_timing(muxer, options):
         priming = 1024 / 48000 if source == "h264.mp4" else 0
         assert lateness == pytest.approx([priming] * 2, abs=1e-4)
     else:  # most of these state a stream's start to the millisecond, or to 1/600 s

@@ -140,3 +140,11 @@ def test_the_true_rate_is_found(name):
     plan = load(video(name), num_frames=1, sample_rate=None).plan
     halved = name == "vfr_30_to_15"
     assert plan.source_fps == Fraction(CASES[name]["fps"]) or (halved and plan.source_fps == 15)
+
+
+@pytest.mark.parametrize("name", ["mp4_2997", "mkv_aac"])
+def test_shots_cut_at_milliseconds_hold_only_their_own_frames(name):
+    for first in range(11, 100, 11):
+        start, end = (round(float(frame / NTSC), 3) for frame in (first, first + 11))
+        clip = load(avsync.Record(video(name), start=start, end=end))
+        assert numbers(clip.video) == list(range(first, first + 11))
