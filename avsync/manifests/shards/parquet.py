@@ -133,8 +133,8 @@ def _with_absent_videos(
         return table
     tried = [table[name] for name in (video, *columns.stand_ins(video, names))]
     absent = np.all([cells.is_null().to_numpy() for cells in tried], axis=0)
-    if "caption_q" in names:  # a question needs no picture, so its empty cell must stay empty
-        absent &= table["caption_q"].is_null().to_numpy()
+    if columns.QUESTION in names:  # a question needs no picture, so its empty cell must stay empty
+        absent &= table[columns.QUESTION].is_null().to_numpy()
     cells = pc.if_else(absent, locators[video], table[video])
     return table.set_column(names.index(video), video, cells)
 
