@@ -27,7 +27,7 @@ from avsync.media import headers, mp4, other_formats
 from avsync.media.crop import clean_aperture, pixel_crop
 from avsync.media.geometry import Box
 from avsync.media.packets import STATE_THEIR_RATE, Packet, PacketLog, PacketTable
-from avsync.storage import cache
+from avsync.storage import cache, disk_cache
 from avsync.storage.deadline import check_deadline
 from avsync.storage.sources import CallbackInput, Input
 from avsync.timeline.exact import decimal
@@ -199,12 +199,14 @@ class Container:
     def remember(self, key: Hashable, build: Callable[[], Fact]) -> Fact:
         """`build()`, once for as long as the file stays unchanged and in the cache."""
         if key not in self._facts:
-            identity = self._data.identity
-            self._facts[key] = (
-                build()
-                if identity is None
-                else cache.indexes.get((identity, key), build, lambda fact: fact.nbytes + _PER_FACT)
-            )
+            if (identity := self._data.identity) is None:
+                self._facts[key] = build()
+            elif self._tracks and not any(track.fragmented for track in self._tracks):
+                self._facts[key] = cache.indexes.get(
+                    (identity, key), build, lambda fact: fact.nbytes + _PER_FACT
+                )
+            else:  # it has no sample table, so learning anything takes a scan of all of it
+                self._facts[key] = disk_cache.remember((identity, key), build, _PER_FACT)
         fact: Fact = self._facts[key]
         return fact
 

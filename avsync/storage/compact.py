@@ -1,6 +1,6 @@
 """Indexes as compact bytes: a line of JSON, and then their arrays.
 
-Unlike pickle, reading runs no code: it only fills in the fields of avsync's own dataclasses.
+Unlike pickle, reading runs no code: it only fills in the fields of avsync's own index classes.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ def _stored(array: NDArray[Any]) -> tuple[list[Any], bytes]:
 
 def _outline(value: Any, arrays: list[NDArray[Any]]) -> Any:
     """A JSON scalar, or [kind, parts]. Equal arrays go into `arrays` once."""
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, np.generic):
         return _outline(value.item(), arrays)
     if value is None or kind in (bool, int, float, str):
@@ -78,6 +78,8 @@ def _outline(value: Any, arrays: list[NDArray[Any]]) -> Any:
     name = "dict" if kind is dict else f"{kind.__module__}:{kind.__name__}"
     if issubclass(_class_named(name), dict):
         items = list(value.items())
+    elif isinstance(value, tuple):
+        items = list(zip(kind._fields, value, strict=True))  # a named tuple
     else:
         items = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
     return [name, [[_outline(part, arrays) for part in item] for item in items]]
@@ -107,6 +109,6 @@ def _class_named(name: str) -> Any:
     module, _, class_name = name.partition(":")
     kind: Any = getattr(sys.modules.get(module), class_name, None)
     is_ours = isinstance(kind, type) and kind.__module__.startswith(_INDEX_MODULES)
-    if is_ours and (dataclasses.is_dataclass(kind) or issubclass(kind, dict)):
+    if is_ours and (dataclasses.is_dataclass(kind) or issubclass(kind, dict | tuple)):
         return kind
     raise TypeError(f"{name} is not part of an index")
