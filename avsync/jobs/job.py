@@ -7,7 +7,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -51,14 +51,33 @@ class Job(ABC):
         return True
 
 
+class Part(NamedTuple):
+    """Part `number`, from 0, of a record that is split into `total`."""
+
+    number: int
+    total: int
+
+
+class SplittingJob(Job):
+    """A job that can share one long record among workers.
+
+    For such a record, `run` only gives a row whose "parts" is their number.
+    """
+
+    @abstractmethod
+    def run_part(self, record: Record, part: Part) -> Row:
+        """The row of one part, computed in a worker."""
+
+
 @dataclass(frozen=True)
 class Item:
-    """One record of a chunk."""
+    """One record of a chunk, or one part of a record."""
 
     position: int
     key: str
     record: Record
     known_version: str | None  # the version of its files when an earlier run finished it
+    part: Part | None = None
 
 
 def _sources(record: Record) -> list[Source]:
@@ -77,7 +96,7 @@ def record_key(record: Record, settings: str) -> str:
 def _files_version(record: Record) -> str:
     def version(source: Source) -> str:
         try:
-            return places.version(getattr(source, "container", None) or source_name(source))
+            return places.version(source)
         except Exception:  # reading it will say what is wrong
             return "absent"
 
@@ -88,6 +107,8 @@ def _run_item(job: Job, item: Item) -> Row | None:
     version = _files_version(item.record)  # taken first, so a change during the read is seen later
     if version == item.known_version:
         return None
+    if item.part and isinstance(job, SplittingJob):
+        return job.run_part(item.record, item.part) | {"files_version": version}
     return job.run(item.record, item.key) | {"files_version": version}
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import logging
 import os
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,13 +18,16 @@ import pyarrow as pa
 from avsync.clips.opened import usable_cores
 from avsync.errors import AVSyncError, SpecError, require
 from avsync.fields import normalise, optional, positive_rate, whole
-from avsync.jobs.job import Item, Job, Row, record_key, run_chunk
+from avsync.jobs.job import Item, Job, Part, Row, SplittingJob, record_key, run_chunk
 from avsync.jobs.ledger import NOT_FOUND, Ledger
 from avsync.record import Record
 from avsync.timeline.exact import Ints
 
-Progress: TypeAlias = Callable[[int, int], None]  # records done, records in all
-Chunks: TypeAlias = Iterator[list[Item]]
+Progress: TypeAlias = Callable[
+    [int, int], None
+]  # done, and in all: records, or the parts of split ones
+# Gives up to this many chunks. It may have more once a running chunk has finished.
+TakeChunks: TypeAlias = Callable[[int], list[list[Item]]]
 Finished: TypeAlias = Generator[tuple[list[Item], list[Row]], None, None]
 
 _LARGEST_CHUNK = 64
@@ -46,11 +50,11 @@ class Runner:
     def __post_init__(self) -> None:
         normalise(self, workers=optional(whole(1)), timeout=lambda v: float(positive_rate(v)))
 
-    def run(self, job: Job, chunks: Chunks) -> Finished:
+    def run(self, job: Job, take: TakeChunks) -> Finished:
         """Each chunk with its new rows, as it finishes."""
-        return self._on_ray(job, chunks) if self.ray else self._locally(job, chunks)
+        return self._on_ray(job, take) if self.ray else self._locally(job, take)
 
-    def _locally(self, job: Job, chunks: Chunks) -> Finished:
+    def _locally(self, job: Job, take: TakeChunks) -> Finished:
         count = self.workers or usable_cores()
         pool, stopped = ThreadPoolExecutor(count), False
         running: dict[Future[list[Row]], list[Item]] = {}
@@ -60,7 +64,7 @@ class Runner:
 
         try:
             while True:
-                for chunk in islice(chunks, 2 * count - len(running)):
+                for chunk in take(2 * count - len(running)):
                     task = pool.submit(run_chunk, job, until_stopped(chunk), self.timeout)
                     running[task] = chunk
                 if not running:
@@ -71,7 +75,7 @@ class Runner:
             stopped = True
             pool.shutdown(wait=not running, cancel_futures=True)
 
-    def _on_ray(self, job: Job, chunks: Chunks) -> Finished:
+    def _on_ray(self, job: Job, take: TakeChunks) -> Finished:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         ray = require("ray", extra="ray", purpose="Running on Ray")
         started_here = not ray.is_initialized()
@@ -88,7 +92,7 @@ class Runner:
             while True:
                 # Asked anew each time, because nodes come and go.
                 limit = self.workers or 2 * max(1, int(ray.cluster_resources().get("CPU", 0)))
-                for chunk in islice(chunks, max(0, limit - len(running))):
+                for chunk in take(max(0, limit - len(running))):
                     running[task.remote(job, chunk, self.timeout)] = chunk
                 if not running:
                     return
@@ -110,9 +114,15 @@ class Results:
     ledger: Ledger
     addresses: Ints
     reused: int
+    part_addresses: dict[int, Ints]  # of each record that was split, by its position
 
     def rows(self, positions: slice | Ints = slice(None)) -> pa.Table:
         return self.ledger.rows(self.addresses[positions])
+
+    def part_rows(self, position: int) -> Iterator[Row]:
+        """The row of each part of a split record, in order and one at a time."""
+        for address in self.part_addresses[position]:
+            yield from self.ledger.rows(np.array([address])).to_pylist()
 
 
 def run_job(
@@ -124,25 +134,65 @@ def run_job(
     chunk_size: int | None = None,
 ) -> Results:
     """Run `job` on each record that has no reusable row in `ledger`."""
-    settings, addresses = job.settings(), np.full(len(records), NOT_FOUND)
     # Small chunks balance a small corpus, and lose little when a run is killed.
     size = chunk_size or max(1, min(_LARGEST_CHUNK, len(records) // 200))
-
-    def items() -> Iterator[Item]:
-        for position, record in enumerate(records):
-            key = record_key(record, settings)
-            addresses[position], version = ledger.earlier(key)
-            yield Item(position, key, record, version)
-
-    waiting = items()
-    chunks = iter(lambda: list(islice(waiting, size)), [])
-    done = reused = 0
-    with closing(runner.run(job, chunks)) as finished:
+    work = _Work(job, records, ledger, size)
+    with closing(runner.run(job, work.take)) as finished:
         for chunk, rows in finished:
-            new = ledger.add(rows)
-            for item in chunk:
-                addresses[item.position] = new.get(item.key, addresses[item.position])
-            done, reused = done + len(chunk), reused + len(chunk) - len(rows)
-            if progress:
-                progress(done, len(records))
-    return Results(ledger, addresses, reused)
+            work.finish(chunk, rows)
+            if progress and work.done:
+                progress(work.done, work.total)
+    return Results(ledger, work.addresses, int(work.reused.sum()), work.part_addresses)
+
+
+class _Work:
+    """What is left to hand out, and where the rows of the rest are."""
+
+    def __init__(self, job: Job, records: Sequence[Record], ledger: Ledger, size: int) -> None:
+        self._job, self._ledger, self._settings = job, ledger, job.settings()
+        self.addresses = np.full(len(records), NOT_FOUND)
+        self.part_addresses: dict[int, Ints] = {}
+        self.reused = np.ones(len(records), bool)
+        self.done, self.total = 0, len(records)
+        items = starmap(self._item, enumerate(records))
+        self._chunks = iter(lambda: list(islice(items, size)), [])
+        self._parts: deque[Item] = deque()
+
+    def take(self, count: int) -> list[list[Item]]:
+        """Records come before parts, so that the total is known early."""
+        chunks = list(islice(self._chunks, count))
+        while self._parts and len(chunks) < count:
+            chunks.append([self._parts.popleft()])
+        return chunks
+
+    def finish(self, chunk: list[Item], rows: list[Row]) -> None:
+        new = self._ledger.add(rows)
+        for item in chunk:
+            if item.key in new:
+                self.reused[item.position] = False
+                self._note(item, new[item.key])
+        self.done += len(chunk)
+        if isinstance(self._job, SplittingJob) and not chunk[0].part:
+            stored = self._ledger.rows(self.addresses[[item.position for item in chunk]])
+            for item, total in zip(chunk, stored["parts"].to_pylist(), strict=True):
+                if total:
+                    self._split(item, total)
+
+    def _split(self, whole: Item, total: int) -> None:
+        self.part_addresses[whole.position] = np.full(total, NOT_FOUND)
+        self._parts += (
+            self._item(whole.position, whole.record, Part(n, total)) for n in range(total)
+        )
+        self.done, self.total = self.done - 1, self.total - 1 + total
+
+    def _item(self, position: int, record: Record, part: Part | None = None) -> Item:
+        key = record_key(record, f"{self._settings}{part or ''}")
+        address, version = self._ledger.earlier(key)
+        self._note(item := Item(position, key, record, version, part), address)
+        return item
+
+    def _note(self, item: Item, address: int) -> None:
+        if item.part:
+            self.part_addresses[item.position][item.part.number] = address
+        else:
+            self.addresses[item.position] = address
