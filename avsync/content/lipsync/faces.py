@@ -67,6 +67,12 @@ class Region:
         cos, sin = (trig(self.tilt) * self.side / CROP_SIZE for trig in (math.cos, math.sin))
         return np.array([[cos, sin], [-sin, cos]])
 
+    def snapped(self) -> Region:
+        """With its edges on even pixels, where a decoded frame can be cropped exactly."""
+        half = max(1, round(self.side / 2))
+        x, y = (2 * round((centre - half) / 2) + half for centre in (self.x, self.y))
+        return Region(x, y, 2 * half, self.tilt)
+
     def refitted(self, landmarks: Floats) -> Region:
         """The region that suits a face with these landmarks in this region's crop."""
         low, high = landmarks.min(0), landmarks.max(0)

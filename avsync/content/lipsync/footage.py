@@ -13,9 +13,10 @@ from typing import TypeAlias
 import numpy as np
 
 from avsync.clips.opened import OpenedRecord
+from avsync.clips.sound import Soundtrack
 from avsync.content.lipsync.lag_curve import LAGS_MS
 from avsync.content.lipsync.scorer import SAMPLE_RATE, Floats, SoundWindow
-from avsync.media.geometry import plan_geometry
+from avsync.media.geometry import Geometry, plan_geometry
 from avsync.media.picture import Pixels
 from avsync.timeline.exact import Ints
 
@@ -26,7 +27,7 @@ SOUND_MARGIN = float(LAGS_MS[-1]) / 1000 + 0.2  # every lag, and context for a s
 _STRETCH_SECONDS = 3.5  # long enough to show a peak, and short enough that drift hardly smears it
 _KEPT_SOUNDS = 32  # each is asked for twice, and takes half a megabyte
 _MAX_PIXELS = 1280 * 720
-_SHORTEST_STEP = 0.028  # seconds; lips gain little from more than about 30 frames a second
+SHORTEST_STEP = 0.028  # seconds; lips gain little from more than about 30 frames a second
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,19 +43,10 @@ class Footage:
     """The frames of a record's segment, and its sound on the same clock."""
 
     def __init__(self, opened: OpenedRecord) -> None:
-        self._opened, self._soundtrack = opened, opened.soundtrack
-        times, shown, box = (
-            opened.video.times,
-            opened.video.picture.display_size,
-            opened.record.crop,
-        )
+        self._opened, self._soundtrack, times = opened, opened.soundtrack, opened.video.times
         self._seconds = times.stamps * float(times.time_base)
         self.stretches = _stretches(self._seconds, opened.segment.first, opened.segment.stop)
-
-        size = plan_geometry(shown, None, box=box).size
-        if (shrink := math.sqrt(_MAX_PIXELS / math.prod(size))) < 1:
-            size = max(2, round(size[0] * shrink / 2) * 2), max(2, round(size[1] * shrink / 2) * 2)
-        self._geometry = plan_geometry(shown, size, "stretch", box=box)
+        self._geometry = analysis_geometry(opened)
         self._sounds: dict[Stretch, SoundWindow] = {}
 
     def frames(self, stretches: Sequence[Stretch]) -> Iterator[tuple[Stretch, Iterator[LazyFrame]]]:
@@ -72,23 +64,33 @@ class Footage:
         """It may reach outside the segment, since that is where a displaced voice is."""
         if sound := self._sounds.get(stretch):
             return sound
-        times, edges = (
-            self._soundtrack.times,
-            (stretch.start - SOUND_MARGIN, stretch.end + SOUND_MARGIN),
-        )
-        span = times.between(Fraction(edges[0]), Fraction(edges[1]), SAMPLE_RATE)
-        wave, valid = self._soundtrack.read(span, 1)
-        sound = SoundWindow(float(times.origin) + span.first / SAMPLE_RATE, wave[0], valid)
+        start, end = stretch.start - SOUND_MARGIN, stretch.end + SOUND_MARGIN
+        sound = sound_between(self._soundtrack, start, end)
         if len(self._sounds) < _KEPT_SOUNDS:
             self._sounds[stretch] = sound
         return sound
+
+
+def analysis_geometry(opened: OpenedRecord) -> Geometry:
+    """The record's crop, with no more pixels than finding faces needs."""
+    shown, box = opened.video.picture.display_size, opened.record.crop
+    size = plan_geometry(shown, None, box=box).size
+    if (shrink := math.sqrt(_MAX_PIXELS / math.prod(size))) < 1:
+        size = max(2, round(size[0] * shrink / 2) * 2), max(2, round(size[1] * shrink / 2) * 2)
+    return plan_geometry(shown, size, "stretch", box=box)
+
+
+def sound_between(soundtrack: Soundtrack, start: float, end: float) -> SoundWindow:
+    span = soundtrack.times.between(Fraction(start), Fraction(end), SAMPLE_RATE)
+    wave, valid = soundtrack.read(span, 1)
+    return SoundWindow(float(soundtrack.times.origin) + span.first / SAMPLE_RATE, wave[0], valid)
 
 
 def _stretches(seconds: Floats, first: int, stop: int) -> list[Stretch]:
     """Equal stretches of the frames from `first` up to `stop`."""
     kept, last = [], -math.inf
     for index, time in enumerate(seconds[first:stop].tolist(), first):
-        if time - last >= _SHORTEST_STEP:
+        if time - last >= SHORTEST_STEP:
             kept.append(index)
             last = time
     times = seconds[kept] - seconds[first]

@@ -32,6 +32,7 @@ _WIDTHS_PER_SPREAD = 2.6  # a face's width over the RMS radius of its rigid poin
 _LIP_GRID = np.linspace(-0.35, 0.35, 24) + 1j * np.linspace(-0.17, 0.17, 14)[:, None]
 _JAW_GRID = np.linspace(-0.5, 0.5, 36) + 1j * np.linspace(-0.45, 0.55, 36)[:, None]
 _LUMA = np.array([0.3, 0.59, 0.11], np.float32)
+_UPPER_LIP_TRAVEL, _LOWER_LIP_TRAVEL = -5, -4  # columns of `mouth_measures`, in steps of _JAW_GRID
 
 
 class _Pose:
@@ -54,6 +55,7 @@ class _Pose:
     def in_crops(self, centres: Points, grid: Points) -> Points:
         """[T, *grid.shape]: `grid` laid around each of `centres`."""
         unit, origin = self._unit[:, None, None], self._nose + centres * self._unit
+        unit, origin, grid = (part.astype(np.complex64) for part in (unit, origin, grid))
         return np.asarray(origin[:, None, None] + unit * grid)
 
 
@@ -62,14 +64,28 @@ def opening(face: FaceWindow) -> Floats:
     return _Pose(face).lip_gap()
 
 
+def lip_speed(frame_times: Floats, measures: Floats) -> Floats:
+    """How fast the lips part or close from each frame to the next, in face widths a second."""
+    parting = np.diff(measures[:, _LOWER_LIP_TRAVEL] - measures[:, _UPPER_LIP_TRAVEL])
+    return np.asarray(np.abs(parting) / np.diff(frame_times) / (len(_JAW_GRID) - 1))
+
+
 def mouth_features(face: FaceWindow) -> Features:
-    """The syllable-paced motion of each measure of the mouth, at equal strength."""
+    return mouth_motion(face.times, mouth_measures(face))
+
+
+def mouth_measures(face: FaceWindow) -> Floats:
+    """[T, measures]: all that scoring needs of the crops. The first measure is `opening`."""
     pose = _Pose(face)
-    by_frame = np.column_stack([*_shape(pose), *_appearance(face, pose), *_flow(face, pose)])
-    times = face.times[0] + np.arange(int((face.times[-1] - face.times[0]) * RATE) + 1) / RATE
-    following = np.clip(np.searchsorted(face.times, times), 1, len(face.times) - 1)
-    valid = np.diff(face.times)[following - 1] <= LONGEST_STEP
-    values = np.column_stack([np.interp(times, face.times, column) for column in by_frame.T])
+    return np.column_stack([*_shape(pose), *_appearance(face, pose), *_flow(face, pose)])
+
+
+def mouth_motion(frame_times: Floats, measures: Floats) -> Features:
+    """The syllable-paced motion of each measure of the mouth, at equal strength."""
+    times = frame_times[0] + np.arange(int((frame_times[-1] - frame_times[0]) * RATE) + 1) / RATE
+    following = np.clip(np.searchsorted(frame_times, times), 1, len(frame_times) - 1)
+    valid = np.diff(frame_times)[following - 1] <= LONGEST_STEP
+    values = np.column_stack([np.interp(times, frame_times, column) for column in measures.T])
     motion = syllabic(values, valid)
     return Features(float(times[0]), levelled(motion / np.sqrt(power(motion, valid)), valid), valid)
 

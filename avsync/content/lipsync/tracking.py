@@ -5,29 +5,45 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 import numpy as np
 
 from avsync.content.lipsync.faces import FaceFinder, Region
 from avsync.content.lipsync.footage import LazyFrame
+from avsync.content.lipsync.pictures import ConvertedPicture, Picture
 from avsync.content.lipsync.scorer import FaceWindow, Floats
 from avsync.media.picture import Pixels
 
 MAX_FACES = 6  # the largest are followed; each costs as much as the first
 _SMALLEST_SIDE = 48  # pixels of a crop; below this the lips are a pixel or two thick
 _SAME_FACE = 0.35  # regions closer than this, in sides, hold the same face
-_SEARCH_SECONDS = 2.0
+_ZOOM_SECONDS = 2.0  # between searches of a picture's halves
 # The wait between searches while a face is missing. It grows with each search that finds none.
 _EAGER_SEARCH_SECONDS = 0.4, 0.4, 0.4, 0.6, 1.0
-_MESH_SECONDS = 0.07  # between runs of the landmark network; pixels carry the quicker motion
-_CROWDED_MESH_SECONDS = 0.095
 _SLACK = 0.03  # a region moves only when it is this far off, so that its crops stay steady
 _THUMBNAIL = 32
 _CUT_LEVELS = 12.0  # mean change of a thumbnail, of 255, beyond twice its recent changes
 
 
+@dataclass(frozen=True)
+class Pace:
+    """Seconds between runs of the networks. Pixels carry the motion in between.
+
+    Attributes:
+        search: For new faces, while none is missing.
+        mesh, crowded_mesh: For the landmarks of a lone face, and of one among several.
+    """
+
+    search: float = 2.0
+    mesh: float = 0.07
+    crowded_mesh: float = 0.095
+
+
 @dataclass(eq=False)
-class _FaceTrack:
+class TrackedFace:
+    """One face's crops and landmarks, since the tracker was last flushed."""
+
     region: Region
     lost: bool = False
     crops: list[tuple[float, Region, Pixels]] = field(default_factory=list)
@@ -44,13 +60,15 @@ class _FaceTrack:
     def window(self) -> FaceWindow:
         """With landmarks interpolated for the frames that the network did not see."""
         times, regions, crops = zip(*self.crops, strict=True)
-        meshes = list(self.meshes.values())
+        meshes = np.array(list(self.meshes.values()), np.float32)
         positions = np.interp(times, list(self.meshes), range(len(meshes)))
-        landmarks = []
-        for region, position in zip(regions, positions.tolist(), strict=True):
-            before, after = meshes[math.floor(position)], meshes[math.ceil(position)]
-            landmarks.append(region.to_crop(before + (after - before) * (position % 1)))
-        return FaceWindow(np.array(times), np.stack(crops), np.array(landmarks, np.float32))
+        before, after = (meshes[near(positions).astype(int)] for near in (np.floor, np.ceil))
+        landmarks = before + (after - before) * (positions % 1).astype(np.float32)[:, None, None]
+        first = 0
+        for region, frames in groupby(regions):
+            own = slice(first, first := first + len(list(frames)))
+            landmarks[own] = region.to_crop(landmarks[own])
+        return FaceWindow(np.array(times), np.stack(crops), landmarks)
 
 
 class CutDetector:
@@ -73,9 +91,9 @@ class CutDetector:
 class Tracker:
     """Keeps its tracks from one window to the next, but only one window's crops."""
 
-    def __init__(self, finder: FaceFinder) -> None:
-        self._finder, self._cuts = finder, CutDetector()
-        self._tracks: list[_FaceTrack] = []
+    def __init__(self, finder: FaceFinder, pace: Pace | None = None) -> None:
+        self._finder, self._pace, self._cuts = finder, pace or Pace(), CutDetector()
+        self._tracks: list[TrackedFace] = []
         self._last_search = self._last_zoom = -math.inf
         self._empty_searches = 0
 
@@ -86,27 +104,41 @@ class Tracker:
                 continue
             picture = render()
             if self._cuts.is_cut(picture) and self._tracks:
-                yield self._flush()
-                self._tracks, self._last_search, self._last_zoom = [], -math.inf, -math.inf
-            for track in self._active():
-                self._follow(track, time, picture)
-            if self._is_search_due(time):
-                self._search(time, picture)
-        yield self._flush()
+                yield [face.window() for face in self.restart()]
+            self.add(time, ConvertedPicture(picture))
+        yield [face.window() for face in self.flush()]
 
-    def _active(self) -> list[_FaceTrack]:
+    def add(self, time: float, picture: Picture) -> None:
+        for track in self._active():
+            self._follow(track, time, picture)
+        if self._is_search_due(time):
+            self._search(time, picture)
+
+    def flush(self) -> list[TrackedFace]:
+        """Return the faces collected so far, and go on following them without their crops."""
+        faces = [track for track in self._tracks if track.crops]
+        self._tracks = [TrackedFace(track.region) for track in self._active()]
+        return faces
+
+    def restart(self) -> list[TrackedFace]:
+        """Return the faces collected so far, and search the next picture afresh, as after a cut."""
+        faces = self.flush()
+        self._tracks, self._last_search, self._last_zoom = [], -math.inf, -math.inf
+        return faces
+
+    def _active(self) -> list[TrackedFace]:
         return [track for track in self._tracks if not track.lost]
 
     def _is_search_due(self, time: float) -> bool:
         if self._tracks and not any(track.lost for track in self._tracks):
-            return time - self._last_search >= _SEARCH_SECONDS
+            return time - self._last_search >= self._pace.search
         wait = _EAGER_SEARCH_SECONDS[min(self._empty_searches, len(_EAGER_SEARCH_SECONDS) - 1)]
         return time - self._last_search >= wait
 
-    def _follow(self, track: _FaceTrack, time: float, picture: Pixels) -> None:
-        old, crop = track.region, track.region.crop(picture)
+    def _follow(self, track: TrackedFace, time: float, picture: Picture) -> None:
+        old, crop = track.region, picture.crop(track.region)
         track.crops.append((time, old, crop))
-        wait = _CROWDED_MESH_SECONDS if len(self._active()) > 1 else _MESH_SECONDS
+        wait = self._pace.crowded_mesh if len(self._active()) > 1 else self._pace.mesh
         if not track.lost and time - track.last_mesh_time < wait:
             return
         landmarks = self._finder.landmarks(crop)
@@ -121,17 +153,17 @@ class Tracker:
         track.lost, track.meshes[time] = False, old.to_picture(landmarks)
         errors = old.distance(new), abs(new.side / old.side - 1) / 2, abs(new.tilt - old.tilt) / 8
         if max(errors) > _SLACK:
-            track.region = new
+            track.region = new.snapped()
 
-    def _is_followed(self, region: Region, excluding: _FaceTrack | None = None) -> bool:
+    def _is_followed(self, region: Region, excluding: TrackedFace | None = None) -> bool:
         others = (track for track in self._active() if track is not excluding)
         return any(region.distance(track.region) < _SAME_FACE for track in others)
 
-    def _search(self, time: float, picture: Pixels) -> None:
+    def _search(self, time: float, picture: Picture) -> None:
         self._last_search = time
-        found = self._finder.detect(picture)
-        if not found and time - self._last_zoom >= _SEARCH_SECONDS:
-            self._last_zoom, found = time, list(self._detect_in_halves(picture))
+        found = self._finder.detect(picture.whole)
+        if not found and time - self._last_zoom >= _ZOOM_SECONDS:
+            self._last_zoom, found = time, list(self._detect_in_halves(picture.whole))
         self._empty_searches = 0 if found else self._empty_searches + 1
         distinct: list[Region] = []
         for region in found:
@@ -143,9 +175,9 @@ class Tracker:
             if len(self._active()) >= MAX_FACES:
                 return
             # A detector's box is rough, and landmarks from it would begin the track with a jump.
-            landmarks = self._finder.landmarks(region.crop(picture))
+            landmarks = self._finder.landmarks(picture.crop(region))
             if landmarks is not None and _is_usable(fitted := region.refitted(landmarks), picture):
-                self._follow(self._track_at(fitted), time, picture)
+                self._follow(self._track_at(fitted.snapped()), time, picture)
 
     def _detect_in_halves(self, picture: Pixels) -> Iterator[Region]:
         """Detectors see a square, so they find smaller faces in each end of an oblong picture."""
@@ -156,23 +188,17 @@ class Tracker:
                 for region in self._finder.detect(picture[:, top : top + side, left : left + side]):
                     yield replace(region, x=region.x + left, y=region.y + top)
 
-    def _track_at(self, region: Region) -> _FaceTrack:
+    def _track_at(self, region: Region) -> TrackedFace:
         """The track that was lost there, or else a new one."""
         for track in self._tracks:
             if track.lost and region.distance(track.region) < 2 * _SAME_FACE:
                 track.region = region
                 return track
-        self._tracks.append(_FaceTrack(region))
+        self._tracks.append(TrackedFace(region))
         return self._tracks[-1]
 
-    def _flush(self) -> list[FaceWindow]:
-        """Return the faces collected so far, and drop their crops from the tracks."""
-        faces = [track.window() for track in self._tracks if track.crops]
-        self._tracks = [_FaceTrack(track.region) for track in self._active()]
-        return faces
 
-
-def _is_usable(region: Region, picture: Pixels) -> bool:
-    height, width = picture.shape[1:]
+def _is_usable(region: Region, picture: Picture) -> bool:
+    height, width = picture.size
     inside = 0 <= region.x <= width and 0 <= region.y <= height
     return inside and _SMALLEST_SIDE <= region.side <= 3 * max(height, width)
