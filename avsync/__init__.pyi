@@ -6,6 +6,8 @@ from .clips.plan import ClipPlan as ClipPlan
 from .content.lipsync import LipSync as LipSync
 from .content.lipsync import LipSyncScorer as LipSyncScorer
 from .content.lipsync import measure_lipsync as measure_lipsync
+from .curating import Curation as Curation
+from .curating import curate as curate
 from .errors import AudioGapError as AudioGapError
 from .errors import AVSyncError as AVSyncError
 from .errors import CorruptMediaError as CorruptMediaError

@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperGroup
 
 from avsync import __version__
-from avsync.cli import check, clip, features, info, pack
+from avsync.cli import check, clip, curate, features, info, pack
 from avsync.cli.common import reporting_errors
 from avsync.cli.corpus_flags import RayCommand
 
@@ -43,7 +43,7 @@ app = typer.Typer(
 )
 for command in (info.info, clip.clip):
     app.command()(reporting_errors(command))
-for command in (check.check, pack.pack):
+for command in (check.check, curate.curate, pack.pack):
     app.command(cls=RayCommand)(reporting_errors(command))
 app.add_typer(features.app, name="features")
 

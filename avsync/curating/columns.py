@@ -1,0 +1,142 @@
+"""Describe a stretch: its place, and for a kept one its crop, measures and face track."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from avsync.content.bars import inside_bars
+from avsync.content.lipsync.scorer import Floats
+from avsync.curating.faces import Face, centres, sides
+from avsync.curating.samples import picture_measures
+from avsync.curating.selection import Stretch, face_size
+from avsync.curating.watching import Observations
+from avsync.jobs import Row
+from avsync.media.face_track import KEY_POINTS, MOST_ROWS_A_SECOND, encode_face_track
+from avsync.media.geometry import Box, Geometry
+from avsync.record import CropBox, Record
+from avsync.timeline.exact import exact
+
+SHOT_MEASURES = pa.schema(
+    [(name, pa.float64()) for name in ("sharpness", "brightness", "motion", "speech_share")]
+)
+FACE_MEASURES = pa.schema(
+    [
+        *((name, pa.float64()) for name in ("lip_offset_ms", "lip_confidence")),
+        *((name, pa.float64()) for name in ("face_size", "face_x", "face_y", "head_turn")),
+        ("face_count", pa.int64()),
+    ]
+)
+STRETCH = pa.schema(
+    [
+        ("start", pa.float64()),
+        ("end", pa.float64()),
+        ("cause", pa.string()),  # null if it is kept
+        ("begins_shot", pa.bool_()),
+        ("shown_frame", pa.int64()),  # the report's picture of it
+        ("shown_face", pa.list_(pa.float64())),  # a box in that frame, in shares of the picture
+        ("crop", pa.list_(pa.float64())),
+        ("audio_offset", pa.float64()),
+        *SHOT_MEASURES,
+        *FACE_MEASURES,
+    ]
+)
+
+_POINT = {name: number for number, name in enumerate(KEY_POINTS)}
+_NOSE_DEPTH = 0.65  # how far its tip is in front of the line between the ears, in face widths
+_EDGE_FRAMES = 2  # of a shot, which may still show a trace of a dissolve
+_DIGITS = 4
+
+
+def describe(seen: Observations, stretch: Stretch, record: Record) -> Row:
+    """The fields of `STRETCH`, and the encoded "face_track" of a speaker."""
+    frames, (start, end) = stretch.frames, seen.span(stretch.frames)
+    row = {"start": start, "end": end, "cause": stretch.cause} | _shown(seen, stretch)
+    after_break = {change.stop for change in seen.transitions}
+    row["begins_shot"] = frames.start in after_break
+    if stretch.cause:
+        return row
+
+    samples = seen.samples_in(frames[_EDGE_FRAMES:-_EDGE_FRAMES]) or seen.samples_in(frames)
+    geometry, whole = seen.geometry, Box(0, 0, *seen.geometry.size)
+    content = (samples and inside_bars([sample.lines for sample in samples])) or whole
+    source_box = content.rescaled(geometry.size, geometry.crop)
+    row["crop"] = record.crop if content == whole else _shares(source_box, geometry.source_size)
+    row["audio_offset"] = round(float(exact(record.audio_offset)) - stretch.lag, 9)
+
+    measures, areas = {}, [_shares(content, geometry.size)] * len(samples)
+    if speech := seen.speech:
+        heard = speech.between(start + stretch.lag, end + stretch.lag)
+        measures["speech_share"] = float(speech.spoken[heard].mean())
+    if turn := stretch.turn:
+        measures |= {"lip_offset_ms": round(turn.offset_ms), "lip_confidence": turn.confidence}
+        measures |= _face_measures(seen, stretch, turn.face)
+        boxes = turn.face.boxes_at(seen.edges[[sample.index for sample in samples]])
+        areas = [_area_in_crop(box, geometry) for box in boxes]
+        row["face_track"] = _face_track(turn.face, seen.times(frames))
+    measures |= picture_measures(samples, areas)
+    return row | {name: round(value, _DIGITS) for name, value in measures.items()}
+
+
+def _shown(seen: Observations, stretch: Stretch) -> Row:
+    """The frame to show, with the speaker or else the largest face. A keyframe decodes alone."""
+    frames = stretch.frames
+    middle = frames[len(frames) // 2]
+    keyframes = seen.keyframes[slice(*seen.keyframes.searchsorted([frames.start, frames.stop]))]
+    frame = min(keyframes.tolist(), key=lambda index: abs(index - middle), default=middle)
+    time = seen.edges[[frame]]
+    faces = [stretch.turn.face] if stretch.turn else stretch.faces
+    boxes = [face.boxes_at(time)[0] for face in faces if face.in_view_at(time)[0]]
+    if not boxes:
+        return {"shown_frame": frame}
+    box = max(boxes, key=lambda box: float(sides(box))) / np.tile(
+        seen.geometry.source_size[::-1], 2
+    )
+    return {"shown_frame": frame, "shown_face": box.round(_DIGITS).tolist()}
+
+
+def _face_measures(seen: Observations, stretch: Stretch, face: Face) -> dict[str, float]:
+    times = seen.times(stretch.frames)
+    x, y = centres(face.boxes_at(times)).mean(0) / seen.geometry.source_size[::-1]
+    return {
+        "face_size": round(face_size(seen, stretch), 1),
+        "face_x": float(np.clip(x, 0, 1)),
+        "face_y": float(np.clip(y, 0, 1)),
+        "head_turn": round(float(np.abs(_yaw_degrees(face.points_at(times))).mean()), 1),
+        "face_count": _face_count(stretch.faces, times),
+    }
+
+
+def _face_count(faces: Sequence[Face], times: Floats) -> int:
+    """The most that are in view together for a tenth of the time, so that one slip adds none."""
+    return int(np.quantile(sum(face.in_view_at(times) for face in faces), 0.9, method="lower"))
+
+
+def _yaw_degrees(points: Floats) -> Floats:
+    """From how far the nose is off the middle between the ears."""
+    left, right = points[:, _POINT["jaw_far_left"]], points[:, _POINT["jaw_far_right"]]
+    across, nose = right - left, points[:, _POINT["nose_tip"]] - (left + right) / 2
+    return np.degrees(np.arctan2((nose * across).sum(1), _NOSE_DEPTH * (across**2).sum(1)))
+
+
+def _face_track(face: Face, times: Floats) -> bytes:
+    if len(times) > 1:  # rounding lets 60 fps keep every frame when its stamps are uneven
+        rate = round((len(times) - 1) / (times[-1] - times[0]))
+        times = np.union1d(times[:: max(1, -(-rate // MOST_ROWS_A_SECOND))], times[-1:])
+    points = face.points_at(times)
+    across, drop = (points[:, _POINT["right_eye_outer"]] - points[:, _POINT["left_eye_outer"]]).T
+    roll = np.arctan2(drop, across)
+    return encode_face_track(times, face.boxes_at(times), roll, points, face.found_at(times))
+
+
+def _shares(box: Box, size: tuple[int, int]) -> CropBox:
+    (top, left, height, width), (rows, columns) = box, size
+    return left / columns, top / rows, (left + width) / columns, (top + height) / rows
+
+
+def _area_in_crop(box: Floats, geometry: Geometry) -> CropBox:
+    """A box of the whole picture, in shares of the record's crop."""
+    left, top, right, bottom = geometry.map_boxes(box) / np.tile(geometry.size[::-1], 2)
+    return left, top, right, bottom

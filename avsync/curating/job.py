@@ -1,0 +1,84 @@
+"""Curate one record, or one part of a long one."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+
+import pyarrow as pa
+
+from avsync import __version__
+from avsync.clips.opened import NO_DEADLINE, OpenedRecord
+from avsync.content.lipsync.faces import load_networks
+from avsync.curating.columns import STRETCH, describe
+from avsync.curating.criteria import Criteria
+from avsync.curating.parts import Share, part_count
+from avsync.curating.selection import select
+from avsync.curating.watching import frame_edges, watch
+from avsync.errors import RecordError
+from avsync.jobs import Part, Row, SplittingJob
+from avsync.jobs.job import TRANSIENT_CODES
+from avsync.record import Record, source_name
+
+
+@dataclass(frozen=True)
+class CurateJob(SplittingJob):
+    name = "curate"
+    format_version = 1
+    schema = pa.schema(
+        [
+            *((name, pa.string()) for name in ("id", "video", "code", "message")),
+            *((name, pa.int64()) for name in ("width", "height", "parts")),
+            *((name, pa.float64()) for name in ("fps", "start", "end")),
+            ("stretches", pa.list_(pa.struct([*STRETCH, ("face_track", pa.binary())]))),
+        ]
+    )
+
+    criteria: Criteria
+    models: str | None
+
+    def settings(self) -> str:
+        return json.dumps([__version__, asdict(self.criteria)])
+
+    def run(self, record: Record, key: str) -> Row:
+        return self._row(record, None)
+
+    def run_part(self, record: Record, part: Part) -> Row:
+        return self._row(record, part)
+
+    def lost(self, record: Record, code: str, message: str) -> Row:
+        return _names(record) | {"code": code, "message": message}
+
+    def _row(self, record: Record, part: Part | None) -> Row:
+        row = _names(record)
+        try:
+            with OpenedRecord(record, options=NO_DEADLINE) as opened:
+                opened.run(lambda _: self._fill(row, opened, part))
+        except RecordError as error:
+            row |= self.lost(record, error.code, str(error))
+            row["retry"] = error.code in TRANSIENT_CODES
+        return row
+
+    def _fill(self, row: Row, opened: OpenedRecord, part: Part | None) -> None:
+        """The record's length goes in first, so that the hours lost to an error are known."""
+        video, segment, criteria = opened.video, opened.segment, self.criteria
+        row["height"], row["width"] = video.picture.display_size
+        row |= {"fps": float(video.times.rate), "start": float(segment.start)}
+        row["end"] = float(segment.end)
+        if part is None and (count := part_count(row["end"] - row["start"], criteria)) > 1:
+            row["parts"] = count
+            return
+        frames = range(segment.first, segment.stop)
+        share = Share(frame_edges(opened), frames, part or Part(0, 1), criteria)
+        row["stretches"] = []
+        if not share.watched:  # one frame stalls through all of this part
+            return
+        finder = load_networks(self.models) if criteria.keep == "speaking" else None
+        seen = watch(opened, share.watched, finder)
+        if owned := share.owned(seen):
+            stretches = select(seen, owned, criteria)
+            row["stretches"] = [describe(seen, stretch, opened.record) for stretch in stretches]
+
+
+def _names(record: Record) -> Row:
+    return {"id": record.name, "video": source_name(record.video)}

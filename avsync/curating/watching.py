@@ -1,0 +1,134 @@
+"""The one pass over a record's frames. No picture outlives it."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from avsync.clips.opened import OpenedRecord
+from avsync.content.lipsync.faces import FaceFinder
+from avsync.content.lipsync.footage import SHORTEST_STEP, analysis_geometry
+from avsync.content.lipsync.pictures import DecodedPicture, Picture
+from avsync.content.lipsync.scorer import Floats
+from avsync.content.lipsync.tracking import CutDetector, Pace, TrackedFace, Tracker
+from avsync.content.shots import CONTEXT_SECONDS, THUMBNAIL, ShotDetector, Transition
+from avsync.content.speech import Speech
+from avsync.curating.faces import Face
+from avsync.curating.samples import SAMPLE_SECONDS, Sample
+from avsync.errors import NoAudioError
+from avsync.media.geometry import Geometry, plan_geometry
+from avsync.media.picture import Pixels
+from avsync.timeline.exact import Ints
+
+_SOUND_MARGIN = 3.0  # seconds: every lip offset, and enough to tell a pause from a silence
+_CROP_SECONDS = 4.0  # of face crops that are in memory at once
+# The networks are most of the cost, so they run less often here than in `check`.
+_PACE = Pace(search=4.0, mesh=0.11, crowded_mesh=0.19)
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """All that one pass has learnt.
+
+    Attributes:
+        edges: The time at which each frame of the video begins. One more ends the record's last.
+        keyframes: The frames that are cheap to show in the report.
+        geometry: That of the pictures in which bars and faces were sought.
+        speech: None if the record has no sound.
+    """
+
+    edges: Floats
+    keyframes: Ints
+    geometry: Geometry
+    transitions: list[Transition]
+    samples: list[Sample]
+    sightings: list[Face]
+    speech: Speech | None
+
+    def span(self, frames: range) -> tuple[float, float]:
+        return float(self.edges[frames.start]), float(self.edges[frames.stop])
+
+    def times(self, frames: range) -> Floats:
+        return self.edges[frames.start : frames.stop]
+
+    def samples_in(self, frames: range) -> list[Sample]:
+        return [sample for sample in self.samples if sample.index in frames]
+
+
+def frame_edges(opened: OpenedRecord) -> Floats:
+    times, segment = opened.video.times, opened.segment
+    stamps, unit = times.stamps[: segment.stop], times.time_base
+    return np.append(stamps * float(unit.numerator) / unit.denominator, float(segment.end))
+
+
+def watch(opened: OpenedRecord, frames: range, finder: FaceFinder | None) -> Observations:
+    """Look at `frames`, and for shot changes also around them. `finder` adds the faces."""
+    edges, video, geometry = frame_edges(opened), opened.video, analysis_geometry(opened)
+    start, end = edges[frames.start], edges[frames.stop]
+    speech = None
+    with suppress(*() if finder else (NoAudioError,)):
+        # Not up to `end`, since the last frame may stall for hours.
+        heard = start - _SOUND_MARGIN, edges[frames.stop - 1] + _SOUND_MARGIN
+        speech = Speech.read(opened.soundtrack, *heard, bands=bool(finder))
+    faces = _FaceWatcher(finder, geometry, speech, edges) if finder and speech else None
+
+    context = edges.searchsorted([start - CONTEXT_SECONDS, end + CONTEXT_SECONDS])
+    indices = np.arange(*np.clip(context, opened.segment.first, opened.segment.stop))
+    small = plan_geometry(geometry.source_size, THUMBNAIL, "stretch", box=opened.record.crop)
+    shots, samples, sampled = ShotDetector(video.times.rate), [], _sampled(edges, frames)
+    buffer = np.empty((3, *geometry.size), np.uint8)
+    for frame in opened.frames(indices, small):
+        shots.add(frame.index, thumbnail := frame.pixels(rough=True))
+        picture = DecodedPicture(frame, geometry, buffer)
+        if faces and frame.index in frames:
+            faces.add(frame.index, thumbnail, picture)
+        if frame.index in sampled:
+            samples.append(Sample.of(frame.index, picture.whole, thumbnail))
+    sightings = faces.finish() if faces else []
+    return Observations(
+        edges, video.keyframes, geometry, shots.finish(), samples, sightings, speech
+    )
+
+
+def _sampled(edges: Floats, frames: range) -> set[int]:
+    """The first frame in each period of `SAMPLE_SECONDS`."""
+    periods = np.floor(edges[frames.start : frames.stop] / SAMPLE_SECONDS + 1e-6)
+    return set((frames.start + np.flatnonzero(np.diff(periods, prepend=-1))).tolist())
+
+
+class _FaceWatcher:
+    """Follows faces wherever there is speech, and reduces their crops to measures as it goes.
+
+    Shot changes are known only after the pass. The quick cut detector here merely has faces
+    sought afresh at once; `faces_in_shot` later joins and splits what was seen.
+    """
+
+    def __init__(
+        self, finder: FaceFinder, geometry: Geometry, speech: Speech, edges: Floats
+    ) -> None:
+        self._tracker, self._cuts = Tracker(finder, _PACE), CutDetector()
+        self._geometry, self._edges = geometry, edges
+        self._quiet = (speech.silent | ~speech.present)[speech.steps(edges)]
+        self._sightings: list[Face] = []
+        self._last_frame = self._last_flush = -math.inf
+
+    def add(self, index: int, thumbnail: Pixels, picture: Picture) -> None:
+        time = float(self._edges[index])
+        if self._cuts.is_cut(thumbnail) or self._quiet[index]:
+            self._keep(self._tracker.restart(), time)
+        elif time - self._last_flush >= _CROP_SECONDS:
+            self._keep(self._tracker.flush(), time)
+        if not self._quiet[index] and time - self._last_frame >= SHORTEST_STEP:
+            self._last_frame = time
+            self._tracker.add(time, picture)
+
+    def finish(self) -> list[Face]:
+        self._keep(self._tracker.flush(), math.inf)
+        return self._sightings
+
+    def _keep(self, tracked: list[TrackedFace], time: float) -> None:
+        self._sightings += [Face.of(face, self._geometry) for face in tracked if face.crops[1:]]
+        self._last_flush = time

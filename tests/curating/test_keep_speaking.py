@@ -1,0 +1,150 @@
+"""`keep="speaking"`, on drawn faces with stand-ins for the face networks."""
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import avsync
+from avsync.curating import job, run
+from avsync.media.face_track import decode_face_track
+from tests.support import media
+from tests.support.curating import lost_seconds, rows, scenery, spans
+from tests.support.faces import FACE, FPS, HEIGHT, RATE, SEATS, WIDTH, DrawnFaces, picture
+from tests.support.faces import syllables as says
+from tests.support.faces import voice as heard
+
+pytestmark = pytest.mark.usefixtures("quickly")
+
+
+@pytest.fixture
+def curate(monkeypatch, tmp_path):
+    monkeypatch.setattr(job, "load_networks", lambda folder: DrawnFaces())
+    monkeypatch.setattr(run, "find_models", lambda folder: None)
+
+    def call(source, out="out", **options):
+        return avsync.curate(source, tmp_path / out, workers=1, **{"min_face_size": 32} | options)
+
+    return call
+
+
+def absent(time):
+    return None
+
+
+def still(time):
+    return 0.2
+
+
+def film(path, *shots, fps=FPS):
+    """Each shot is (mouths, wave), on a clock of its own."""
+    starts = np.cumsum([0, *(len(wave) / RATE for _, wave in shots)])
+    walls = [scenery(n, (HEIGHT, WIDTH), (15, 160))[..., 0] for n in range(len(shots))]
+
+    def draw(n):
+        shot = np.searchsorted(starts, n / fps + 1e-9) - 1
+        return picture([mouth(n / fps - starts[shot]) for mouth in shots[shot][0]], walls[shot])
+
+    wave = np.concatenate([wave for _, wave in shots])[None].astype(np.float32)
+    media.write(path, seconds=starts[-1], fps=fps, draw=draw, audio="flac", rate=RATE, wave=wave)
+    return path
+
+
+@pytest.fixture(scope="module")
+def upload(tmp_path_factory):
+    return film(
+        tmp_path_factory.mktemp("uploads") / "a.mp4",
+        ([says(1)], heard(1, 4, late=0.3)),
+        ([absent], heard(2, 2)),
+        ([says(3), says(4)], heard(4, 4, late=-0.2)),
+        ([still], heard(5, 2)),
+        ([absent, says(6)], heard(7, 4)),
+        ([says(8)], np.zeros(3 * RATE)),
+    )
+
+
+def test_only_speakers_are_kept_each_with_its_own_offset(upload, curate):
+    curated = curate(upload)
+    alone, of_two = rows(curated)
+    assert [alone["lip_offset_ms"], of_two["lip_offset_ms"]] == pytest.approx([300, -200], abs=30)
+    assert [alone["audio_offset"], of_two["audio_offset"]] == pytest.approx([-0.3, 0.2], abs=0.03)
+    # The frames whose sound would come from the next shot, or the one before, are left out.
+    assert np.ravel(spans(curated)) == pytest.approx([0, 92, 155, 250], abs=1)
+    assert [alone["face_x"], of_two["face_x"]] == pytest.approx(np.divide(SEATS, WIDTH), abs=0.01)
+    assert (alone["face_y"], alone["face_size"]) == pytest.approx((0.5, FACE), rel=0.03)
+    assert (alone["face_count"], of_two["face_count"], alone["head_turn"]) == (1, 2, 0)
+    expected = {"no_face": 2, "not_speaking": 6, "no_speech": 3, "no_sound": 0.5}
+    assert lost_seconds(curated) == pytest.approx(expected, abs=0.5)
+
+
+def test_a_corrected_segment_needs_no_more_correction(upload, curate):
+    first = curate(upload, "first")
+    second = curate(first.manifest, "second")
+    assert [row["lip_offset_ms"] for row in rows(second)] == pytest.approx([0, 0], abs=15)
+    assert [r["audio_offset"] for r in rows(second)] == [r["audio_offset"] for r in rows(first)]
+
+
+def test_a_window_follows_the_chosen_face(upload, curate, monkeypatch):
+    manifest = curate(upload).manifest
+    monkeypatch.chdir(upload.parent)
+    record = avsync.read_manifest(manifest)[1]
+    spec = avsync.ClipSpec(num_frames=50, size=(48, 48), follow=avsync.Follow(scale=1))
+    clip = avsync.load_clip(record, spec, "first")
+    darkness = -clip.video[:, 0, 34:44, 20:28].float().mean((1, 2))
+    times = record.start - 6 + np.arange(50) / FPS
+    assert np.corrcoef(darkness, says(4)(times))[0, 1] > 0.95
+    loudness = clip.audio.reshape(50, -1).abs().mean(1)
+    assert np.corrcoef(darkness, loudness)[0, 1] > 0.7
+
+
+def test_two_speakers_of_one_shot_take_turns(tmp_path, curate):
+    def during(first, last, seed):
+        return lambda time: says(seed)(time) * (first <= time < last)
+
+    wave = np.r_[heard(1, 6), np.zeros(RATE // 2), heard(2, 12)[13 * RATE // 2 :]]
+    path = film(tmp_path / "a.mp4", ([during(0, 6, 1), during(6.5, 12, 2)], wave))
+    left, right = rows(curate(path))
+    assert left["face_x"] < 0.5 < right["face_x"]
+    assert (left["start"], right["end"]) == (0, 12)
+    assert 5.8 <= left["end"] <= right["start"] <= 6.7
+
+
+def test_a_silence_and_a_voice_over_end_a_segment(tmp_path, curate):
+    wave = np.r_[heard(1, 5), np.zeros(3 * RATE), heard(1, 13)[8 * RATE :]]
+    wave = np.r_[wave, np.zeros(RATE // 2), heard(9, 6)]
+    path = film(tmp_path / "a.mp4", ([says(1)], wave))
+    assert np.ravel(spans(curate(path))) / FPS == pytest.approx([0, 5.3, 7.7, 13.2], abs=0.5)
+
+
+def test_limits_on_size_and_confidence(upload, curate):
+    assert lost_seconds(curate(upload, min_face_size=64))["small_face"] == pytest.approx(
+        7.5, abs=0.1
+    )
+    nothing = curate(upload, min_confidence=100)
+    assert nothing.segments == 0 and pq.read_table(nothing.manifest).num_rows == 0
+
+
+def test_tracks_are_small_bundled_and_in_whole_picture_pixels(tmp_path, curate):
+    path = film(tmp_path / "a.mp4", ([absent, says(1)], heard(1, 4)), fps=100)
+    records = [avsync.Record(path, crop=(0.5, 0, 1, 1), id=name) for name in "ab"]
+    curate(records, min_length=2)
+    curated = curate(records, max_length=2)
+    (bundle,) = (curated.folder / "faces").iterdir()  # the first run's is gone
+    for record in avsync.read_manifest(curated.manifest):
+        place = record.tracks["face_track"]
+        track = decode_face_track(bundle.read_bytes()[place.offset :][: place.size])
+        assert place.size <= 5000 * (record.end - record.start)
+        assert track.times[[0, -1]] == pytest.approx([record.start, record.end - 0.01], abs=1e-3)
+        assert track.found.all()
+        assert track.boxes.mean(0) == pytest.approx([99, 16, 141, 64], abs=1)
+
+
+def test_a_mute_upload_is_counted_under_its_cause(upload, tmp_path, curate):
+    media.write(tmp_path / "mute.mp4", seconds=2, audio=None)
+    curated = curate([tmp_path / "mute.mp4", upload])
+    assert (lost_seconds(curated)["no_audio"], curated.segments) == (2, 2)
+
+
+def test_missing_models_are_a_clear_error_before_any_work(upload, tmp_path):
+    with pytest.raises(avsync.MissingDependencyError, match="face model.*--lipsync-models"):
+        avsync.curate(upload, tmp_path / "out", lipsync_models=tmp_path)
+    assert not (tmp_path / "out").exists()
