@@ -124,12 +124,15 @@ class _Reader:
         names = [cell or f"column {number}" for number, cell in enumerate(names, 1)]
         if repeated := next((cell for cell in names if names.count(cell) > 1), None):
             raise self._error(0, f"two columns are named {repeated!r}. Rename one.")
-        table = self._parse(body, len(self.header), _BLOCK_BYTES)
-        if table is None or self._needs_tidying(body, table, len(names)):
-            table = self._parse(self._tidied(body, len(names)), len(names), _LONGEST_ROW)
+        table, width = None, len(names)
+        multiline = not self._is_tidy(body, multiline=False)
+        if not multiline or self._is_tidy(body, multiline=True):
+            table = self._parse(body, len(self.header), _BLOCK_BYTES, multiline=multiline)
+        if table is None or any(cells.null_count < len(cells) for cells in table.columns[width:]):
+            table = self._parse(self._tidied(body, width), width, _LONGEST_ROW, multiline=True)
         if table is None:
             raise ManifestError(f"a row is over {_LONGEST_ROW >> 20} MiB. Shorten it.", self.name)
-        table = table.select(range(len(names))).rename_columns(names)
+        table = table.select(range(width)).rename_columns(names)
         blank = (pc.utf8_is_space(cells).fill_null(True) for cells in table.columns)
         # The header comes again where files were appended to each other.
         pairs = zip(table.columns, self.header, strict=False)
@@ -145,8 +148,11 @@ class _Reader:
             table = tables.with_column(table, names[0], cleared)
         return Rows(self.name, table, lines[kept], delimiter=self.delimiter, problems=problems)
 
-    def _parse(self, body: Body, width: int, block: int) -> pa.Table | None:
-        """Every row, blank ones too. None if one has another width, or outgrows a block."""
+    def _parse(self, body: Body, width: int, block: int, *, multiline: bool) -> pa.Table | None:
+        """Every row, blank ones too. None if one has another width, or outgrows a block.
+
+        Allowing for `multiline` cells doubles the time.
+        """
         names, quote = list(map(str, range(width))), self.quoting and '"'
         types = dict.fromkeys(names, tables.TEXT)
         with suppress(pa.ArrowInvalid):
@@ -156,7 +162,7 @@ class _Reader:
                 pa.csv.ParseOptions(
                     delimiter=self.delimiter,
                     quote_char=quote,
-                    newlines_in_values=True,
+                    newlines_in_values=multiline,
                     ignore_empty_lines=False,
                 ),
                 pa.csv.ConvertOptions(
@@ -165,17 +171,14 @@ class _Reader:
             )
         return None
 
-    def _needs_tidying(self, body: Body, table: pa.Table, width: int) -> bool:
+    def _is_tidy(self, body: Body, *, multiline: bool) -> bool:
         """Arrow keeps the spaces before a cell, and takes an unpaired quote without a word."""
-        ends = f"{self.delimiter}\r\n"
-        cell = (
-            f'(?:"(?:[^"]|"")*"|[^" {ends}][^{ends}]*|)'
-            if self.quoting
-            else f"(?:[^ {ends}][^{ends}]*|)"
-        )
+        ends, in_quotes = f"{self.delimiter}\r\n", '[^"]' if multiline else '[^"\r\n]'
+        first = f'[^" {ends}]' if self.quoting else f"[^ {ends}]"
+        quoted = f'|"(?:{in_quotes}|"")*"' if self.quoting else ""
+        cell = f"(?:{first}[^{ends}]*{quoted})?"
         whole = tables.one_cell(body, pa.large_binary())
-        is_tidy = pc.match_substring_regex(whole, f"^(?:{cell}[{ends}])*{cell}$")[0].as_py()
-        return not is_tidy or any(cells.null_count < len(cells) for cells in table.columns[width:])
+        return bool(pc.match_substring_regex(whole, f"^(?:{cell}[{ends}])*{cell}$")[0].as_py())
 
     def _tidied(self, body: Body, width: int) -> bytes:
         """Without spaces before cells or blank cells past `width`. Refuses other uneven rows."""
