@@ -51,6 +51,14 @@ def test_dissolves_of_any_length(count, bars, pan):
     assert_one(detect(bars(frames)), 50, 50 + count, "dissolve")
 
 
+@pytest.mark.parametrize("count", [12, 24, 48])
+def test_dissolves_between_two_pans(count):
+    old, new = (filmed(seed, 0.3 * np.arange(30 + count)) for seed in (count, count + 1))
+    assert_one(
+        detect(dissolved(old, new, count)), 30, 30 + count, "dissolve", slack=2 + count // 12
+    )
+
+
 @pytest.mark.parametrize("count", [3, 12, 48])
 @pytest.mark.parametrize("level", [0, 255])
 @pytest.mark.parametrize("pan", [0, 1])

@@ -10,7 +10,8 @@ from typing import Literal
 import numpy as np
 
 from avsync.content.shots.cuts import find_cuts, find_flashes
-from avsync.content.shots.dissolves import find_dissolves, find_fades
+from avsync.content.shots.dissolves import find_dissolves
+from avsync.content.shots.fades import find_fades
 from avsync.content.shots.thumbnails import Span, Thumbnails, halved
 from avsync.media.picture import Pixels
 

@@ -32,6 +32,7 @@ class Thumbnails:
         brightness, contrast: [T], the mean and the deviation of the grey levels.
         edges: [T, N], the differences between neighbouring pixels. Two shots may be lit alike,
             but their edges are unrelated.
+        energy: [T], the sum of the squared edges.
     """
 
     def __init__(self, pixels: Pixels, rate: Fraction) -> None:
@@ -40,6 +41,7 @@ class Thumbnails:
         self.brightness: Floats = grey.mean((1, 2))
         self.contrast: Floats = grey.std((1, 2))
         self.edges = _edges(grey)
+        self.energy: Floats = np.einsum("tn,tn->t", self.edges, self.edges)
 
     def __len__(self) -> int:
         return len(self.pixels)
