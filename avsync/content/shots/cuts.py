@@ -69,7 +69,7 @@ def _nearby(values: Floats, reach: int) -> Floats:
 
 def _is_change_of_light(thumbnails: Thumbnails, frame: int) -> bool:
     """A lamp or the camera's exposure moves nearly all pixels one way, and keeps the edges."""
-    change = thumbnails.pixels[frame].astype(np.int16) - thumbnails.pixels[frame - 1]
+    change = thumbnails.difference(frame - 1, frame)
     one_way = np.abs(change.sum((1, 2))).sum() > 0.8 * np.abs(change).sum()
     return bool(one_way) and thumbnails.likeness(frame - 1, frame) > _SAME_PICTURE
 

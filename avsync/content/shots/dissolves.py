@@ -14,6 +14,7 @@ SLOWEST = 0.25  # a ramp ends where it climbs at less than this share of its pac
 _LONGEST_SECONDS = 4.0
 
 _HALF_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)  # frames from the middle to each end
+_LEAST_CHANGE = 6.0  # mean levels between the shots; thin lines that move on black change less
 _LEAST_EDGE_CHANGE = 3.0  # levels, RMS
 _LEAST_RELATIVE_CHANGE = 0.25  # of the edges' energy; it is 1 between unrelated pictures
 # Blending unrelated pictures weakens their edges, and motion does not. The loss is 1 in a
@@ -52,7 +53,8 @@ def find_dissolves(thumbnails: Thumbnails, cuts: Sequence[int]) -> list[Span]:
         if explained[middle] or middle - half < low or middle + half > high:
             continue
         search = _between_steady_shots if deviation < _MOST_DEVIATION else _between_moving_shots
-        if ends := search(thumbnails, candidate, low, high):
+        ends = search(thumbnails, candidate, low, high)
+        if ends and np.abs(thumbnails.difference(*ends)).mean() >= _LEAST_CHANGE:
             old, new = ends
             explained[old : new + 1] = True
             dissolves.append((old + 1, new))

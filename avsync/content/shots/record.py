@@ -22,7 +22,7 @@ def shot_changes(
     shown, crop = video.picture.display_size, opened.record.crop
     detector = ShotDetector(video.times.rate)
     for frame in opened.frames(geometry=plan_geometry(shown, THUMBNAIL, "stretch", box=crop)):
-        detector.add(frame.index, thumbnail := frame.pixels())
+        detector.add(frame.index, thumbnail := frame.pixels(rough=True))
         if also_see:
             also_see(thumbnail)
     return [
