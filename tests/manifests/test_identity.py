@@ -11,6 +11,7 @@ from tests.support.manifests import AWKWARD, READ_BETTER, write_files
 from tests.support.media import STORED
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+SPEC = avsync.ClipSpec(num_frames=2, fps=25, size=(16, 16))
 RELEASED = json.loads((STORED / "release_0_1_0/manifests.json").read_text())
 
 
@@ -64,3 +65,16 @@ def test_different_videos_in_a_dataset_have_different_fingerprints():
     made = (datasets.Dataset.from_dict({"video": [b"a", last]}) for last in (b"b", b"b", b"c"))
     one, again, other = (read_manifest(dataset).fingerprint for dataset in made)
     assert one == again != other
+
+
+@pytest.mark.parametrize("name", READ_BETTER)
+def test_a_loader_state_of_the_release_is_accepted(folder, name):
+    def loader(manifest):
+        return avsync.ClipLoader(avsync.ClipDataset(manifest, SPEC), 1, num_workers=0)
+
+    state = json.loads((STORED / "release_0_1_0/manifest_states.json").read_text())[name]
+    resumed = loader(read_manifest(folder / name, **READ_BETTER[name]))
+    resumed.load_state_dict(state)
+    assert 0 < resumed.state_dict()["batches"] <= state["batches"]
+    with pytest.raises(avsync.StateError, match="manifest was"):
+        loader(read_manifest(["other.mp4"])).load_state_dict(state)
