@@ -1,13 +1,14 @@
 """`ClipLoader` under the real Lightning."""
 
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 import torch
 
 from avsync import References
 from tests.support.media import video
-from tests.support.training import SPEC, clips, loader, on_ranks, records
+from tests.support.training import SPEC, clips, loader, on_ranks, records, seen
 
 lightning = pytest.importorskip("lightning")
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -136,3 +137,18 @@ def test_true_bfloat16():
     batch = model.batch
     assert (batch.audio.dtype, batch.video.dtype) == (torch.bfloat16, torch.uint8)
     assert len(batch.plans) == len(batch.references) == 4 and len(batch.failures) == 1
+
+
+def test_an_elastic_run_resumes_on_other_ranks_with_the_same_steps(tmp_path):
+    def run(ranks, join, resume=None, **options):
+        model, training = Model(), loader(12, 4 // ranks, elastic=True)
+        join()
+        fitting = trainer(ranks, **options)
+        fitting.fit(model, training, ckpt_path=resume)
+        fitting.save_checkpoint(tmp_path / "last.ckpt")
+        return model.trained
+
+    first = on_ranks(2, lambda rank, join: run(2, join, max_steps=4))
+    rest = run(1, lambda: None, tmp_path / "last.ckpt", max_steps=8)
+    whole = seen(islice(loader(12, 4, elastic=True, endless=True), 8))
+    assert [a + b for a, b in zip(*first, strict=True)] + rest == whole
