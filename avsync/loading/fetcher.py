@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,7 +16,7 @@ from avsync.clips.clip import Failure
 from avsync.clips.opened import ReadOptions
 from avsync.clips.pictures import Allocate, allocate_private
 from avsync.clips.randomness import Randomness
-from avsync.errors import FailureBudgetError, RecordError
+from avsync.errors import FailureBudgetError, ReadTimeoutError, RecordError
 from avsync.loading.buckets import Buckets
 from avsync.loading.replacement import replacements
 from avsync.loading.source import Draw, S, SampleKey, SampleSource
@@ -101,7 +101,7 @@ class Fetcher(Generic[S]):
         raise type(error)(error.message + more, error.source) from error
 
     def _read_visits(self, task: Task, memories: list[BatchMemory]) -> list[dict[int, S]]:
-        """Keys of one record share a decode. For each batch, the samples that gave, by place."""
+        """Keys of one record share a decode. Gives each batch's samples so read, by place."""
         visits: dict[object, list[tuple[int, int]]] = {}
         for batch, keys in enumerate(task):
             for place, key in enumerate(keys):
@@ -110,11 +110,14 @@ class Fetcher(Generic[S]):
         for visit in (visit for visit in visits.values() if len(visit) > 1):
             draws = [self._draw(task[b][p], partial(memories[b].place, p), 0) for b, p in visit]
             key = task[visit[0][0]][visit[0][1]]
-            # If it fails, each is read alone: one bad window must not change what the others give.
-            with suppress(RecordError):
+            try:
                 samples = self._read(key.index, key, draws)
-                for (batch, place), sample in zip(visit, samples, strict=True):
-                    loaded[batch][place] = sample
+            except ReadTimeoutError:
+                break  # if the disk has stalled, the first batch is to find that out soon
+            except RecordError:
+                continue  # each is read alone: one bad window must not change what the others give
+            for (batch, place), sample in zip(visit, samples, strict=True):
+                loaded[batch][place] = sample
         return loaded
 
     def _batch(self, keys: list[SampleKey], memory: BatchMemory, loaded: dict[int, S]) -> Fetched:

@@ -103,7 +103,7 @@ class ClipLoader(Generic[B]):
         )
         sampler = self._sampler_for(rank, world_size)
         self._cursor = Cursor(sampler, evaluate=evaluate)
-        self._awaits_world = rank is None and world_size is None and not distributed_world()
+        self._takes_its_rank, self._joined = rank is None and world_size is None, False
 
         prefetch = prefetch_factor or (2 if sampler.batches_per_task == 1 else 1)
         in_flight = (num_workers * prefetch + 1) * sampler.batches_per_task
@@ -125,6 +125,7 @@ class ClipLoader(Generic[B]):
         self._budget = FailureBudget(rate, replacing=not evaluate)
         self._seconds = dict.fromkeys(("read", "decode", "convert", "wait"), 0.0)
         self._endless, self._state_version = endless, state.FORMAT_VERSION
+        self._join_world()
 
     def __len__(self) -> int:
         """Batches in an epoch on this rank."""
@@ -185,7 +186,7 @@ class ClipLoader(Generic[B]):
         sampler, elastic = self._cursor.sampler, self._sampling.elastic
         position, layout = state.restore(state_dict, sampler.run, self._source.upgraded)
         self._cursor.restore(sampler.continued(position, layout))
-        self._awaits_world &= elastic  # any other position holds only for the world that saved it
+        self._takes_its_rank &= elastic  # any other position holds only in the world that saved it
         version = state.FORMAT_VERSION if elastic else state_dict["version"]
         if version != self._state_version:
             self._state_version = version
@@ -219,14 +220,21 @@ class ClipLoader(Generic[B]):
                 f"{len(self.dataset)} records fill no batch on each of {self.world_size} ranks. "
                 "Lower batch_size, or switch drop_last off."
             )
-        if self.world_size > 1 and distributed_world() == (self.rank, self.world_size):
-            check_agreement(sampler.run)
         return sampler
 
     def _join_world(self) -> None:
-        """Take a rank now, if the loader is older than the process group, as under Lightning."""
-        if self._awaits_world and (world := distributed_world()) and world[1] > 1:
+        """Once there is a process group, take a rank in it if none was given, and compare runs.
+
+        A loader may be older than the group, as it usually is under Lightning.
+        """
+        world = None if self._joined else distributed_world()
+        if not world or world[1] == 1:
+            return
+        if self._takes_its_rank and world != (self.rank, self.world_size):
             sampler = self._sampler_for(None, None)
             self._cursor.change_sampler(sampler)
-            self._awaits_world, self._fetcher.buckets = False, sampler.buckets
+            self._fetcher.buckets = sampler.buckets
             self._workers.stop()
+        self._joined = True
+        if world == (self.rank, self.world_size):
+            check_agreement(self._cursor.sampler.run)

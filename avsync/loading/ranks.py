@@ -113,7 +113,7 @@ def shared_survey(
             rows.append(work(share))
         return np.concatenate(rows)
 
-    store = _store_for(subject())
+    store = _store_for((subject(), count, size))
 
     def publish(number: int) -> None:
         np.save(content := io.BytesIO(), work(shares[number]))

@@ -70,7 +70,10 @@ def restore(
         raise StateError(f"This is not the result of ClipLoader.state_dict ({error!r}).") from None
     now = json.loads(json.dumps(run))
     if state["version"] == FIRST_VERSION:
-        saved = upgraded(saved)
+        today = upgraded(saved)
+        if today.get("manifest") != saved.get("manifest"):
+            # The digest holds each record's bucket, so it changes when records are read otherwise.
+            saved = today | {"buckets": now["buckets"]}
     but_for_layout = saved | {
         part.name: now[part.name] for part in fields(Layout) if part.name in now
     }

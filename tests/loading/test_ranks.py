@@ -96,6 +96,20 @@ def test_ranks_with_other_records_or_seeds_are_named():
     assert "different seeds" in str(warning)
 
 
+def test_ranks_that_surveyed_alone_are_compared_once_they_can_talk(monkeypatch):
+    def run(rank, join):
+        make_faulty(monkeypatch, buckets, "_measure", lambda _: rank == 1)
+        early = loader(SHAPED, sizes=SIZES, rank=rank, world_size=2)
+        join()
+        try:
+            next(iter(early))
+        except avsync.StateError as error:
+            return str(error)
+        return ""
+
+    assert "buckets was" in "".join(on_ranks(2, run))
+
+
 def test_a_loader_that_is_older_than_the_process_group_takes_its_rank():
     def run(rank, join):
         early, whole = loader(8), loader(8, world_size=1)
