@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 import avsync
+from avsync.media.writer import Encoding, Mp4Writer
 from avsync.storage.output import atomically
 
 CORPUS = Path(__file__).parents[1] / "fixtures" / "corpus"
@@ -87,6 +88,19 @@ class Footage:
                 out.mux(video.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
             out.mux(video.encode(None))
         return path
+
+
+def face_crop(video: Path, spec: avsync.ClipSpec, work: Path) -> Path:
+    """`video` as lip-sync pipelines write their crops: x264's defaults at CRF 13, with AAC."""
+    path = work / f"{video.stem}-{video.stat().st_size}-crop.mp4"
+    if not path.exists():
+        clip = avsync.load_clip(video, spec)
+        formats = clip.plan.geometry.size, clip.fps, (clip.sample_rate, 1), Encoding({"crf": "13"})
+        with atomically(path) as partial, Mp4Writer(partial, *formats) as writer:
+            writer.write_sound(0, clip.audio.numpy())
+            for tick, pixels in enumerate(clip.video.numpy()):
+                writer.write_frame(tick, pixels)
+    return path
 
 
 def _repeat(packets: list[av.Packet], streams: list[av.stream.Stream], minutes: int) -> None:

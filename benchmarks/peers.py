@@ -83,7 +83,7 @@ def with_torchcodec(job: Job) -> tuple[Any, Any]:
     return frames.data.permute(0, 2, 3, 1), torchcodec_audio(job, *job.span)
 
 
-def _decord_frames(job: Job) -> Any:
+def decord_frames(job: Job) -> Any:
     import decord
 
     if job.side is None:
@@ -102,7 +102,7 @@ def with_decord(job: Job) -> tuple[Any, Any]:
 
     wave, _ = librosa.load(job.audio or job.path, sr=SAMPLE_RATE)
     first, stop = (round(seconds * SAMPLE_RATE) for seconds in job.span)
-    return _decord_frames(job), wave[None, first:stop]
+    return decord_frames(job), wave[None, first:stop]
 
 
 def with_decord2(job: Job) -> tuple[Any, Any]:
@@ -110,7 +110,7 @@ def with_decord2(job: Job) -> tuple[Any, Any]:
 
     reader = decord.AudioReader(job.audio or job.path, sample_rate=SAMPLE_RATE, mono=True)
     first, stop = (round(seconds * SAMPLE_RATE) for seconds in job.span)
-    return _decord_frames(job), reader[first:stop].asnumpy()
+    return decord_frames(job), reader[first:stop].asnumpy()
 
 
 def with_spdl(job: Job) -> tuple[Any, Any]:

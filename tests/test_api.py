@@ -16,7 +16,7 @@ import avsync.compat
 from avsync.cli import app
 
 PINNED = Path(__file__).parent / "stored" / "api.txt"
-ONLY_RETURNED = {"Audit", "Batch", "Clip", "ClipPlan", "ClipReader", "Manifest", "Pack"}
+ONLY_RETURNED = {"Audit", "Batch", "Clip", "ClipPlan", "ClipReader", "Curation", "Manifest", "Pack"}
 
 
 def parameters(name, function):

@@ -118,7 +118,8 @@ def _yaw_degrees(points: Floats) -> Floats:
     """From how far the nose is off the middle between the ears."""
     left, right = points[:, _POINT["jaw_far_left"]], points[:, _POINT["jaw_far_right"]]
     across, nose = right - left, points[:, _POINT["nose_tip"]] - (left + right) / 2
-    return np.degrees(np.arctan2((nose * across).sum(1), _NOSE_DEPTH * (across**2).sum(1)))
+    angles = np.arctan2((nose * across).sum(1), _NOSE_DEPTH * (across**2).sum(1))
+    return np.asarray(np.degrees(angles))
 
 
 def _face_track(face: Face, times: Floats) -> bytes:

@@ -66,7 +66,7 @@ def _pieces(results: Results, bundles: Bundles) -> Iterator[tuple[list[Row], lis
             yield rows, segments
             rows, segments, held = [], [], 0
         parts = results.part_rows(position) if row["parts"] else [dict(row)]
-        stretches = []
+        stretches: list[Row] = []
         for stretch in _joined(row, parts):
             if track := stretch.pop("face_track", None):
                 bundles.add(f"{position}-{len(stretches)}.npy", track)

@@ -51,7 +51,8 @@ def remember(key: Hashable, build: Callable[[], Index], overhead: int) -> Index:
     if found is not None:
         return found
     digest = hashlib.sha256(repr((_code_version(), key)).encode()).digest()
-    if (decoded := _read(digest)) is None:
+    decoded: tuple[Index, int] | None = _read(digest)
+    if decoded is None:
         index = build()
         if index.nbytes < _WORTH_KEEPING:
             return indexes.get(key, lambda: index, lambda _: index.nbytes + overhead)

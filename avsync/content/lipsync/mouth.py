@@ -55,8 +55,8 @@ class _Pose:
     def in_crops(self, centres: Points, grid: Points) -> Points:
         """[T, *grid.shape]: `grid` laid around each of `centres`."""
         unit, origin = self._unit[:, None, None], self._nose + centres * self._unit
-        unit, origin, grid = (part.astype(np.complex64) for part in (unit, origin, grid))
-        return np.asarray(origin[:, None, None] + unit * grid)
+        offsets = unit.astype(np.complex64) * grid.astype(np.complex64)
+        return np.asarray(origin.astype(np.complex64)[:, None, None] + offsets)
 
 
 def opening(face: FaceWindow) -> Floats:

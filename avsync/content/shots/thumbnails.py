@@ -50,7 +50,7 @@ class Thumbnails:
         return max(1, round(seconds * self._rate))
 
     def difference(self, old: int, new: int) -> NDArray[np.int16]:
-        return np.subtract(self.pixels[new], self.pixels[old], dtype=np.int16)
+        return np.asarray(np.subtract(self.pixels[new], self.pixels[old], dtype=np.int16))
 
     def likeness(self, one: int, other: int) -> float:
         """The correlation of two frames' edges: 1 for one picture in any light, 0 for strangers."""
