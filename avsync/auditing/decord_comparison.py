@@ -47,12 +47,13 @@ def _signature(pixels: NDArray[Any]) -> NDArray[np.float32]:
 def _true_time(soundtrack: Soundtrack, seconds: float) -> float:
     """The true time of the sample that lies `seconds` into the whole sound, decoded in one go."""
     sound, sample = soundtrack.sound, round(seconds * soundtrack.sound.rate)
-    if isinstance(sound, AudioStream):
+    positions, stops = np.array(sound.present).T
+    counts = stops - positions
+    if isinstance(sound, AudioStream) and sound.index.positions is not None:
         positions, counts = sound.index.positions, sound.index.counts
-        if positions is not None and counts is not None:
-            counted = positions[0] + np.cumsum(counts) - counts
-            packet = max(0, int(np.searchsorted(counted, sample, "right")) - 1)
-            sample += int(positions[packet] - counted[packet])
+    counted = positions[0] + np.cumsum(counts) - counts
+    piece = max(0, int(np.searchsorted(counted, sample, "right")) - 1)
+    sample += int(positions[piece] - counted[piece])
     return float(soundtrack.times.time(sample))
 
 

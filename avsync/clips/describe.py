@@ -11,7 +11,6 @@ from avsync.clips.opened import OpenedRecord
 from avsync.errors import RecordError
 from avsync.media.container import as_fraction, codec_name
 from avsync.media.video import Video
-from avsync.media.video_stream import VideoStream
 from avsync.timeline.audio import AudioTimes
 
 
@@ -84,10 +83,10 @@ def describe(opened: OpenedRecord) -> MediaInfo:
     video, picture = opened.video if container.streams("video") else None, None
     sounds = [(stream.index, stream.language) for stream in container.streams("audio")]
     used = [index for index, _ in sounds]
-    if isinstance(video, VideoStream):
-        claimed = as_fraction(container.stream(video.index.stream).average_rate)
-        picture = replace(_video_info(video), header_fps=claimed)
-        used.append(video.index.stream)
+    if video:
+        main = container.stream(container.main_video())
+        picture = replace(_video_info(video), header_fps=as_fraction(main.average_rate))
+        used.append(main.index)
     audio = (AudioInfo(stream=n, language=language) for n, (_, language) in enumerate(sounds))
     return MediaInfo(
         file=opened.name,

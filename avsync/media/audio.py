@@ -27,7 +27,7 @@ from avsync.media.packets import Packet, in_bursts
 from avsync.media.seeking import packets_from
 from avsync.storage.sources import CallbackInput, Input
 from avsync.timeline.anchoring import SMALLEST_STEP
-from avsync.timeline.exact import Flags, decimal
+from avsync.timeline.exact import Flags, Ints, decimal
 
 # Seconds that a decoder needs after a seek before its output is right.
 _PRE_ROLL = {"aac": 0.05, "opus": 0.6, "flac": 0.0, "alac": 0.0}
@@ -82,6 +82,15 @@ class AudioStream(Sound):
         self.codec, self.rate, self.channels = index.codec, index.rate, index.channels
         self.present, self.origin = index.present, index.origin
 
+    def packet_starts(self) -> Ints:
+        """Each packet's first sample, for a sound that has one rate and one edit."""
+        (stretch,) = self.index.stretches
+        positions = stretch.run.positions
+        if positions is None:
+            table = self._container.table(self.index.stream)
+            positions = np.arange(len(table)) * stretch.run.packet_samples
+        return positions - stretch.shift
+
     def _pieces(self, first: int, stop: int) -> Iterator[Piece]:
         for stretch in self.index.stretches:
             low, high = (max(first, stretch.first), min(stop, stretch.stop))
@@ -111,7 +120,7 @@ class AudioStream(Sound):
             own_kind = frame.sample_rate, frame.format.name, frame.layout.name
             if (position, own_kind) != (ends, kind):
                 if joined := queue.read():
-                    yield begins, *_samples(joined)
+                    yield begins, *frame_samples(joined)
                 if frame.sample_rate != stretch.run.rate:
                     raise UnsupportedMediaError(
                         f"its sample rate changes from {stretch.run.rate} to {frame.sample_rate} "
@@ -122,7 +131,7 @@ class AudioStream(Sound):
             ends, frame.pts = position + frame.samples, None
             queue.write(frame)
         if joined := queue.read():
-            yield begins, *_samples(joined)
+            yield begins, *frame_samples(joined)
 
     def _frames(
         self, stretch: Stretch, first: int, stop: int
@@ -191,7 +200,8 @@ class AudioStream(Sound):
         return zip(positions, packets, strict=False)
 
 
-def _samples(frame: av.AudioFrame) -> tuple[Wave, Sequence[str]]:
+def frame_samples(frame: av.AudioFrame) -> tuple[Wave, Sequence[str]]:
+    """The samples from -1 to 1, and the names of more than two channels."""
     layout, kind = frame.layout, np.dtype(_SAMPLE_TYPES[frame.format.packed.name])
     planes: Any = frame.planes
     if frame.format.is_planar:

@@ -42,8 +42,6 @@ MPEG_FORMATS = {"mpeg", "mpegts"}
 BARE_SOUND_FORMATS = {"aac", "mp3", "ac3", "eac3"}  # packets with no stamps around them
 # These have no index, and stamps that can restart or that FFmpeg makes up. So they seek by byte.
 _SEEK_BY_BYTE = MPEG_FORMATS | BARE_SOUND_FORMATS
-# Bytes charged on top, so that a large corpus of short files fills the cache with few of them.
-_PER_FACT = 64 << 10
 _DECLARES_DURATION = {"flv", "asf"}
 _TEXT_OPTIONS: dict[str, Any] = (
     {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -203,10 +201,10 @@ class Container:
                 self._facts[key] = build()
             elif self._tracks and not any(track.fragmented for track in self._tracks):
                 self._facts[key] = cache.indexes.get(
-                    (identity, key), build, lambda fact: fact.nbytes + _PER_FACT
+                    (identity, key), build, lambda fact: fact.nbytes + cache.PER_ENTRY
                 )
             else:  # it has no sample table, so learning anything takes a scan of all of it
-                self._facts[key] = disk_cache.remember((identity, key), build, _PER_FACT)
+                self._facts[key] = disk_cache.remember((identity, key), build, cache.PER_ENTRY)
         fact: Fact = self._facts[key]
         return fact
 

@@ -16,6 +16,8 @@ from avsync.media.array import ArrayFile
 from avsync.media.audio import AudioStream, Sound, SoundFile
 from avsync.media.container import Container
 from avsync.media.image import Pictures, read_still
+from avsync.media.packed import PackedSound, PackedVideo
+from avsync.media.stored_index import StoredIndex, read_index
 from avsync.media.video import Video
 from avsync.media.video_stream import VideoStream
 from avsync.record import Embedded, Source, source_name
@@ -88,6 +90,11 @@ class Files:
             "head", source, lambda: self._input(source).read_at(0, headers.HEAD_BYTES)
         )
 
+    def _stored_index(self, source: Source) -> StoredIndex | None:
+        return self._once(
+            "index", source, lambda: read_index(self._input(source), self._head(source))
+        )
+
     def container(self, source: Source) -> Container | None:
         """None for a still, or for frames that are already decoded."""
 
@@ -106,6 +113,8 @@ class Files:
                 return Pictures(source_name(source), frames)
             if headers.is_sound_file(self._head(source)):
                 raise NoVideoError("it is a sound file, which belongs in the record's `audio`.")
+            if index := self._stored_index(source):
+                return PackedVideo(self._input(source), index, self._threads)
             container = self.container(source)
             return (
                 VideoStream(container, self._threads)
@@ -120,6 +129,8 @@ class Files:
             if headers.is_sound_file(self._head(source)) and (file := self._sound_file(source)):
                 file.check(stream)
                 return file
+            if stream is None and (index := self._stored_index(source)) and index.sound:
+                return PackedSound(self._input(source), index, index.sound)
             if container := self.container(source):
                 return AudioStream(container, stream)
             raise NoAudioError("a still has no sound. Set sample_rate=None.")

@@ -30,22 +30,27 @@ class OutputOrder:
 
 
 def video_decoder(container: Container, number: int, threads: int) -> av.VideoCodecContext:
-    """The stream's decoder, set up to report damage rather than hide it."""
+    """The stream's decoder, with nothing left in it from an earlier read."""
     container.check_not_encrypted(number)
     decoder: av.VideoCodecContext | None = container.stream(number).codec_context
     if decoder is None:
         raise UnsupportedMediaError("FFmpeg has no decoder for its video. Re-encode the file.")
     if not decoder.is_open:
-        check_frame_size(decoder.height, decoder.width)
-        decoder.thread_count = threads if decoder.height * decoder.width >= _WORTH_THREADS else 1
-        decoder.thread_type = "AUTO"
-        decoder.flags |= CodecFlags.output_corrupt
-        decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
-        if decoder.name == "hevc":  # it conceals broken slices without flagging the frame
-            decoder.options["err_detect"] = "explode"
+        set_up(decoder, threads)
     decoder.flush_buffers()
     decoder.skip_frame = "DEFAULT"
     return decoder
+
+
+def set_up(decoder: av.VideoCodecContext, threads: int) -> None:
+    """Have a decoder that is not open yet report damage rather than hide it."""
+    check_frame_size(decoder.height, decoder.width)
+    decoder.thread_count = threads if decoder.height * decoder.width >= _WORTH_THREADS else 1
+    decoder.thread_type = "AUTO"
+    decoder.flags |= CodecFlags.output_corrupt
+    decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
+    if decoder.name == "hevc":  # it conceals broken slices without flagging the frame
+        decoder.options["err_detect"] = "explode"
 
 
 def damaged(problem: str) -> CorruptMediaError:

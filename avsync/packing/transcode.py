@@ -16,6 +16,7 @@ from avsync.clips.plan import Retimed
 from avsync.errors import RecordError, ShortAudioError, SyncError
 from avsync.media.mixing import Wave
 from avsync.media.picture import Pixels
+from avsync.media.stored_index import add_index
 from avsync.media.video import Video
 from avsync.media.writer import Encoding, Mp4Writer, as_24_bit
 from avsync.spec import ClipSpec
@@ -90,6 +91,7 @@ def transcode(
             writer.write_frame(tick, pixels)
             samples |= {number: pixels} if number in compared else {}
     try:
+        add_index(path)
         with OpenedRecord(path, ClipSpec(channels=opened.spec.channels)) as packed:
             _verify_frames(packed, plan, fps, samples)
             if audio:

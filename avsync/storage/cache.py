@@ -10,6 +10,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+# Bytes charged on top, so that a large corpus of short files fills the cache with few of them.
+PER_ENTRY = 64 << 10
+
 
 class SizedCache:
     """Keeps the most recently used values that fit in `capacity` bytes, and always the last."""

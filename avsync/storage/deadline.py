@@ -1,20 +1,24 @@
 """One deadline around a whole load.
 
 Readers call `check_deadline` between packets, so a slow load stops by itself and closes its own
-files. func-timeout is for a read that never returns, which PyAV's own timeout does not end.
+files. A guard thread is for a read that never returns, which PyAV's own timeout does not end: the
+caller stops waiting, and func-timeout's stoppable thread raises in the load once it moves again.
 """
 
 from __future__ import annotations
 
 import contextvars
+import os
+import queue
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
-from func_timeout import FunctionTimedOut, func_timeout
+from func_timeout import StoppableThread
 
 from avsync.errors import ReadTimeoutError
 
@@ -22,6 +26,7 @@ T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 60.0
 MAX_STUCK_THREADS = 32
+_MOST_IDLE_GUARDS = 16
 
 
 @dataclass
@@ -29,7 +34,6 @@ class _Deadline:
     seconds: float
     expires: float
     source: str  # the file last touched, which is the one to blame
-    thread: threading.Thread | None = None
 
     def error(self) -> ReadTimeoutError:
         return ReadTimeoutError(
@@ -43,6 +47,41 @@ class _Running(threading.local):
     deadline: _Deadline | None = None
 
 
+class _Abandoned(BaseException):
+    """Raised in a load that nobody waits for. No handler of ordinary errors may swallow it."""
+
+
+class _Guard:
+    """A thread that runs one load after another. Starting one costs a tenth of a small load."""
+
+    def __init__(self) -> None:
+        self._loads: queue.SimpleQueue[Callable[[], Any] | None] = queue.SimpleQueue()
+        self._outcomes: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+        self.thread = StoppableThread(target=self._serve, name="avsync guard", daemon=True)
+        self.thread.start()
+
+    def run(self, load: Callable[[], Any], timeout: float) -> tuple[Any, BaseException | None]:
+        """The result or the error of `load`. Raises `queue.Empty` after `timeout` seconds."""
+        self._loads.put(load)
+        return self._outcomes.get(timeout=min(timeout, threading.TIMEOUT_MAX))
+
+    def retire(self) -> None:
+        """End the thread after its present load."""
+        self._loads.put(None)
+
+    def _serve(self) -> None:
+        with suppress(_Abandoned):
+            while load := self._loads.get():
+                try:
+                    self._outcomes.put((load(), None))
+                except BaseException as error:
+                    self._outcomes.put((None, error))
+                del load  # or an idle thread would keep the last clip's memory
+
+
+_idle: list[_Guard] = []
+if hasattr(os, "register_at_fork"):  # threads do not survive a fork
+    os.register_at_fork(after_in_child=_idle.clear)
 _running = _Running()
 _stuck: list[threading.Thread] = []
 _cancelled = contextvars.ContextVar[threading.Event | None]("cancelled", default=None)
@@ -87,22 +126,34 @@ def run_guarded(work: Callable[[], T], timeout: float | None, source: str) -> T:
         )
     grace = min(0.25, timeout / 10)  # lets the cooperative check come first
     deadline = _Deadline(timeout, time.monotonic() + timeout - grace, source)
-    failures: list[Exception] = []
+    context = contextvars.copy_context()
 
-    def guarded() -> T | None:
-        deadline.thread, _running.deadline = threading.current_thread(), deadline
-        try:
-            return work()
-        except Exception as error:  # func-timeout would re-raise it without its cause
-            failures.append(error)
-            return None
+    def guarded() -> T:
+        _running.deadline = deadline
+        return context.run(work)
 
     try:
-        result: T = func_timeout(timeout, contextvars.copy_context().run, (guarded,))
-    except FunctionTimedOut:
-        if deadline.thread:
-            _stuck.append(deadline.thread)
+        guard = _idle.pop()
+    except IndexError:
+        guard = _Guard()
+    try:
+        result, failure = guard.run(guarded, timeout)
+    except queue.Empty:
+        guard.retire()
+        guard.thread.stop(_Abandoned)
+        _stuck.append(guard.thread)
         raise deadline.error() from None
-    if failures:
-        raise failures.pop()
-    return result
+    except BaseException:  # Ctrl-C. The load ends at its next check, and closes its own files
+        deadline.expires = 0.0
+        guard.retire()
+        raise
+    if len(_idle) < _MOST_IDLE_GUARDS:
+        _idle.append(guard)
+    else:
+        guard.retire()
+    try:
+        if failure:
+            raise failure
+    finally:
+        del failure  # or it would form a cycle with its traceback, which holds the load's memory
+    return cast(T, result)

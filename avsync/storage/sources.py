@@ -169,7 +169,7 @@ class CallbackInput:
                 content = self._data.read_at(self._position, size)
                 self._position += len(content)
                 return content
-            except BaseException as error:  # func-timeout's is not an Exception
+            except BaseException as error:  # the one that abandons a load is not an Exception
                 self._failure = error
         return b""
 

@@ -6,7 +6,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from avsync.content.shots import CONTEXT_SECONDS, ShotDetector, Transition
+from avsync.clips.opened import OpenedRecord
+from avsync.content.shots import CONTEXT_SECONDS, ShotDetector, Transition, shot_changes
+from tests.support.media import TALK
 from tests.support.scenes import dissolved, filmed, letterboxed, shot
 
 
@@ -100,6 +102,11 @@ def test_shaking_passers_by_and_subtitles_are_no_transitions():
         frames[n, :, :, max(0, 6 * (n - 15)) : 6 * (n - 9)] = passer[:, :, :1]
     frames[40:60, :, 28:34, 8:56] = 255
     assert detect(frames) == []
+
+
+def test_a_head_that_sways_before_a_plain_backdrop_is_no_dissolve():
+    with OpenedRecord(TALK) as opened:
+        assert shot_changes(opened) == []
 
 
 def test_a_coarse_keyframe_is_no_cut():

@@ -15,6 +15,7 @@ import pytest
 
 import avsync
 from avsync import ClipDataset, ClipLoader, read_manifest
+from avsync.loading.state import Position
 from avsync.manifests.shards import parquet, row_groups
 from avsync.storage.cache import SizedCache
 from avsync.storage.sources import Input, open_input
@@ -74,7 +75,8 @@ def test_a_shuffled_epoch_fetches_each_block_once_in_a_bounded_cache(tmp_path, m
     monkeypatch.setattr(row_groups.Shard, "cells", lambda *a: fetched.append(a[2]) or fetch(*a))
     monkeypatch.setattr(parquet, "_blocks", SizedCache(20 * 20 * 1100))
     dataset = ClipDataset(tmp_path, SPEC)
-    order = [key.index for (keys,) in ClipLoader(dataset, 4)._sampler.tasks(0, 0) for key in keys]
+    tasks = ClipLoader(dataset, 4)._cursor.sampler.tasks(Position())
+    order = [key.index for (keys,) in tasks for key in keys]
     assert [dataset.manifest[n].video.fetch() for n in order] == [cells[n] for n in order]
     assert len(fetched) == 80 and len({n // 20 for n in order[:40]}) >= 8
 

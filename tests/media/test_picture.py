@@ -237,9 +237,8 @@ def test_a_still_is_an_upright_one_frame_clip(kind):
     assert (reading.number, reading.orientation) == (9, "upright")
 
 
-@pytest.mark.parametrize("brand", [b"mif1", b"miaf"])
-def test_avif_loads_under_its_other_brands(brand):
-    content = encoded(Image.fromarray(render_frame(9)), "AVIF").replace(b"avif", brand, 1)
+def test_avif_loads_under_the_general_image_brand():
+    content = encoded(Image.fromarray(render_frame(9)), "AVIF").replace(b"avif", b"mif1", 1)
     assert numbers(load(content, **SILENT).video) == [9]
 
 

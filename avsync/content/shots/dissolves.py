@@ -15,6 +15,7 @@ _LONGEST_SECONDS = 4.0
 
 _HALF_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)  # frames from the middle to each end
 _LEAST_CHANGE = 6.0  # mean levels between the shots; thin lines that move on black change less
+_LEAST_CHANGED_SHARE = 0.3  # of the pixels, unless the shots' edges are unrelated
 _LEAST_EDGE_CHANGE = 3.0  # levels, RMS
 _LEAST_RELATIVE_CHANGE = 0.25  # of the edges' energy; it is 1 between unrelated pictures
 # Blending unrelated pictures weakens their edges, and motion does not. The loss is 1 in a
@@ -54,11 +55,19 @@ def find_dissolves(thumbnails: Thumbnails, cuts: Sequence[int]) -> list[Span]:
             continue
         search = _between_steady_shots if deviation < _MOST_DEVIATION else _between_moving_shots
         ends = search(thumbnails, candidate, low, high)
-        if ends and np.abs(thumbnails.difference(*ends)).mean() >= _LEAST_CHANGE:
+        if ends and _are_two_shots(thumbnails, *ends):
             old, new = ends
             explained[old : new + 1] = True
             dissolves.append((old + 1, new))
     return dissolves
+
+
+def _are_two_shots(thumbnails: Thumbnails, old: int, new: int) -> bool:
+    """A head that sways by a pixel or two before a plain backdrop also blends its edges."""
+    change = np.abs(thumbnails.difference(old, new)).mean(0)
+    widespread = (change > _LEAST_CHANGE).mean() >= _LEAST_CHANGED_SHARE
+    unrelated = thumbnails.likeness(old, new) < _MOST_LIKENESS
+    return bool(change.mean() >= _LEAST_CHANGE and (widespread or unrelated))
 
 
 def _candidates(thumbnails: Thumbnails) -> list[_Candidate]:
