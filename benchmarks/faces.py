@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import statistics
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
@@ -15,6 +14,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 import avsync
+from avsync.storage import cache
 from benchmarks import footage, harness, peers
 from benchmarks.clips import decibels
 from benchmarks.peers import Job
@@ -22,7 +22,8 @@ from benchmarks.peers import Job
 SIDE, FRAME_COUNTS = 256, (5, 16)
 SPEC = avsync.ClipSpec(fps=25, size=(SIDE, SIDE))
 CLIPS_PER_FILE, ROUNDS = 24, 7
-BATCH_SIZE, BATCHES, BATCH_ROUNDS, WORKERS = 64, 16, 3, 2
+BATCH_SIZE, BATCH_ROUNDS, WORKERS = 64, 3, 2
+OUR_BATCHES, DECORD_BATCHES = 40, 8  # in a round, so that both run for about as long
 MEL_COLUMNS_PER_FRAME = 3.2
 FRAMES_ALONE = "decord, frames alone"
 
@@ -75,7 +76,7 @@ class DecordClips(Dataset[Any]):
         self.crops, self.frames = crops, frames
 
     def __len__(self) -> int:
-        return BATCH_SIZE * BATCHES
+        return BATCH_SIZE * DECORD_BATCHES
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, ...]:
         import decord
@@ -95,29 +96,27 @@ def cache_mels(crops: list[Path]) -> None:
         np.save(crop.with_suffix(".npy"), avsync.load_clip(crop, spec).mel)
 
 
-def distinct_files(paths: list[Path], count: int, folder: Path) -> list[Path]:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    return [Path(shutil.copy(paths[n % len(paths)], folder / f"{n}.mp4")) for n in range(count)]
+def forget_indexes(clip: avsync.Clip, rng: np.random.Generator) -> avsync.Clip:
+    cache.indexes.clear()
+    return clip
 
 
 def epoch_milliseconds(loader: Iterable[Any]) -> float:
     """CPU for a clip, of this process and the workers, which start and end within it."""
     began = harness.cpu_seconds()
-    for _ in loader:
-        pass
-    return 1000 * (harness.cpu_seconds() - began) / (BATCH_SIZE * BATCHES)
+    count = sum(1 for _ in loader)
+    return 1000 * (harness.cpu_seconds() - began) / (BATCH_SIZE * count)
 
 
-def batches(pack: list[Path], crops: list[Path], frames: int, work: Path) -> list[str]:
-    files = distinct_files(pack, BATCH_SIZE * BATCHES, work / "face-copies")
+def batches(pack: list[Path], crops: list[Path], frames: int) -> list[str]:
+    files = [pack[n % len(pack)] for n in range(BATCH_SIZE * OUR_BATCHES)]
     spec = avsync.ClipSpec.preset("syncnet", num_frames=frames, size=(SIDE, SIDE))
+    dataset = avsync.ClipDataset(files, spec, transform=forget_indexes)
     loaders = [
-        avsync.ClipLoader(avsync.ClipDataset(files, spec), BATCH_SIZE, num_workers=WORKERS),
+        avsync.ClipLoader(dataset, BATCH_SIZE, num_workers=WORKERS),
         DataLoader(DecordClips(crops, frames), BATCH_SIZE, num_workers=WORKERS),
     ]
     rounds = [list(map(epoch_milliseconds, loaders)) for _ in range(BATCH_ROUNDS)]
-    shutil.rmtree(work / "face-copies")
     ours = statistics.median(own for own, _ in rounds)
     return [f"{ours:.1f} ms", f"{statistics.median(other / own for own, other in rounds):.2f}x"]
 
@@ -146,7 +145,7 @@ def main() -> None:
     if options.only != "clips":
         cache_mels(crops)
         header = ["ClipLoader", "DataLoader over decord"]
-        table(header, lambda n: batches(packs[n], crops, n, options.work))
+        table(header, lambda n: batches(packs[n], crops, n))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import resource
 import sys
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from fractions import Fraction
@@ -19,6 +20,7 @@ from typing import Any
 from benchmarks.peers import PEERS, Job
 
 _NEEDS = {"torchcodec": "torchcodec", "SPDL": "spdl", "decord + librosa": "decord"}
+_recent: deque[Any] = deque(maxlen=2)  # a training loop still holds its last clips
 
 
 def add_peer_flags(parser: argparse.ArgumentParser) -> None:
@@ -65,6 +67,7 @@ def cpu_seconds() -> float:
 def timed(peer: str, job: Job) -> float:
     began = cpu_seconds()
     video, _ = PEERS[peer](job)
+    _recent.append(video)
     spent = cpu_seconds() - began
     if peer != "plain decoding" and tuple(video.shape) != (job.frames, job.side, job.side, 3):
         raise ValueError(f"{peer} returned frames of shape {video.shape}")

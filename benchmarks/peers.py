@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 SAMPLE_RATE = 16_000
@@ -34,13 +35,19 @@ class Job:
         return float(self.first / self.fps), float((self.indices[-1] + self.stride) / self.fps)
 
 
+@lru_cache
+def _spec(frames: int, stride: int, side: int | None) -> Any:
+    import avsync
+
+    return avsync.ClipSpec(num_frames=frames, stride=stride, size=side and (side, side))
+
+
 def with_avsync(job: Job) -> tuple[Any, Any]:
     import avsync
     from avsync.storage import cache
 
     cache.indexes.clear()
-    size = job.side and (job.side, job.side)
-    spec = avsync.ClipSpec(num_frames=job.frames, stride=job.stride, size=size)
+    spec = _spec(job.frames, job.stride, job.side)
     clip = avsync.load_clip(avsync.Record(job.path, job.audio), spec, job.span[0], threads=1)
     return clip.video.permute(0, 2, 3, 1), clip.audio
 

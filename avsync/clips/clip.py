@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from fractions import Fraction
+from functools import cache
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
@@ -126,9 +127,16 @@ def map_arrays(value: Any, convert: Callable[[Any], Any], into: type | None = No
         return {name: map_arrays(item, convert) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(map_arrays(item, convert) for item in value)
-    if value is None or not is_dataclass(value):
+    if not is_dataclass(value):
         return value
-    parts = {part.name: getattr(value, part.name) for part in fields(value)}
-    for name in parts.keys() - _HOLD_NO_ARRAYS:
-        parts[name] = map_arrays(parts[name], convert)
-    return (into or type(value))(**parts)
+    kind: type = type(value)
+    parts = {name: getattr(value, name) for name in _field_names(kind)}
+    for name, part in parts.items():
+        if part is not None and name not in _HOLD_NO_ARRAYS:
+            parts[name] = map_arrays(part, convert)
+    return (into or kind)(**parts)
+
+
+@cache
+def _field_names(kind: Any) -> list[str]:
+    return [part.name for part in fields(kind)]

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from avsync.errors import require
@@ -33,11 +35,15 @@ def features(
         wave = (wave - np.float32(mel.preemphasis) * np.roll(wave, 1, axis=1)) * valid
     window, bank = filters(mel, span.sample_rate)
     starts = _centres(mel, span, fps, frames) + margin(mel) - mel.n_fft // 2
-    spectrum = np.abs(np.fft.rfft(wave[:, starts[:, None] + np.arange(mel.n_fft)] * window))
+    spectrum = np.abs(np.fft.rfft(sliding_window_view(wave, mel.n_fft, 1)[:, starts] * window))
+
+    def in_bands(values: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.array([bank @ channel.T for channel in values])
+
     if mel.scale == "log_power":
-        scaled = np.log10(np.maximum(bank @ (spectrum**2).swapaxes(1, 2), _POWER_FLOOR))
+        scaled = np.log10(np.maximum(in_bands(spectrum**2), _POWER_FLOOR))
     else:
-        magnitude = np.maximum(bank @ spectrum.swapaxes(1, 2), _MAGNITUDE_FLOOR)
+        magnitude = np.maximum(in_bands(spectrum), _MAGNITUDE_FLOOR)
         level = (20 * np.log10(magnitude) - _REFERENCE_DB + _RANGE_DB) / _RANGE_DB
         scaled = np.clip(2 * level - 1, -1, 1) * _LARGEST
     return np.asarray(scaled, np.float32)
@@ -54,10 +60,14 @@ def _centres(mel: Mel, span: AudioSpan, fps: Fraction, frames: int) -> Ints:
 
 
 @lru_cache(maxsize=8)
-def filters(mel: Mel, sample_rate: int) -> tuple[NDArray[np.float64], NDArray[np.float32]]:
-    """The window, and the bank of bands."""
+def filters(mel: Mel, sample_rate: int) -> tuple[NDArray[np.float64], Any]:
+    """The window, and the bank of bands.
+
+    The bank is sparse. A dense product wakes BLAS threads, whose spinning doubles a worker's time.
+    """
+    sparse = require("scipy.sparse", extra="mel", purpose="Mel features")
     librosa = require("librosa.filters", extra="mel", purpose="Mel features")
     bank = librosa.mel(
         sr=sample_rate, n_fft=mel.n_fft, n_mels=mel.bands, fmin=mel.fmin, fmax=mel.fmax
     )
-    return librosa.get_window("hann", mel.n_fft), bank
+    return librosa.get_window("hann", mel.n_fft), sparse.csr_array(bank, dtype=np.float64)

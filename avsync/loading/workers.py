@@ -19,7 +19,7 @@ import torch
 from avsync.fields import checked, one_of, optional
 from avsync.loading.buckets import Bucket, bucket_spec
 from avsync.loading.fetcher import Fetched, Fetcher, Task
-from avsync.loading.transfer import SHARED_MEMORY
+from avsync.loading.shared_memory import SHARED_MEMORY
 from avsync.loading.worker_process import Finish, WorkerProcess, stop_all
 from avsync.spec import ClipSpec
 from avsync.storage.threads import map_ahead

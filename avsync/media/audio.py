@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -114,24 +114,7 @@ class AudioStream(Sound):
             yield int((at - lead) * ratio) + begins, wave[:, begins:ends], names
 
     def _decoded(self, stretch: Stretch, first: int, stop: int) -> Iterator[Piece]:
-        """Unbroken pieces, joined in C: converting frame by frame costs as much as decoding."""
-        queue, begins, ends, kind = av.AudioFifo(), 0, None, None
-        for position, frame in in_bursts(self._frames(stretch, first, stop), _BURST):
-            own_kind = frame.sample_rate, frame.format.name, frame.layout.name
-            if (position, own_kind) != (ends, kind):
-                if joined := queue.read():
-                    yield begins, *frame_samples(joined)
-                if frame.sample_rate != stretch.run.rate:
-                    raise UnsupportedMediaError(
-                        f"its sample rate changes from {stretch.run.rate} to {frame.sample_rate} "
-                        f"Hz by {self._seconds(stretch, position)} s, without notice in its "
-                        "packets. Re-encode the audio at one rate."
-                    )
-                queue, begins, kind = av.AudioFifo(), position, own_kind
-            ends, frame.pts = position + frame.samples, None
-            queue.write(frame)
-        if joined := queue.read():
-            yield begins, *frame_samples(joined)
+        return joined(in_bursts(self._frames(stretch, first, stop), _BURST))
 
     def _frames(
         self, stretch: Stretch, first: int, stop: int
@@ -158,6 +141,7 @@ class AudioStream(Sound):
                 cursor = position
             for frame in frames:
                 if cursor + frame.samples > first:
+                    self._check_rate(stretch, cursor, frame)
                     yield cursor, frame
                 cursor += frame.samples
         else:
@@ -166,6 +150,14 @@ class AudioStream(Sound):
             f"the audio near {self._seconds(stretch, damage)} s is damaged. "
             "Fetch the file again, or use another part of it."
         )
+
+    def _check_rate(self, stretch: Stretch, position: int, frame: av.AudioFrame) -> None:
+        if frame.sample_rate != stretch.run.rate:
+            raise UnsupportedMediaError(
+                f"its sample rate changes from {stretch.run.rate} to {frame.sample_rate} Hz by "
+                f"{self._seconds(stretch, position)} s, without notice in its packets. "
+                "Re-encode the audio at one rate."
+            )
 
     def _is_loss(self, run: Run, position: int) -> bool:
         """MPEG-TS also flags the packets before a join. After a real loss, sound is missing."""
@@ -200,7 +192,22 @@ class AudioStream(Sound):
         return zip(positions, packets, strict=False)
 
 
-def frame_samples(frame: av.AudioFrame) -> tuple[Wave, Sequence[str]]:
+def joined(frames: Iterable[tuple[int, av.AudioFrame]]) -> Iterator[Piece]:
+    """Unbroken pieces, joined in C: converting frame by frame costs as much as decoding."""
+    queue, begins, ends, kind = av.AudioFifo(), 0, None, None
+    for position, frame in frames:
+        own_kind = frame.format.name, frame.layout.name
+        if (position, own_kind) != (ends, kind):
+            if piece := queue.read():
+                yield begins, *_samples(piece)
+            queue, begins, kind = av.AudioFifo(), position, own_kind
+        ends, frame.pts = position + frame.samples, None
+        queue.write(frame)
+    if piece := queue.read():
+        yield begins, *_samples(piece)
+
+
+def _samples(frame: av.AudioFrame) -> tuple[Wave, Sequence[str]]:
     """The samples from -1 to 1, and the names of more than two channels."""
     layout, kind = frame.layout, np.dtype(_SAMPLE_TYPES[frame.format.packed.name])
     planes: Any = frame.planes

@@ -2,26 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import av
 
-from avsync.media.audio import Piece, Sound, frame_samples
+from avsync.media.audio import Piece, Sound, joined
 from avsync.media.packets import Packet
 from avsync.media.stored_index import StoredIndex, StoredPackets, StoredSound
 from avsync.media.video import DecodedFrame, Video
-from avsync.media.video_order import damaged, set_up
+from avsync.media.video_order import WORTH_THREADS, damaged, set_up
 from avsync.storage.sources import Input
 from avsync.timeline.exact import Ints, decimal
 
+_READ_BYTES = 1 << 18
+_MOST_IDLE_DECODERS = 8
 
-def _read_packet(data: Input, index: StoredIndex, packets: StoredPackets, number: int) -> Packet:
-    content = data.read_at(index.end + packets.places.item(number), packets.sizes.item(number))
-    packet: Packet = av.Packet(len(content))  # this way it has the padding that decoders read into
-    packet.update(content)
-    packet.pts = number
-    return packet
+# All files of a pack have the same settings, so one load leaves its decoder to the next.
+_idle: dict[bytes, av.VideoCodecContext] = {}
+
+
+def _read_packets(data: Input, origin: int, stored: StoredPackets, run: range) -> Iterator[Packet]:
+    """The packets with the numbers in `run`, which each carries as its `pts`."""
+    stop = run.start
+    while (first := stop) < run.stop:
+        stop = min(int(stored.places.searchsorted(stored.places[first] + _READ_BYTES)), run.stop)
+        places, sizes = stored.places[first:stop].tolist(), stored.sizes[first:stop].tolist()
+        content = memoryview(data.read_at(origin + places[0], places[-1] + sizes[-1] - places[0]))
+        for number, (place, size) in enumerate(zip(places, sizes, strict=True), first):
+            own: Any = content[place - places[0] :][:size]
+            packet: Packet = av.Packet(len(own))  # with the padding that decoders read into
+            packet.update(own)
+            packet.pts = number
+            yield packet
 
 
 class PackedVideo(Video):
@@ -35,13 +49,19 @@ class PackedVideo(Video):
     def keyframes(self) -> Ints:
         return self._index.keyframes
 
+    @property
+    def _burst(self) -> int:
+        return 1  # its decoder is so light that keeping the pictures in the cache counts for more
+
     def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
         keys = self.keyframes[self.keyframes.searchsorted(wanted, "right") - 1]
-        needed: list[int] = []
+        runs: list[range] = []  # of the frames that have to be decoded
         for index, key in zip(wanted.tolist(), keys.tolist(), strict=True):
-            needed += range(max(key, needed[-1] + 1 if needed else 0), index + 1)
-        frames, shown = self._frames(needed), set(wanted.tolist())
-        for number in needed:
+            first = runs.pop().start if runs and key <= runs[-1].stop else key
+            runs.append(range(first, index + 1))
+        decoder = self._take_decoder()
+        frames, shown = self._frames(decoder, runs), set(wanted.tolist())
+        for number in chain(*runs):
             try:
                 frame = next(frames, None)
             except av.FFmpegError:
@@ -50,15 +70,30 @@ class PackedVideo(Video):
                 raise damaged(f"the video near {decimal(self.times.time(number))} s is damaged")
             if number in shown:
                 yield DecodedFrame(number, frame)
+        self._leave_decoder(decoder)  # one that met damage or was interrupted is not used again
 
-    def _frames(self, numbers: Iterable[int]) -> Iterator[av.VideoFrame]:
-        index = self._index
+    def _take_decoder(self) -> av.VideoCodecContext:
+        settings = self._index.packets.settings
+        if decoder := _idle.pop(settings, None):
+            decoder.flush_buffers()
+            return decoder
         decoder = av.CodecContext.create("h264", "r")
-        decoder.extradata = index.packets.settings
+        decoder.extradata = settings
         decoder.height, decoder.width = self.picture.stored_size
         set_up(decoder, self._threads)
-        for number in numbers:
-            yield from decoder.decode(_read_packet(self._data, index, index.packets, number))
+        return decoder
+
+    def _leave_decoder(self, decoder: av.VideoCodecContext) -> None:
+        if decoder.height * decoder.width < WORTH_THREADS:  # threads would not survive a fork
+            if len(_idle) >= _MOST_IDLE_DECODERS:
+                _idle.clear()
+            _idle[self._index.packets.settings] = decoder
+
+    def _frames(self, decoder: av.VideoCodecContext, runs: list[range]) -> Iterator[av.VideoFrame]:
+        index = self._index
+        for run in runs:
+            for packet in _read_packets(self._data, index.end, index.packets, run):
+                yield from decoder.decode(packet)
         yield from decoder.decode(None)
 
 
@@ -73,16 +108,19 @@ class PackedSound(Sound):
         self.present, self.origin = sound.present, sound.origin
 
     def _pieces(self, first: int, stop: int) -> Iterator[Piece]:
+        return joined(self._frames(first, stop))
+
+    def _frames(self, first: int, stop: int) -> Iterator[tuple[int, av.AudioFrame]]:
         starts = self._packets.starts
         decoder: Any = av.CodecContext.create("flac", "r")
         decoder.extradata, decoder.thread_count = self._packets.settings, 1
         after_first, after_last = starts.searchsorted([first, stop - 1], "right").tolist()
-        for number in range(max(after_first - 1, 0), after_last):
+        run = range(max(after_first - 1, 0), after_last)
+        packets = _read_packets(self._data, self._index.end, self._packets, run)
+        for position, packet in zip(starts[run.start : run.stop].tolist(), packets, strict=True):
             try:
-                (frame,) = decoder.decode(
-                    _read_packet(self._data, self._index, self._packets, number)
-                )
+                (frame,) = decoder.decode(packet)
             except (av.FFmpegError, ValueError) as error:
-                seconds = decimal(starts[number] / self.rate)
+                seconds = decimal(position / self.rate)
                 raise damaged(f"the audio near {seconds} s is damaged") from error
-            yield starts.item(number), *frame_samples(frame)
+            yield position, frame

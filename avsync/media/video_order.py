@@ -19,7 +19,7 @@ from avsync.media.packets import UNSET, Packet, PacketTable
 from avsync.media.seeking import packets_from
 from avsync.timeline.exact import Flags, Ints
 
-_WORTH_THREADS = 640 * 360  # pixels; in smaller frames, handing work over costs more than it saves
+WORTH_THREADS = 640 * 360  # pixels; in smaller frames, handing work over costs more than it saves
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ def video_decoder(container: Container, number: int, threads: int) -> av.VideoCo
 def set_up(decoder: av.VideoCodecContext, threads: int) -> None:
     """Have a decoder that is not open yet report damage rather than hide it."""
     check_frame_size(decoder.height, decoder.width)
-    decoder.thread_count = threads if decoder.height * decoder.width >= _WORTH_THREADS else 1
+    decoder.thread_count = threads if decoder.height * decoder.width >= WORTH_THREADS else 1
     decoder.thread_type = "AUTO"
     decoder.flags |= CodecFlags.output_corrupt
     decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS)}

@@ -21,6 +21,7 @@ from avsync.media.picture import Pixels
 
 AAC_RATES = frozenset(av.Codec("aac", "w").audio_rates or ())
 _BT709 = 1
+_FLAC_OPTIONS = {"frame_size": "2304"}  # twice the default at 16 kHz; a load pays for each packet
 _LONGEST_SIDE = 16_384
 # Readers repeat each chroma sample over its four pixels, so their plain mean is the best one.
 _ACCURATE = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INP
@@ -85,6 +86,7 @@ class Mp4Writer:
             )
             if encoding.audio_codec == "flac":
                 self._audio.codec_context.format = "s32"
+                self._audio.codec_context.options = dict(_FLAC_OPTIONS)
 
     def write_frame(self, tick: int, pixels: Pixels) -> None:
         """`pixels` is [3, H, W] RGB, or [1, H, W] for a mask."""
@@ -110,6 +112,7 @@ class Mp4Writer:
             self._encoder = av.CodecContext.create(template.name, "w")
             for setting in ("sample_rate", "layout", "format"):
                 setattr(self._encoder, setting, getattr(template, setting))
+            self._encoder.options = dict(_FLAC_OPTIONS) if template.name == "flac" else {}
             self._encoder.time_base, self._encoder.thread_count = Fraction(1, self._rate), 1
         if self._encoder.format.name == "s32":
             frame = av.AudioFrame.from_ndarray(as_24_bit(wave).reshape(1, -1), "s32", self._layout)

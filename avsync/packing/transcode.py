@@ -50,7 +50,7 @@ class Coding:
         if channels == 1:
             return Encoding({"qp": "0", "bf": "0", "g": "32"}, pixel_format="gray")
         # No B-frames, arithmetic coding or deblocking: each costs more to decode than it saves.
-        options = {"preset": "fast", "tune": "fastdecode,psnr", "bf": "0"}
+        options = {"preset": "fast", "tune": "fastdecode,psnr", "bf": "0", "refs": "1"}
         if self.keyframe_interval < LONGEST_KEYFRAME_INTERVAL:
             # Short intervals lose about 0.1 dB at one CRF. Finer colour wins it back cheaply.
             options["x264-params"] = "chroma-qp-offset=-2"

@@ -11,7 +11,9 @@ import math
 import os
 import weakref
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,17 +34,26 @@ def empty(shape: tuple[int, ...]) -> NDArray[np.uint8]:
     if not _SMALLEST <= size <= _MOST_IDLE_BYTES:
         return np.empty(shape, np.uint8)
     block = _take(size)
+    return lend(block, size, partial(_give_back, block)).reshape(shape)
+
+
+def lend(block: NDArray[np.uint8], size: int, returned: Callable[[], None]) -> NDArray[np.uint8]:
+    """The first `size` bytes of `block`. `returned` is called once nothing can see them."""
     # Through the buffer protocol, so that views keep `lent` alive and not merely the block.
     lent = np.frombuffer(block.data, np.uint8, size)
-    weakref.finalize(lent, _give_back, block).atexit = False
-    return lent.reshape(shape)
+    weakref.finalize(lent, returned).atexit = False
+    return lent
+
+
+def fits(size: int, block_size: int) -> bool:
+    return size <= block_size <= _LOOSEST_FIT * size
 
 
 def _take(size: int) -> NDArray[np.uint8]:
     with suppress(IndexError):  # another thread took the last one
         for _ in range(len(_idle)):
             block = _idle.popleft()
-            if size <= len(block) <= _LOOSEST_FIT * size:
+            if fits(size, len(block)):
                 return block
             _idle.append(block)
     return np.empty(size, np.uint8)

@@ -15,6 +15,7 @@ from avsync.clips.clip import ARRAY_FIELDS, Failure, LoadedReference, map_arrays
 from avsync.clips.plan import ClipPlan
 from avsync.errors import SpecError
 from avsync.media.picture import Pixels
+from avsync.storage import buffers
 from avsync.tensors.clip import Clip, Tensors
 
 Empty: TypeAlias = Callable[[Sequence[int], torch.dtype], Tensor]
@@ -102,8 +103,10 @@ class Batch(Tensors, Movable):
 def empty_tensor(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """In a DataLoader's worker, shared memory, so that handing the tensor over copies nothing."""
     size = torch.Size(shape).numel() * dtype.itemsize
-    if get_worker_info() is None or not size:
+    if not size:
         return torch.empty(shape, dtype=dtype)
+    if get_worker_info() is None:
+        return torch.from_numpy(buffers.empty((size,))).view(dtype).view(shape)
     storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]  # noqa: SLF001
     return torch.empty(0, dtype=dtype).set_(storage).view(shape)
 

@@ -37,6 +37,8 @@ class AudioSpan:
 
     def widened(self, samples: int) -> AudioSpan:
         """With `samples` more output samples on either side."""
+        if not samples:
+            return self
         native = math.ceil(Fraction(samples * self.native_rate, self.sample_rate))
         return replace(
             self,
@@ -77,8 +79,7 @@ class AudioSpan:
         valid = np.zeros(self.count, bool)
         for native_range in present:
             first, stop = (
-                math.ceil(Fraction(at * self.sample_rate, self.native_rate)) - self.first
-                for at in native_range
+                -(-at * self.sample_rate // self.native_rate) - self.first for at in native_range
             )
             valid[max(first, 0) : max(stop, 0)] = True
         return valid
@@ -133,9 +134,10 @@ class AudioTimes:
     def check_covers(self, start: Fraction, end: Fraction, max_gap: Fraction) -> None:
         """Raise if more than `max_gap` in one piece is missing between `start` and `end`."""
         allowed = self._allowance(max_gap)
-        need = f"the clip needs {float(start):.2f}-{float(end):.2f} s"
-        if end - start <= allowed:
+        first, stop = self.sample_at(start), self.sample_at(end)
+        if end - start <= allowed or any(a <= first and stop <= b for a, b in self.present[:1]):
             return
+        need = f"the clip needs {float(start):.2f}-{float(end):.2f} s"
         if not self.present:
             raise ShortAudioError(f"no audio decodes where {need}. Fetch the file again.")
         if end - self.end > allowed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fractions import Fraction
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -18,9 +19,14 @@ def exact(value: Number) -> Fraction:
     if isinstance(value, Fraction):
         return value
     try:
-        return Fraction(str(value))
+        return _parsed(str(value))
     except (ValueError, ZeroDivisionError):
         raise ValueError(f"{value!r} is not a finite number") from None
+
+
+@lru_cache(maxsize=256)  # every load converts the same few numbers of its spec
+def _parsed(text: str) -> Fraction:
+    return Fraction(text)
 
 
 def round_half_up(value: Fraction) -> int:
@@ -35,5 +41,7 @@ def decimal(value: Fraction | float) -> str:
 
 def runs_of(flags: Flags) -> list[tuple[int, int]]:
     """The half-open index ranges in which `flags` is true."""
+    if len(flags) and flags.all():
+        return [(0, len(flags))]
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))

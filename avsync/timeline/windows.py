@@ -137,8 +137,21 @@ class Windows:
     def at(self, first: int) -> Window:
         """The window that begins with frame `first`."""
         frames = self.segment.frames
+        if self.real == self.count and self._has_a_frame_on_each_tick(first):
+            indices = np.arange(first, first + self.count, dtype=np.int64)
+            return Window(frames.time(first), self.fps, indices, self.count)
         (indices,), (close,) = self._ticks.choose(frames.stamps[first : first + 1])
         return self._window(frames.time(first), indices, close)
+
+    def _has_a_frame_on_each_tick(self, first: int) -> bool:
+        """And no other frame, as in a source at the clip's own rate. There is no choice to make."""
+        frames = self.segment.frames
+        step = 1 / (self.fps * frames.time_base)
+        if step.denominator != 1 or first + self.count > self.segment.stop:
+            return False
+        stamps = frames.stamps[first : first + self.count + 1].tolist()
+        ticks = range(stamps[0], stamps[0] + len(stamps) * step.numerator, step.numerator)
+        return bool(stamps == list(ticks))
 
     def from_time(self, start: Fraction) -> Window:
         """The window whose first tick is `start`, on a frame or not. It is held at the end."""

@@ -24,19 +24,13 @@ from tests.support.media import (
     video,
     write,
 )
-from tests.support.packing import SPEC, assert_in_sync_after_packing
+from tests.support.packing import SPEC, assert_in_sync_after_packing, packed_one
 
 SOUND = [case for case in CASES.values() if case["group"] == "A"]
 
 
 def test_every_sound_case_is_still_in_sync(tmp_path):
     assert_in_sync_after_packing(SOUND, tmp_path)
-
-
-def packed_one(tmp_path, record, spec, **options):
-    result = avsync.pack([record], tmp_path / "pack", spec, **options)
-    assert [line["findings"] for line in result] == [[]]
-    return avsync.read_manifest(result.manifest)[0]
 
 
 @pytest.mark.parametrize("name", ["audio_gap_mkv", "audio_late_mp4", "mp4_2997"])

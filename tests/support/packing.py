@@ -8,6 +8,12 @@ from tests.support.media import load, problems
 SPEC = ClipSpec(fps=24, size=(80, 80))
 
 
+def packed_one(folder, record, spec, **options):
+    result = avsync.pack([record], folder / "pack", spec, **options)
+    assert [line["findings"] for line in result] == [[]]
+    return avsync.read_manifest(result.manifest)[0]
+
+
 def assert_in_sync_after_packing(cases, out):
     packed = avsync.read_manifest(avsync.pack(rows_of(cases), out, SPEC).manifest)
     assert [record.id for record in packed] == [case["name"] for case in cases]
