@@ -72,7 +72,7 @@ def test_nor_is_what_a_forked_process_inherited():
 
     (process := context.Process(target=child)).start()
     held.clear()
-    assert sum(1 for _ in run) == 23
+    assert len(list(run)) == 23  # all are held, so any block that is free gets used
     finished.set()
     process.join()
     assert process.exitcode == 0
@@ -83,7 +83,7 @@ def test_a_forked_process_that_drops_a_batch_does_not_free_the_parents():
     held = [next(run)]
     (process := multiprocessing.get_context("fork").Process(target=held.clear)).start()
     process.join()
-    assert sum(1 for _ in run) == 23 and all(map(is_true, held[0].video, held[0].plans))
+    assert len(list(run)) == 23 and all(map(is_true, held[0].video, held[0].plans))
 
 
 def test_blocks_that_are_no_longer_needed_are_given_up(monkeypatch):
