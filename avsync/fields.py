@@ -109,3 +109,8 @@ def picture_size(value: Any) -> int | Size:
     if len(value) != 2:
         raise ValueError(f"{value!r} is not (height, width)")
     return whole(1)(value[0]), whole(1)(value[1])
+
+
+def height_and_width(size: int | Size) -> Size:
+    """One number means a square."""
+    return (size, size) if isinstance(size, int) else size

@@ -22,11 +22,12 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
-      - run: pip install -e ".[test,lint]"
+      - run: pip install -e ".[test,lint,docs]"
       - run: ruff check .
       - run: ruff format --check .
       - run: mypy
       - run: lint-imports
+      - run: mkdocs build --strict
 
   test:
     runs-on: ubuntu-latest

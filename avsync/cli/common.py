@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from itertools import islice
 from typing import Annotated, Any
 
 import typer
@@ -15,6 +16,7 @@ import typer
 from avsync.errors import AVSyncError, RecordError
 
 BAD_DATA, WRONG_USAGE = 1, 2
+_QUOTED = 5
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON lines, and nothing else.")]
@@ -28,6 +30,14 @@ def print_json(value: Any) -> None:
 def print_lines(lines: Iterable[str]) -> None:
     for line in lines:
         print(_inert(line))
+
+
+def first_errors(lines: Iterable[dict[str, Any]], count: int) -> Iterator[str]:
+    """For a summary: a few of the `count` errors in a job's result."""
+    for finding in islice((finding for line in lines for finding in line["findings"]), _QUOTED):
+        yield f"  error {finding['code']}: {finding['message']}"
+    if count > _QUOTED:
+        yield f"  and {count - _QUOTED:,} more errors; --json lists them all"
 
 
 def print_error(error: AVSyncError) -> None:

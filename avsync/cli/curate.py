@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from avsync.cli import corpus_flags
-from avsync.cli.common import BAD_DATA, Json, print_json, print_lines, progress_bar
+from avsync.cli.common import BAD_DATA, Json, first_errors, print_json, print_lines, progress_bar
 from avsync.cli.flag_groups import Flag, flag_group
 
 if TYPE_CHECKING:
     from avsync.curating import Curation
 
-_QUOTED = 5
 _CRITERIA_FLAGS: list[Flag] = [
     ("keep", str, "speaking|shots", "Where one face speaks (the default), or every shot."),
     ("min_length", float, "SECONDS", "Drop shorter segments. Default: 1."),
@@ -80,9 +78,6 @@ def _summary(curated: Curation) -> Iterator[str]:
     for cause, records, hours in curated.losses:
         lost = duration_text(hours) if hours else ""
         yield f"  dropped {cause:18}{lost:>10} in {counted(records, 'record')}"
-    for finding in islice((finding for line in curated for finding in line["findings"]), _QUOTED):
-        yield f"  error {finding['code']}: {finding['message']}"
-    if curated.counts["error"] > _QUOTED:
-        yield f"  and {curated.counts['error'] - _QUOTED:,} more errors; --json lists them all"
+    yield from first_errors(curated, curated.counts["error"])
     yield f"Report: {curated.report}"
     yield f"Manifest: {curated.manifest}" + " (empty)" * (not curated.segments)

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from avsync.cli import corpus_flags
-from avsync.cli.common import BAD_DATA, Json, print_json, print_lines, progress_bar
+from avsync.cli.common import BAD_DATA, Json, first_errors, print_json, print_lines, progress_bar
 from avsync.cli.spec_flags import with_spec
 
 if TYPE_CHECKING:
     from avsync.packing import Pack
     from avsync.spec import ClipSpec
-
-_QUOTED = 5
 
 
 @corpus_flags.with_runner_flags
@@ -75,8 +72,5 @@ def _summary(packed: Pack) -> Iterator[str]:
     earlier = f" ({packed.reused:,} by an earlier run)" * bool(packed.reused)
     counts, size = packed.counts, f"{packed.bytes / 1e6:,.1f} MB"
     yield f"{counts['ok']:,} of {len(packed):,} records packed{earlier}, in {size}"
-    for finding in islice((finding for line in packed for finding in line["findings"]), _QUOTED):
-        yield f"  error {finding['code']}: {finding['message']}"
-    if counts["error"] > _QUOTED:
-        yield f"  and {counts['error'] - _QUOTED:,} more; --json lists them all"
+    yield from first_errors(packed, packed.counts["error"])
     yield f"Manifest: {packed.manifest}"

@@ -16,6 +16,7 @@ from avsync.clips.randomness import UNSEEDED, Randomness
 from avsync.clips.sound import Soundtrack
 from avsync.clips.tracks import TrackAligner, retime
 from avsync.errors import blaming
+from avsync.fields import height_and_width
 from avsync.limits import check_frame_size
 from avsync.media.array import ArrayFile
 from avsync.media.baked import BakedWindows
@@ -266,7 +267,7 @@ class Parts:
             position = float(down), float(across)
         geometry = plan_geometry(
             shown,
-            (size, size) if spec.follow and isinstance(size, int) else size,
+            height_and_width(size) if spec.follow and size else size,
             "stretch" if self._follower else spec.crop,
             box=box,
             position=position,

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from avsync.clips.follow import Sightings
 from avsync.clips.plan import Retimed, TrackPlan
 from avsync.errors import FrameGapError, TrackError
+from avsync.fields import height_and_width
 from avsync.media.array import ArrayFile
 from avsync.media.geometry import Box, Geometry, plan_geometry, same_shape
 from avsync.media.moving import MovingGeometry
@@ -263,7 +264,7 @@ def filled_shape(kind: Track, frames: int, fps: Fraction, main: Geometry) -> tup
             return frames, *(kind.shape or ())
         return frames, rows_in_window(kind.context, fps, exact(kind.rate)), *(kind.shape or ())
     size = main.size if kind.size in (None, "native") else kind.size
-    height, width = (size, size) if isinstance(size, int) else size
+    height, width = height_and_width(size)
     picture = channel_count(kind), int(height), int(width)
     return picture if isinstance(kind, ImageTrack) else (frames, *picture)
 

@@ -15,6 +15,7 @@ from typing import Self
 
 from avsync.record import ByteRange
 from avsync.storage.output import PARTIAL_SUFFIX, atomically
+from avsync.storage.tar import add_member
 
 FOLDER = "faces"
 _DIGITS = 16
@@ -45,11 +46,7 @@ class Bundles:
         if self._tar is None:
             partial = self._stack.enter_context(atomically(self._unnamed))
             self._tar = self._stack.enter_context(tarfile.TarFile(partial, "w"))
-        member = tarfile.TarInfo(name)
-        member.size = len(content)
-        self._tar.addfile(member, io.BytesIO(content))
-        padded = -(-member.size // tarfile.BLOCKSIZE) * tarfile.BLOCKSIZE
-        self._members.append((name, self._tar.offset - padded, member.size))
+        self._members.append((name, *add_member(self._tar, name, io.BytesIO(content))))
         self._digest.update(name.encode() + content)
 
     def finish_file(self) -> list[str]:

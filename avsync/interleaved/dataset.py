@@ -7,7 +7,15 @@ from typing import Any
 
 from avsync.clips.plan import Start
 from avsync.errors import SpecError
-from avsync.fields import Size, checked, instance_of, optional, picture_size, whole
+from avsync.fields import (
+    Size,
+    checked,
+    height_and_width,
+    instance_of,
+    optional,
+    picture_size,
+    whole,
+)
 from avsync.interleaved.media import ViT
 from avsync.interleaved.samples import InterleavedBatch, InterleavedSample
 from avsync.interleaved.source import RowSource
@@ -24,8 +32,7 @@ from avsync.storage.urls import StorageOptions
 
 
 def _height_and_width(value: Any) -> Size:
-    size = picture_size(value)
-    return (size, size) if isinstance(size, int) else size
+    return height_and_width(picture_size(value))
 
 
 class InterleavedDataset(SourceDataset[InterleavedSample, InterleavedBatch]):

@@ -15,6 +15,10 @@ import av.filter
 import numpy as np
 from numpy.typing import NDArray
 
+from avsync.media.cpu_flags import avoid_slow_gathers
+
+avoid_slow_gathers()
+
 # A filter's name and its arguments. The argument of "haldclut" instead makes its colour table.
 Step: TypeAlias = tuple[str, str | Callable[[], av.VideoFrame]]
 Steps: TypeAlias = tuple[Step, ...]

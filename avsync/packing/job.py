@@ -27,6 +27,7 @@ from avsync.packing.transcode import (
 from avsync.record import ByteRange, Record, source_name
 from avsync.spec import ClipSpec
 from avsync.storage.output import atomically
+from avsync.storage.tar import add_member
 
 # One folder for each worker, since another may be packing and then deleting the same record.
 _OWN_STAGE = f"{pack_folder.STAGING}/{secrets.token_hex(8)}"
@@ -113,12 +114,10 @@ class PackJob(Job):
                 places = json.loads(row["files"])
                 if places["video"] not in located:  # a record may be listed twice
                     for place in places.values():
-                        located[place] = _add_member(tar, shard, self.folder / place)
+                        located[place] = _add_file(tar, shard, self.folder / place)
                     if row["text"]:
-                        caption = row["text"].encode()
-                        member = tarfile.TarInfo(Path(places["video"]).with_suffix(".txt").name)
-                        member.size = len(caption)
-                        tar.addfile(member, io.BytesIO(caption))
+                        name = Path(places["video"]).with_suffix(".txt").name
+                        add_member(tar, name, io.BytesIO(row["text"].encode()))
                 row["files"] = json.dumps({field: located[p] for field, p in places.items()})
         checksums = pack_folder.checksums(self.folder, [shard])
         for row in packed:
@@ -127,10 +126,6 @@ class PackJob(Job):
             (self.folder / place).unlink(missing_ok=True)
 
 
-def _add_member(tar: tarfile.TarFile, shard: str, file: Path) -> str:
-    member = tarfile.TarInfo(file.name)
-    member.size = file.stat().st_size
+def _add_file(tar: tarfile.TarFile, shard: str, file: Path) -> str:
     with file.open("rb") as content:
-        tar.addfile(member, content)
-    padded = -(-member.size // tarfile.BLOCKSIZE) * tarfile.BLOCKSIZE
-    return str(ByteRange(shard, member.name, tar.offset - padded, member.size))
+        return str(ByteRange(shard, file.name, *add_member(tar, file.name, content)))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import tarfile
 import zlib
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from avsync.errors import TruncatedMediaError, UnreadableFileError, UnsupportedMediaError
 from avsync.record import ByteRange
@@ -25,6 +26,16 @@ def shard_changed(name: str) -> UnreadableFileError:
         "Read the manifest again from the shard itself, or put the old shard back.",
         name,
     )
+
+
+def add_member(tar: tarfile.TarFile, name: str, content: IO[bytes]) -> tuple[int, int]:
+    """Append all of `content`. Gives its offset in the tar file, and its size."""
+    member = tarfile.TarInfo(name)
+    member.size = content.seek(0, io.SEEK_END)
+    content.seek(0)
+    tar.addfile(member, content)
+    padding = -member.size % _BLOCK
+    return tar.offset - padding - member.size, member.size
 
 
 class _Headers:

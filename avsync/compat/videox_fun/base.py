@@ -13,7 +13,7 @@ from avsync.clips.opened import OpenedRecord
 from avsync.compat.adapter import Adapter, Sample, rows_attribute
 from avsync.compat.rows import PICTURES_ONLY, Row, RowDicts, read_rows
 from avsync.errors import SpecError
-from avsync.fields import Size, checked, number, picture_size
+from avsync.fields import Size, checked, height_and_width, number, picture_size
 from avsync.manifests import Manifest, ManifestSource
 from avsync.manifests.read import Place
 from avsync.record import source_name
@@ -113,16 +113,15 @@ def read_annotations(
     return read_rows(ann_path, [data_root], _COLUMNS, ignored)
 
 
-def height_and_width(sample_size: SampleSize) -> Size:
-    size = checked("sample size", sample_size, picture_size)
-    return (size, size) if isinstance(size, int) else size
+def checked_size(sample_size: SampleSize) -> Size:
+    return height_and_width(checked("sample size", sample_size, picture_size))
 
 
 def size_fields(
     sample_size: SampleSize, enable_bucket: bool, short_side: Callable[[Size], int]
 ) -> dict[str, Any]:
     """The spec's fields for a size. With buckets, `short_side` picks one of its two numbers."""
-    size = height_and_width(sample_size)
+    size = checked_size(sample_size)
     return {"size": short_side(size), "upscale": False} if enable_bucket else {"size": size}
 
 

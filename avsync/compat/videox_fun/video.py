@@ -7,7 +7,7 @@ from avsync.compat.rows import PICTURES_ONLY
 from avsync.compat.videox_fun.base import (
     SampleSize,
     VideoXAdapter,
-    height_and_width,
+    checked_size,
     read_annotations,
     trim_fields,
 )
@@ -35,7 +35,7 @@ class WebVid10M(VideoXAdapter):
             num_frames=1 if is_image else sample_n_frames,
             stride=sample_stride,
             short_clip="spread",
-            size=None if enable_bucket else height_and_width(sample_size),
+            size=None if enable_bucket else checked_size(sample_size),
             sample_rate=None,
         )
         if not isinstance(csv_path, Manifest):
@@ -75,7 +75,7 @@ class VideoDataset(VideoXAdapter):
             num_frames=sample_n_frames,
             stride=sample_stride,
             short_clip="shorten",
-            size=None if enable_bucket else height_and_width(sample_size),
+            size=None if enable_bucket else checked_size(sample_size),
             sample_rate=None,
             **trim_fields(video_length_drop_start, video_length_drop_end),
         )

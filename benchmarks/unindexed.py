@@ -1,6 +1,6 @@
 """What a clip costs from one-hour WebM files, which have no index of their packets.
 
-python benchmarks/long_files.py FOLDER
+python -m benchmarks.unindexed FOLDER
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ def main(folder: Path) -> None:
         ]
         single, among = map(statistics.median, zip(*rounds, strict=True))
         print(f"from a single file: {single:.1f} ms; among {FILES}: {among / single:.2f}x")
-        later = float(subprocess.check_output([sys.executable, __file__, *files]))
+        later = float(subprocess.check_output([sys.executable, "-m", __spec__.name, *files]))
         print(f"a file's first clip in a second process: {later / single:.2f}x")
         size = sum(entry.stat().st_size for entry in Path(indexes).iterdir())
         print(f"on disk: {size / FILES / 1e6:.1f} MB a file")
