@@ -1,4 +1,5 @@
 import os
+import re
 import runpy
 import socket
 import subprocess
@@ -11,6 +12,7 @@ import torch
 from PIL import Image
 
 from fixtures.synckit.signals import render_audio
+from tests.support.faces import REAL, require_face_models, smallest_real_videos
 from tests.support.media import ROOT, SEED, heard_at, load, video
 
 
@@ -56,3 +58,16 @@ def test_a_still_is_driven_by_speech(tmp_path, monkeypatch):
     assert heard_at(result.audio[:, 24_000:]) == pytest.approx(1.5, abs=1e-4)
     mouths = (result.video[:, 0] < 128).sum((1, 2))
     assert (mouths > 2 * mouths[0]).tolist() == [False] * 25 + [True] * 32
+
+
+@pytest.mark.slow
+@pytest.mark.network
+@pytest.mark.skipif(not REAL, reason="AVSYNC_TEST_REAL is not set")
+def test_the_syncnet_learns_from_raw_videos(tmp_path, monkeypatch, capsys):
+    require_face_models()
+    (tmp_path / "uploads.txt").write_text("\n".join(map(str, smallest_real_videos(12))))
+    flags = [f"--out={tmp_path / 'curated'}", "--steps=60", "--workers=0"]
+    monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "uploads.txt"), *flags])
+    runpy.run_path(str(ROOT / "examples/syncnet.py"), run_name="__main__")
+    first, *_, last = map(float, re.findall(r"loss ([\d.]+)", capsys.readouterr().out))
+    assert last < 0.9 * first

@@ -1,18 +1,15 @@
 """Lip-sync results on their way through `check`: findings, the report and corrections."""
 
-import os
-from pathlib import Path
-
 import pytest
 
 import avsync
 from avsync import ClipSpec, Record
 from avsync.auditing import job, lip_results, run
-from avsync.content.lipsync import LipSync, find_models
+from avsync.content.lipsync import LipSync
+from tests.support.faces import REAL, require_face_models, smallest_real_videos
 from tests.support.faults import run_jobs_in_this_process
 from tests.support.media import CASES, heard_at, video
 
-REAL = os.environ.get("AVSYNC_TEST_REAL")
 PLOTS = {"lags_ms": (-10.0, 0.0, 10.0), "lag_scores": (0.0, 1.0, 3.0), "trace_rate": 1.0}
 PLOTS |= {"mouth_trace": (0.0, 1.0), "audio_trace": (1.0, 0.0)}
 RESULTS = {
@@ -95,13 +92,8 @@ def test_segments_of_one_file_are_pooled_across_pieces(tmp_path, known_results, 
 @pytest.mark.network
 @pytest.mark.skipif(not REAL, reason="AVSYNC_TEST_REAL is not set")
 def test_a_real_offset_is_found_and_a_second_check_sees_it_corrected(tmp_path):
-    pytest.importorskip("ai_edge_litert")
-    try:
-        find_models()
-    except avsync.MissingDependencyError as error:
-        pytest.skip(str(error))
-    shortest_first = sorted(Path(REAL).glob("*.mp4"), key=lambda path: path.stat().st_size)
-    records = [Record(path, audio_offset=0.4) for path in shortest_first[:12]]
+    require_face_models()
+    records = [Record(path, audio_offset=0.4) for path in smallest_real_videos(12)]
     first = avsync.check(records, tmp_path / "first", lipsync=True, correct_lipsync=True)
     moved = avsync.read_manifest(first.manifest).filter(lambda record: record.audio_offset != 0.4)
     assert len(moved) >= 3

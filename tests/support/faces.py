@@ -1,9 +1,16 @@
-"""Drawn faces that speak a known rhythm, and stand-ins for the face networks that find them."""
+"""Drawn faces that speak a known rhythm, stand-ins for the face networks, and the real ones."""
+
+import os
+from pathlib import Path
 
 import numpy as np
+import pytest
 
+import avsync
+from avsync.content.lipsync import find_models
 from avsync.content.lipsync.faces import Region
 
+REAL = os.environ.get("AVSYNC_TEST_REAL")
 RATE, FPS = 16_000, 25
 HEIGHT, WIDTH, FACE = 80, 160, 48  # a face is a square; its crop is 1.5 times as wide
 SEATS = 40, 120
@@ -51,3 +58,15 @@ class DrawnFaces:
         mesh[[13, 82, 312, 0, 37, 267], 1] = 122
         mesh[[14, 87, 317, 17, 84, 314], 1] = 122 + gap
         return mesh
+
+
+def require_face_models():
+    pytest.importorskip("ai_edge_litert")
+    try:
+        find_models()
+    except avsync.MissingDependencyError as error:
+        pytest.skip(str(error))
+
+
+def smallest_real_videos(count):
+    return sorted(Path(REAL).glob("*.mp4"), key=lambda path: path.stat().st_size)[:count]
