@@ -51,6 +51,8 @@ def bytes_kept_per_load():
     platform.libc_ver()[0] != "glibc" or not hasattr(ctypes.CDLL(None), "mallinfo2"),
     reason="asks glibc 2.33 or newer",
 )
-def test_a_load_leaves_nothing_in_the_c_heap():
+def test_a_load_leaves_nothing_in_the_c_heap(monkeypatch):
     """Too little for the resident size to show, but a long run makes millions of loads."""
-    assert harness.fresh(bytes_kept_per_load) < 100
+    # What a thread's cache holds counts as in use, and that cache fills slowly.
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")
+    assert harness.fresh(bytes_kept_per_load) < 50

@@ -32,14 +32,14 @@ def voice(seed, seconds, late=0.0, drift=0.0):
 
 
 def picture(openings, background=40):
-    """One face for each opening that is not None. `background` is a level, or [H, W] of them."""
-    image = np.full((HEIGHT, WIDTH), background, float)
+    """One face for each opening that is not None. `background` is a level or a picture."""
+    image = np.full((HEIGHT, WIDTH, 3), np.atleast_3d(background), float)
     for x, opening in zip(SEATS, openings, strict=False):
         if opening is not None:
             image[16 : 16 + FACE, x - FACE // 2 : x + FACE // 2] = SKIN
             dark = np.clip(1 + 8 * opening - np.arange(10), 0, 1)
-            image[50:60, x - 8 : x + 8] = SKIN * (1 - dark[:, None])
-    return np.repeat(image.astype(np.uint8)[..., None], 3, 2)
+            image[50:60, x - 8 : x + 8] = SKIN * (1 - dark[:, None, None])
+    return image.astype(np.uint8)
 
 
 class DrawnFaces:
