@@ -21,7 +21,10 @@ from avsync.media.picture import Pixels
 
 AAC_RATES = frozenset(av.Codec("aac", "w").audio_rates or ())
 _BT709 = 1
-_FLAC_OPTIONS = {"frame_size": "2304"}  # twice the default at 16 kHz; a load pays for each packet
+_SOUND_OPTIONS = {
+    "flac": {"frame_size": "2304"},  # twice the default at 16 kHz; a load pays for each packet
+    "aac": {"aac_coder": "twoloop"},  # the default coder of FFmpeg 9.1 can loop for ever at 16 kHz
+}
 _LONGEST_SIDE = 16_384
 # Readers repeat each chroma sample over its four pixels, so their plain mean is the best one.
 _ACCURATE = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INP
@@ -84,9 +87,9 @@ class Mp4Writer:
             self._audio = self._file.add_stream(
                 encoding.audio_codec, self._rate, layout=self._layout
             )
+            self._audio.codec_context.options = dict(_SOUND_OPTIONS[encoding.audio_codec])
             if encoding.audio_codec == "flac":
                 self._audio.codec_context.format = "s32"
-                self._audio.codec_context.options = dict(_FLAC_OPTIONS)
 
     def write_frame(self, tick: int, pixels: Pixels) -> None:
         """`pixels` is [3, H, W] RGB, or [1, H, W] for a mask."""
@@ -112,7 +115,7 @@ class Mp4Writer:
             self._encoder = av.CodecContext.create(template.name, "w")
             for setting in ("sample_rate", "layout", "format"):
                 setattr(self._encoder, setting, getattr(template, setting))
-            self._encoder.options = dict(_FLAC_OPTIONS) if template.name == "flac" else {}
+            self._encoder.options = dict(_SOUND_OPTIONS[template.name])
             self._encoder.time_base, self._encoder.thread_count = Fraction(1, self._rate), 1
         if self._encoder.format.name == "s32":
             frame = av.AudioFrame.from_ndarray(as_24_bit(wave).reshape(1, -1), "s32", self._layout)

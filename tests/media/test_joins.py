@@ -66,7 +66,8 @@ def test_an_empty_edit_in_the_middle_is_a_stall_and_a_gap(tmp_path, plain):
 
 
 def test_an_edit_rounded_to_the_millisecond_shows_no_skipped_frame(tmp_path):
-    source = write(tmp_path / "ntsc.mp4", fps=NTSC, seconds=2)["video"]
+    muxer = {"movie_timescale": "1000"}  # FFmpeg 9 would choose a finer one
+    source = write(tmp_path / "ntsc.mp4", fps=NTSC, seconds=2, muxer=muxer)["video"]
     edits = [(0.334, 0, 1), (0.667, float(30 / NTSC), 1), (0.3, float(52 / NTSC), 1)]
     clip = load(with_edits(source, tmp_path / "edited.mp4", edits))
     assert numbers(clip.video) == [*range(10), *range(30, 50), *range(52, 60)]
