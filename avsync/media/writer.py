@@ -23,7 +23,7 @@ AAC_RATES = frozenset(av.Codec("aac", "w").audio_rates or ())
 _BT709 = 1
 _SOUND_OPTIONS = {
     "flac": {"frame_size": "2304"},  # twice the default at 16 kHz; a load pays for each packet
-    "aac": {"aac_coder": "twoloop"},  # the default coder of FFmpeg 9.1 can loop for ever at 16 kHz
+    "aac": {"aac_coder": "fast"},  # the default coder of FFmpeg 9.1 can loop for ever at 16 kHz
 }
 _LONGEST_SIDE = 16_384
 # Readers repeat each chroma sample over its four pixels, so their plain mean is the best one.
