@@ -6,9 +6,11 @@ import shutil
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
@@ -20,25 +22,31 @@ from benchmarks.peers import Job
 
 SHORT, LONG = (16, 4, 256), (81, 1, 512)
 VISIT = 4  # clips
+ROUNDS = 5
 
 
 def _spec(frames: int, stride: int, side: int) -> avsync.ClipSpec:
     return avsync.ClipSpec(num_frames=frames, stride=stride, size=(side, side))
 
 
-def _cpu_per_clip(load: Callable[[], int]) -> float:
-    """Milliseconds, from the faster of two rounds. `load` returns how many clips it made."""
-    rounds = []
-    for _ in range(2):
-        began = harness.cpu_seconds()
-        clips = load()
-        rounds.append(1000 * (harness.cpu_seconds() - began) / clips)
-    return min(rounds)
+def _singly(peer: str, jobs: list[Job]) -> int:
+    for job in jobs:
+        harness.timed(peer, job)
+    return len(jobs)
 
 
-def _singly(peer: str, jobs: list[Job]) -> float:
-    rounds = [[harness.timed(peer, job) for job in jobs] for _ in range(2)]
-    return 1000 * sum(map(min, *rounds)) / len(jobs)
+def _compare(title: str, ways: dict[str, Callable[[], int]]) -> dict[str, float]:
+    """Print and return each way's milliseconds per clip. A way returns how many clips it made."""
+    spent = np.empty((ROUNDS, len(ways)))
+    for lap in range(ROUNDS):
+        for number, load in enumerate(ways.values()):
+            began = harness.cpu_seconds()
+            clips = load()
+            spent[lap, number] = 1000 * (harness.cpu_seconds() - began) / clips
+    medians, speeds = np.median(spent, axis=0), np.median(spent[:, :1] / spent, axis=0)
+    rows = zip(ways, (f"{ms:.0f} ms" for ms in medians), (f"{x:.2f}x" for x in speeds), strict=True)
+    harness.print_table([title, "CPU per clip", "speed"], rows)
+    return dict(zip(ways, medians.tolist(), strict=True))
 
 
 def _torchcodec_sampler(jobs: list[Job]) -> int:
@@ -75,16 +83,14 @@ def _avsync(paths: list[Path], start: str, clips_per_visit: int) -> int:
 def visits(files: footage.Footage) -> None:
     paths = files.originals * -(-12 // len(files.originals))
     jobs = [j for path in files.originals for j in harness.jobs_in(path, paths.count(path), *SHORT)]
-    single = _singly("torchcodec", jobs)
     ways = {
+        "torchcodec, single clips": lambda: _singly("torchcodec", jobs),
+        "avsync, single clips": lambda: _singly("avsync", jobs),
         f"torchcodec's sampler, {VISIT} clips per file": lambda: _torchcodec_sampler(jobs),
         f"avsync, {VISIT} clips per visit": lambda: _avsync(paths, "random", VISIT),
         "avsync, keyframe starts": lambda: _avsync(paths, "keyframe", 1),
     }
-    spent = {"torchcodec, single clips": single, "avsync, single clips": _singly("avsync", jobs)}
-    spent |= {k: _cpu_per_clip(v) for k, v in ways.items()}
-    rows = ([name, f"{ms:.0f} ms", f"{single / ms:.2f}x"] for name, ms in spent.items())
-    harness.print_table(["16 frames, stride 4, to 256", "CPU per clip", "speed"], rows)
+    _compare("16 frames, stride 4, to 256", ways)
 
 
 def packs(files: footage.Footage, work: Path) -> None:
@@ -101,12 +107,12 @@ def packs(files: footage.Footage, work: Path) -> None:
         for jobs, record in zip(each, avsync.read_manifest(result.manifest), strict=True)
         for job in jobs
     ]
-    spent = {}
-    for where, jobs in (("originals", originals), ("pack", packed)):
-        spent |= {f"{peer}, {where}": _singly(peer, jobs) for peer in ("torchcodec", "avsync")}
-    base = spent["torchcodec, originals"]
-    rows = ([name, f"{ms:.0f} ms", f"{base / ms:.2f}x"] for name, ms in spent.items())
-    harness.print_table(["81 frames to 512", "CPU per clip", "speed"], rows)
+    ways: dict[str, Callable[[], int]] = {
+        f"{peer}, {where}": partial(_singly, peer, jobs)
+        for where, jobs in (("originals", originals), ("pack", packed))
+        for peer in ("torchcodec", "avsync")
+    }
+    spent = _compare("81 frames to 512", ways)
     worst = min(
         decibels(peers.with_avsync(copy)[0][0], exact_picture(job))
         for job, copy in zip(originals, packed, strict=True)
