@@ -9,7 +9,8 @@ from avsync.fields import normalise, number
 
 @dataclass(frozen=True, kw_only=True)
 class Thresholds:
-    """
+    """How far a record may be from perfect before `check` reports it.
+
     Attributes:
         duration_difference: Seconds between the end of the sound and of the picture.
         audio_overhang: Seconds up to which sound that outlasts the picture is only a warning.

@@ -16,7 +16,8 @@ from avsync.timeline.audio import AudioTimes
 
 @dataclass(frozen=True, kw_only=True)
 class VideoInfo:
-    """
+    """What a file's video stream holds.
+
     Attributes:
         width, height: As displayed.
         rotation: Degrees clockwise.

@@ -51,7 +51,8 @@ def record_segment(record: Record, times: FrameTimes) -> Segment:
 
 
 class Parts:
-    """
+    """The part of planning that follows the choice of a window.
+
     Attributes:
         segment: Where windows may lie. With the audio clock, its frames are ticks through the
             sound, and the picture is fitted to those.

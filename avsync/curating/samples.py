@@ -20,7 +20,8 @@ _ROWS_A_CELL = 2  # that the sharpness is measured on
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """
+    """The measures of one picture.
+
     Attributes:
         luma: A thumbnail.
         detail: The mean absolute Laplacian in each of the thumbnail's cells.

@@ -22,7 +22,8 @@ _SMALLEST_CORRECTION_MS = 40  # a smaller offset is within the error of its meas
 
 @dataclass(frozen=True, eq=False)
 class Stretch:
-    """
+    """Consecutive frames that are kept or dropped together.
+
     Attributes:
         cause: Why it is dropped; None if it is kept.
         shot: The frames of its shot.

@@ -21,9 +21,7 @@ from avsync.interleaved.samples import InterleavedBatch, InterleavedSample
 from avsync.interleaved.source import RowSource
 from avsync.interleaved.stored import Latents, axis_order
 from avsync.interleaved.tasks import parse_tasks
-from avsync.loading.buckets import (
-    three_sizes,
-)
+from avsync.loading.buckets import three_sizes
 from avsync.loading.dataset import SourceDataset, as_records
 from avsync.manifests import ManifestSource, Mixture
 from avsync.spec import ClipSpec

@@ -18,13 +18,7 @@ from avsync.interleaved.media import RowMedia, ViT
 from avsync.interleaved.samples import Element, InterleavedBatch, InterleavedSample
 from avsync.interleaved.stored import CHANNELS_FIRST, Latents, read_features
 from avsync.interleaved.tasks import Cell, Counts, Task
-from avsync.loading.buckets import (
-    Bucket,
-    Buckets,
-    TokenBudget,
-    bucket_spec,
-    fixed_shape,
-)
+from avsync.loading.buckets import Bucket, Buckets, TokenBudget, bucket_spec, fixed_shape
 from avsync.loading.source import Draw, SampleSource
 from avsync.manifests import as_mixture
 from avsync.manifests.cells import text as as_text

@@ -29,7 +29,8 @@ class _Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Latents:
-    """
+    """How a dataset's stored latents are read.
+
     Attributes:
         stride: The (frames, height, width) of pixels behind one latent.
         layout: The order of the stored axes. None assumes "CTHW", and checks that it can be.

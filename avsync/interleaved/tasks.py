@@ -89,7 +89,8 @@ def _elements(value: Any) -> tuple[str, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """
+    """One way to make a sample from a row.
+
     Attributes:
         elements: Columns in order. "a|b" is the first that the row has, and "a?" may be absent.
         target: The kind of the targets. By default, that of the last element.

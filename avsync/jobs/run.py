@@ -36,7 +36,8 @@ _RAY_RETRIES = 10  # how often a chunk is run again after losing its node
 
 @dataclass(frozen=True)
 class Runner:
-    """
+    """Where a job's work runs.
+
     Attributes:
         workers: Local processes; by default one per core. With Ray, the most chunks in flight.
         ray: True, or the address of a cluster.

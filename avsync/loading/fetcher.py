@@ -60,7 +60,8 @@ def _unwatched(index: int, draws: Sequence[Draw]) -> AbstractContextManager[None
 
 @dataclass
 class Fetcher(Generic[S]):
-    """
+    """Loads a source's samples, and makes batches of them.
+
     Attributes:
         buckets: A replacement comes from the failed record's bucket, if that has one.
         threads: Decoder threads, unless the source has its own number.

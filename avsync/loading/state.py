@@ -28,7 +28,8 @@ class Layout:
 
 @dataclass(frozen=True)
 class Position:
-    """
+    """How far a loader has come.
+
     Attributes:
         batches: Those that each rank has taken in this epoch.
         earlier: The layouts that this epoch had before, each with the batches taken under it.

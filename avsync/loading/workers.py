@@ -26,7 +26,8 @@ from avsync.storage.threads import map_ahead
 
 
 class Workers:
-    """
+    """Runs a fetcher on tasks, and yields the results in their order.
+
     Args:
         prefetch: Tasks that each worker is given ahead.
         persistent_workers: Keep the processes from one `run` to the next.

@@ -33,7 +33,8 @@ class Lines:
 
 @dataclass(frozen=True)
 class Layout:
-    """
+    """How one dataset's metadata becomes records.
+
     Attributes:
         choices: Columns and templates for files as they were uploaded.
         when_cut: What changes if the files are cut already. None if rows carry no times.

@@ -35,7 +35,8 @@ _NOT_AN_ID = re.compile(r"(valid|grid|solid|centroid|hybrid|rapid|fluid|liquid|p
 
 @dataclass(frozen=True)
 class Rows:
-    """
+    """The rows of one file.
+
     Attributes:
         name: The file, for messages.
         numbers: Each row's line or position in that file.

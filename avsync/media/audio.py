@@ -12,12 +12,7 @@ import av
 import numpy as np
 import soundfile
 
-from avsync.errors import (
-    CorruptMediaError,
-    NoAudioError,
-    UnsupportedMediaError,
-    blaming,
-)
+from avsync.errors import CorruptMediaError, NoAudioError, UnsupportedMediaError, blaming
 from avsync.limits import check_channels
 from avsync.media import audio_index
 from avsync.media.audio_stretches import Run, Stretch

@@ -51,7 +51,8 @@ _STEPS_A_PIXEL = 4
 
 @dataclass(frozen=True, eq=False)
 class FaceTrack:
-    """
+    """Where one face is in each of N frames.
+
     Attributes:
         times: [N] rising seconds on the video's clock.
         boxes: [N, 4] as (x0, y0, x1, y1).

@@ -15,12 +15,7 @@ from functools import cached_property
 
 import numpy as np
 
-from avsync.errors import (
-    CorruptMediaError,
-    LimitError,
-    TruncatedMediaError,
-    UnsupportedMediaError,
-)
+from avsync.errors import CorruptMediaError, LimitError, TruncatedMediaError, UnsupportedMediaError
 from avsync.media.boxes import children, walk
 from avsync.media.edits import Edit, ListEntry, from_edit_list
 from avsync.storage.sources import Input

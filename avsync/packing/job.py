@@ -19,11 +19,7 @@ from avsync.jobs import Job, Row
 from avsync.jobs.job import TRANSIENT_CODES
 from avsync.packing import folder as pack_folder
 from avsync.packing.packer import SPEC_FIELDS, Packer
-from avsync.packing.transcode import (
-    LONGEST_KEYFRAME_INTERVAL,
-    Coding,
-    keyframe_interval_for,
-)
+from avsync.packing.transcode import LONGEST_KEYFRAME_INTERVAL, Coding, keyframe_interval_for
 from avsync.record import ByteRange, Record, source_name
 from avsync.spec import ClipSpec
 from avsync.storage.output import atomically

@@ -19,10 +19,7 @@ from avsync.media.array import ArrayFile
 from avsync.media.moving import FollowedGeometry
 from avsync.media.npy_tables import as_npy
 from avsync.media.video import Video
-from avsync.packing.transcode import (
-    Coding,
-    transcode,
-)
+from avsync.packing.transcode import Coding, transcode
 from avsync.record import source_name
 from avsync.spec import ArrayTrack, ClipSpec, ImageTrack
 from avsync.storage.output import atomically, write_bytes

@@ -7,16 +7,7 @@ import pytest
 
 import avsync
 from fixtures.synckit.signals import render_audio
-from tests.support.media import (
-    NTSC,
-    SEED,
-    heard_at,
-    load,
-    numbers,
-    video,
-    with_edits,
-    write,
-)
+from tests.support.media import NTSC, SEED, heard_at, load, numbers, video, with_edits, write
 from tests.support.remuxing import remux
 
 

@@ -13,17 +13,7 @@ from avsync.packing import transcode
 from avsync.packing.job import PackJob
 from fixtures.synckit.signals import render_frame
 from tests.support.cli import run
-from tests.support.media import (
-    CASES,
-    STORED,
-    TALK,
-    heard_at,
-    load,
-    numbers,
-    png,
-    video,
-    write,
-)
+from tests.support.media import CASES, STORED, TALK, heard_at, load, numbers, png, video, write
 from tests.support.packing import SPEC, assert_in_sync_after_packing, packed_one
 
 SOUND = [case for case in CASES.values() if case["group"] == "A"]

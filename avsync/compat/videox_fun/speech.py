@@ -11,12 +11,7 @@ from torch import Tensor
 
 from avsync.clips.clip import LoadedReference
 from avsync.compat.adapter import Sample
-from avsync.compat.videox_fun.base import (
-    SampleSize,
-    VideoXAdapter,
-    read_annotations,
-    size_fields,
-)
+from avsync.compat.videox_fun.base import SampleSize, VideoXAdapter, read_annotations, size_fields
 from avsync.errors import InvalidRecordError, RecordError, SpecError
 from avsync.manifests import ManifestSource
 from avsync.manifests.read import Place
