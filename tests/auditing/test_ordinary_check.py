@@ -62,6 +62,13 @@ def test_untagged_hd_is_counted_until_the_spec_chooses_a_matrix(found, tmp_path)
     assert found([hd], {"untagged_matrix": "by_size"}, quick=True) == [[]]
 
 
+def test_a_missing_colour_tag_alone_gets_no_filmstrip(tmp_path):
+    hd = write(tmp_path / "hd.mp4", seconds=0.4, size=(32, 1280))["video"]
+    audit = avsync.check([hd, video("rotated")], tmp_path / "out", ClipSpec(num_frames=8))
+    page = audit.report.read_text()
+    assert "hd.mp4" in page and page.count("data:image/jpeg") == 8
+
+
 def test_what_gaps_fill_loads_is_no_error(found):
     names = ["no_audio", "short_audio", "audio_gap_mp4", "wrong_fps"]
     records = [*map(video, names), Record(video("mp4_25"), audio=video("no_audio"))]

@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 import avsync
 from avsync import Record
 from avsync.auditing.report import page as report
+from avsync.auditing.report.overview import look_at
+from avsync.clips.opened import OpenedRecord
 from avsync.manifests import rewriting
 from tests.support.cli import run
 from tests.support.media import video
@@ -84,6 +86,18 @@ def test_totals_pictures_and_timelines_are_drawn(page):
     gap = page.locator("#files tr[data-codes=audio_gap] rect.present").all()[1:3]
     before, after = (part.bounding_box() for part in gap)
     assert 0 < before["width"] < after["x"] - before["x"] - 10
+
+
+def test_a_filmstrip_takes_one_pass_over_the_video(monkeypatch):
+    passes, frames = [], OpenedRecord.frames
+    monkeypatch.setattr(OpenedRecord, "frames", lambda *args: passes.append(args) or frames(*args))
+    pictures = [jpeg for _, jpeg in look_at(Record(video("mp4_25"))).frames]
+    assert len(passes) == 1 and len(set(pictures)) == 8 and all(pictures)
+
+
+def test_a_filmstrip_shows_which_part_is_damaged():
+    pictures = [jpeg for _, jpeg in look_at(Record(video("corrupt_bytes"))).frames]
+    assert len(pictures) == 8 and any(pictures) and None in pictures
 
 
 def test_markup_stays_text_in_the_page(page):

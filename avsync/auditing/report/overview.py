@@ -15,7 +15,9 @@ from avsync.auditing.timing_checks import stalls
 from avsync.clips.opened import NO_DEADLINE, OpenedRecord
 from avsync.errors import RecordError
 from avsync.media.geometry import plan_geometry
+from avsync.media.picture import Pixels
 from avsync.record import Record
+from avsync.timeline.exact import Ints
 
 Span = tuple[float, float]
 
@@ -59,16 +61,23 @@ def _fill(overview: Overview, opened: OpenedRecord) -> None:
     if record.start is not None or record.end is not None:
         overview.segment = float(segment.start), float(segment.end)
     indices = np.unique(np.linspace(segment.first, segment.stop - 1, _FRAMES).astype(np.int64))
-    overview.frames = [(float(video.times.time(n)), _jpeg(opened, n)) for n in indices.tolist()]
+    shown_at = [float(video.times.time(n)) for n in indices.tolist()]
+    overview.frames = list(zip(shown_at, _jpegs(opened, indices), strict=True))
 
 
-def _jpeg(opened: OpenedRecord, index: int) -> bytes | None:
+def _jpegs(opened: OpenedRecord, indices: Ints) -> list[bytes | None]:
+    """Decodes in one pass. Only a damaged video is read frame by frame, to show where it is."""
     height, width = opened.video.picture.display_size
     size = _HEIGHT, min(4 * _HEIGHT, max(1, round(width * _HEIGHT / height)))
     try:
-        (frame,) = opened.frames(np.array([index]), plan_geometry((height, width), size))
-        picture = Image.fromarray(frame.pixels().transpose(1, 2, 0))
+        frames = opened.frames(indices, plan_geometry((height, width), size))
+        return [_jpeg(frame.pixels()) for frame in frames]
     except RecordError:
-        return None
-    picture.save(content := io.BytesIO(), "JPEG", quality=75)
+        if len(indices) == 1:
+            return [None]
+        return [_jpegs(opened, np.array([index]))[0] for index in indices]
+
+
+def _jpeg(pixels: Pixels) -> bytes:
+    Image.fromarray(pixels.transpose(1, 2, 0)).save(content := io.BytesIO(), "JPEG", quality=75)
     return content.getvalue()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import starmap, zip_longest
 
 from avsync.auditing import lip_results
 from avsync.auditing.audit import RESULTS, Audit
@@ -38,16 +37,21 @@ def write_report(audit: Audit, records: Sequence[Record], runner: Runner) -> Non
             return Overview()
 
     workers = min(runner.workers or _MAX_WORKERS, usable_cores(), _MAX_WORKERS)
+    pictured = [position for position, row in worst.items() if _has_more_to_show(row)][:_PICTURED]
     with ThreadPoolExecutor(workers) as pool:
-        overviews = list(pool.map(overview, list(worst)[:_PICTURED]))
-    captions = (records[position].text for position in worst)
+        overviews = dict(zip(pictured, pool.map(overview, pictured), strict=True))
     write_page(
         audit.report,
         "auditing/report/page.html",
         audit=audit,
         distributions=distributions(audit, results),
-        rows=list(starmap(_file_row, zip_longest(worst.values(), captions, overviews))),
+        rows=[_file_row(row, records[at].text, overviews.get(at)) for at, row in worst.items()],
     )
+
+
+def _has_more_to_show(row: Row) -> bool:
+    """A missing colour tag is common and cannot be seen, so it alone is not worth decoding for."""
+    return bool(row["lipsync"]) or any(found["code"] != "untagged_hd" for found in row["findings"])
 
 
 def _file_row(row: Row, caption: str | None, overview: Overview | None) -> str:
