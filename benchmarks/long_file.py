@@ -5,17 +5,20 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 from benchmarks import footage, harness
 from benchmarks.peers import Job
+
+ROUNDS = 15
 
 
 def _counter(file: str, name: str) -> int:
     return int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self", file).read_text())[0])
 
 
-def costs(job: Job) -> tuple[float, float, float]:
-    """Milliseconds, megabytes read, and megabytes of peak memory added by one load. Linux only."""
+def footprint(job: Job) -> tuple[float, float]:
+    """Megabytes read, and megabytes of peak memory added, by one load. Linux only."""
     import avsync
 
     avsync.load_clip  # noqa: B018  # imports are not the load's cost
@@ -23,7 +26,13 @@ def costs(job: Job) -> tuple[float, float, float]:
     resident, read = _counter("status", "VmRSS"), _counter("io", "rchar")
     harness.timed("avsync", job)
     peak, read = _counter("status", "VmHWM") - resident, _counter("io", "rchar") - read
-    return 1000 * min(harness.timed("avsync", job) for _ in range(7)), read / 1e6, peak / 1e3
+    return read / 1e6, peak / 1e3
+
+
+def times(near: Job, far: Job) -> tuple[float, float]:
+    """The median milliseconds of `near`, and the median ratio of `far` to it, taking turns."""
+    rounds = [(harness.timed("avsync", near), harness.timed("avsync", far)) for _ in range(ROUNDS)]
+    return 1000 * median(base for base, _ in rounds), median(spent / base for base, spent in rounds)
 
 
 def main() -> None:
@@ -34,15 +43,15 @@ def main() -> None:
     for frames, stride, side in [(81, 1, 512), (16, 4, 256)]:
         (near,) = harness.jobs_in(short, 1, frames, stride, side)
         far = replace(near, path=str(long), first=near.first + 50 * 60 * footage.FPS)
-        (base, *_), (spent, read, peak) = (
-            harness.one_thread_process().submit(costs, job).result() for job in (near, far)
-        )
+        with harness.one_thread_process() as process:
+            read, peak = process.submit(footprint, far).result()
+            base, ratio = process.submit(times, near, far).result()
         size = frames * side * side * 3 / 1e6
         rows.append(
             [
                 f"{frames} frames to {side}",
                 f"{base:.0f} ms",
-                f"{spent:.0f} ms, {spent / base:.2f}x",
+                f"{ratio:.2f}x",
                 f"{read:.1f} of {long.stat().st_size / 1e6:.0f} MB",
                 f"{peak:.0f} MB for a clip of {size:.0f} MB",
             ]
