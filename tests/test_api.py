@@ -1,6 +1,6 @@
 """The public signatures and flags are a promise. `stored/api.txt` may only gain from them.
 
-After adding something, write the file anew with `python -m tests.test_api`.
+After adding something, append it to the file with `python -m tests.test_api`.
 """
 
 import dataclasses
@@ -75,4 +75,6 @@ def test_no_export_shares_its_name_with_a_submodule():
 
 
 if __name__ == "__main__":
-    PINNED.write_text("\n".join(dict.fromkeys(public_api())) + "\n")
+    # Only appends, so that running this cannot hide a removal from the test.
+    lines = dict.fromkeys([*PINNED.read_text().splitlines(), *public_api()])
+    PINNED.write_text("\n".join(lines) + "\n")
