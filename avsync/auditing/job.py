@@ -25,7 +25,7 @@ from avsync.media import face_track
 from avsync.media.video import StaleIndexError
 from avsync.record import Record, source_name
 from avsync.spec import ClipSpec
-from avsync.storage.sources import is_url
+from avsync.storage.urls import is_url
 from avsync.timeline.exact import exact
 from avsync.timeline.frames import Segment
 

@@ -23,9 +23,8 @@ from avsync.jobs.ledger import NOT_FOUND, Ledger
 from avsync.record import Record
 from avsync.timeline.exact import Ints
 
-Progress: TypeAlias = Callable[
-    [int, int], None
-]  # done, and in all: records, or the parts of split ones
+# Takes the number done and the total. They count records, or the parts of split ones.
+Progress: TypeAlias = Callable[[int, int], None]
 # Gives up to this many chunks. It may have more once a running chunk has finished.
 TakeChunks: TypeAlias = Callable[[int], list[list[Item]]]
 Finished: TypeAlias = Generator[tuple[list[Item], list[Row]], None, None]

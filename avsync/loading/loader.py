@@ -17,8 +17,7 @@ from avsync.loading.cursor import Cursor
 from avsync.loading.dataset import SourceDataset, source_of
 from avsync.loading.fetcher import FailureBudget, Fetcher
 from avsync.loading.frameworks import BatchNumbers, EpochSetter
-from avsync.loading.ranks import check_agreement, distributed_world
-from avsync.loading.ranks import place_in_world as place_in_world
+from avsync.loading.ranks import check_agreement, distributed_world, place_in_world
 from avsync.loading.sampler import Sampler, Sampling
 from avsync.loading.source import B
 from avsync.loading.workers import Workers, fits_shared_memory

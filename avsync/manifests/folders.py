@@ -25,7 +25,6 @@ from avsync.storage.urls import is_url
 
 MAX_CAPTION_BYTES = 1 << 20
 _METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")  # Hugging Face's layout
-_UNDECODED_BYTE = re.compile(r"[\udc80-\udcff]")
 _ANY_DEPTH = re.compile(r"((?:[^{]*?/)??)\*\*(?:/((?:[^{*]|\*(?!\*))+))?")  # HEAD/**/TAIL
 _REMOTE_FILES_AT_ONCE = 16
 
@@ -92,7 +91,7 @@ def _report(name: str, found: Sequence[str], problem: str, remedy: str) -> None:
 def rows_of(name: str, videos: Sequence[str], folder: str) -> Rows:
     """A row for each file, with its real name."""
     paths = [places.relative_to(folder, file) for file in videos]
-    if odd := [path for path in paths if _UNDECODED_BYTE.search(path)]:
+    if odd := [path for path in paths if not places.is_utf8(path)]:
         more = f", like {len(odd) - 1:,} more" * (len(odd) > 1)
         problem = f"the name {os.fsencode(odd[0])!r} is not UTF-8{more}. Rename the file."
         raise ManifestError(problem, name)

@@ -23,6 +23,7 @@ AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".m4a", ".aac", ".ogg", ".opus"}
 MAX_NAMED_FILES = 1_000_000
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}")
 _ENDS_IN_SHARD = re.compile(r"\.(tar|parquet)\}?$", re.IGNORECASE)
+_UNDECODED_BYTE = re.compile(r"[\udc80-\udcff]")
 
 
 def _like(origin: str, place: str) -> str:
@@ -87,6 +88,11 @@ def relative_to(root: str, place: str) -> str:
 
 def suffix(place: str) -> str:
     return os.path.splitext(place.partition("?")[0] if is_url(place) else place)[1].lower()
+
+
+def is_utf8(name: str) -> bool:
+    """Python keeps the bytes of any other name as lone surrogates, which no table can hold."""
+    return not _UNDECODED_BYTE.search(name)
 
 
 def _kind(place: str) -> str:

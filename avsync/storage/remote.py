@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from avsync.storage.retries import retrying as retrying
+from avsync.storage.retries import retrying
 from avsync.storage.urls import options_of, split_query
 
 # The last two are Hugging Face's, whose files have no date unless it is asked for separately.

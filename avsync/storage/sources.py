@@ -25,8 +25,7 @@ from avsync.record import ByteRange, source_name
 from avsync.redaction import redact
 from avsync.storage import remote, tar, timing
 from avsync.storage.deadline import check_deadline
-from avsync.storage.urls import is_url as is_url
-from avsync.storage.urls import options_of
+from avsync.storage.urls import is_url, options_of
 
 
 @contextmanager

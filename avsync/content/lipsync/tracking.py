@@ -72,7 +72,11 @@ class TrackedFace:
 
 
 class CutDetector:
-    """Flags a picture that differs from the last by far more than recent motion explains."""
+    """Flags a picture that differs from the last by far more than recent motion explains.
+
+    Unlike `ShotDetector`, it answers at once and needs no unbroken run of frames, so the tracker
+    can leave out the pictures that have no speech or no face.
+    """
 
     def __init__(self) -> None:
         self._previous: Floats | None = None

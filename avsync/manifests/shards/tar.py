@@ -9,17 +9,16 @@ from dataclasses import replace
 from typing import Any
 
 from avsync.errors import ManifestError
+from avsync.manifests.columns import OWN
 from avsync.record import ByteRange
 from avsync.storage import tar
-from avsync.storage.places import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from avsync.storage.places import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, is_utf8
 from avsync.storage.sources import Input, open_input
 
 MAX_JSON_DEPTH = 100
 _MEDIA = VIDEO_SUFFIXES | IMAGE_SUFFIXES | {".npy"}
-_OWN = "avsync_"
-_STILL = _OWN + "still"
+_STILL = OWN + "still"
 _METADATA = re.compile(r"__[^/]*__($|/)")  # WebDataset skips these, and all that is in them
-_UNDECODED_BYTE = re.compile(r"[\udc80-\udcff]")
 
 
 def read_samples(place: str, cited: str) -> list[dict[str, Any]]:
@@ -41,19 +40,19 @@ def read_samples(place: str, cited: str) -> list[dict[str, Any]]:
                     "Make the tar again from plain files with different names.",
                     place,
                 )
-            if _UNDECODED_BYTE.search(name):
+            if not is_utf8(name):
                 raise ManifestError(f"the name {name!r} is not UTF-8. Rename the member.", place)
             key = posixpath.join(folder, stem)
-            row = samples.setdefault(key, {_OWN + "id": key})
+            row = samples.setdefault(key, {OWN + "id": key})
             _add(
                 row, ending, ByteRange(cited, member.name, content.offset_data, content.size), data
             )
     for key, row in samples.items():
         if still := row.pop(_STILL, None):
-            row[_OWN + ("tracks.ref" if _OWN + "video" in row else "video")] = still
-        row.setdefault(_OWN + "video", ByteRange(cited, key, 0, 0))  # which fails when it is loaded
+            row[OWN + ("tracks.ref" if OWN + "video" in row else "video")] = still
+        row.setdefault(OWN + "video", ByteRange(cited, key, 0, 0))  # which fails when it is loaded
         # The members are the sample: paths and times in its JSON describe where it was cut from.
-        row |= {_OWN + name: row.get(_OWN + name) for name in ("audio", "start", "end")}
+        row |= {OWN + name: row.get(OWN + name) for name in ("audio", "start", "end")}
     return list(samples.values())
 
 
@@ -61,7 +60,7 @@ def _set_once(row: dict[str, Any], field: str, member: ByteRange, data: Input) -
     if isinstance(other := row.get(field), ByteRange):
         raise ManifestError(
             f"{other.member} and {member.member} are both the sample's "
-            f"{field.removeprefix(_OWN)}. Remove one, or name it like KEY.control.mp4.",
+            f"{field.removeprefix(OWN)}. Remove one, or name it like KEY.control.mp4.",
             data.label,
         )
     row[field] = member
@@ -72,19 +71,19 @@ def _add(row: dict[str, Any], ending: str, member: ByteRange, data: Input) -> No
     kind = "." + kind.lower()
     if kind in (".txt", ".json", ".cls"):
         value = _text_or_json(member, kind == ".json", data)
-        name = _OWN + "text" if ending.lower() == "txt" else role or ending.lower()
+        name = OWN + "text" if ending.lower() == "txt" else role or ending.lower()
         row |= value if ending.lower() == "json" and isinstance(value, dict) else {name: value}
         return
     if kind in _MEDIA or kind in AUDIO_SUFFIXES:
         member = replace(member, stamp=tar.stamp(data, member.offset, member.size))
     if kind in AUDIO_SUFFIXES and role.lower() in ("", "audio"):
-        _set_once(row, _OWN + "audio", member, data)
+        _set_once(row, OWN + "audio", member, data)
     elif kind in VIDEO_SUFFIXES and role.lower() in ("", "video"):
-        _set_once(row, _OWN + "video", member, data)
+        _set_once(row, OWN + "video", member, data)
     elif kind in IMAGE_SUFFIXES and role.lower() in ("", "image"):
         _set_once(row, _STILL, member, data)
     else:
-        row[f"{_OWN}tracks.{role or ending.lower()}" if kind in _MEDIA else ending] = member
+        row[f"{OWN}tracks.{role or ending.lower()}" if kind in _MEDIA else ending] = member
 
 
 def _text_or_json(member: ByteRange, is_json: bool, data: Input) -> Any:
