@@ -123,7 +123,8 @@ def fresh_decoder(
 
 def build_index(container: Container, number: int) -> AudioIndex:
     opening = _read_opening(container.from_start(number), audio_decoder(container, number))
-    stream, edits = container.stream(number), edits_of(container, number)
+    edits = edits_of(container, number)  # it may rewind, which replaces the stream object
+    stream = container.stream(number)
     codec, unit = codec_name(stream), time_base(stream)
     packets = None
     if total := _exact_length(container, number, codec, opening):

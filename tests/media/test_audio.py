@@ -1,3 +1,5 @@
+import shutil
+
 import av
 import numpy as np
 import pytest
@@ -81,6 +83,18 @@ def test_embedded_surround_keeps_its_sides(tmp_path):
     write(tmp_path / "left.mkv", seconds=1, audio="flac", channels=6, wave=wave)
     left, right = load(tmp_path / "left.mkv", channels=2).audio
     assert left.std() > 0.02 and not right.any()
+
+
+@pytest.mark.parametrize("name", ["mp4_25", "mkv_aac", "webm_live", "ts_offset", "avi_mp3"])
+def test_a_video_file_serves_as_a_sidecar(tmp_path, name):
+    """Its sound is then opened without its picture. It is a copy, which no cache knows."""
+    case = CASES[name]
+    record = Record(MUTE, audio=shutil.copy(case["video"], tmp_path))
+    early, late = (
+        heard_at(load(record, start, num_frames=20).audio, seed=case["seed"]) for start in (1, 4)
+    )
+    assert late - early == pytest.approx(3, abs=1e-4)
+    assert early == pytest.approx(1, abs=0.03)  # MPEG-TS and AVI keep the encoder's delay
 
 
 @pytest.mark.parametrize("offset", [0.25, -0.25])
