@@ -3,6 +3,7 @@
 After adding something, append it to the file with `python -m tests.test_api`.
 """
 
+import builtins
 import dataclasses
 import importlib
 import inspect
@@ -58,7 +59,7 @@ def flags(name, command):
 def public_api():
     adapters = ("videox_fun", "meissonic", "pyratok")
     for module in (avsync, *(importlib.import_module(f"avsync.compat.{a}") for a in adapters)):
-        for name in module.__all__:
+        for name in [*module.__all__, *(["open"] if module is avsync else [])]:
             yield from members(f"{module.__name__}.{name}", getattr(module, name))
     yield from flags("$ avsync", typer.main.get_command(app))
 
@@ -72,6 +73,10 @@ def test_the_public_api_is_the_pinned_one():
 def test_no_export_shares_its_name_with_a_submodule():
     submodules = {module.name for module in pkgutil.iter_modules(avsync.__path__)}
     assert "media" in submodules and not submodules & set(avsync.__all__)
+
+
+def test_a_star_import_hides_no_built_in():
+    assert not set(avsync.__all__) & set(dir(builtins)) and "open" in dir(avsync)
 
 
 if __name__ == "__main__":
