@@ -145,3 +145,9 @@ def test_an_edited_video_drifts_if_a_shot_does_and_may_have_one_offset():
     drifting = judge(windows([0, 100, 200, 300, 400], noise=0.3), THRESHOLD, TOLERANCE, cuts=[14])
     assert drifting.drift_ms_per_s == pytest.approx(100 / SECONDS, abs=3)
     assert judge(windows([200] * 4), THRESHOLD, TOLERANCE, cuts=[3.5, 7]).correctable
+
+
+def test_a_cut_does_not_blur_the_rate_of_a_drift():
+    parts = windows([0, 120, 240, 300, 400, 500, 600, 700], noise=0.3)
+    cut = judge(parts, THRESHOLD, TOLERANCE, cuts=[3 * SECONDS])
+    assert cut.drift_ms_per_s == pytest.approx(100 / SECONDS, abs=2)

@@ -44,10 +44,20 @@ def judge(
     # Shots have offsets of their own, which may lie near a line by chance. So an edited video
     # drifts only if one of its shots does.
     for shot in shots:
-        if drift := _drift(shot[: _PREFIXES[1]], threshold):
-            return drift.result
+        own = shot[: _PREFIXES[1]]
+        if drift := _drift(own, threshold):
+            # The whole video gives the more exact rate, if the shot bears that rate out.
+            agrees = _same_drift(result, drift.result, own[-1].middle - own[0].middle)
+            return result if agrees else drift.result
     reason = "the offset differs from shot to shot"
     return LipSync(result.offset_ms, result.confidence, "offset", reason)
+
+
+def _same_drift(one: LipSync, other: LipSync, seconds: float) -> bool:
+    """Whether both drift, at rates that cannot be told apart within `seconds`."""
+    if one.drift_ms_per_s is None or other.drift_ms_per_s is None:
+        return False
+    return abs(one.drift_ms_per_s - other.drift_ms_per_s) * seconds < DISTINCT_MS
 
 
 def _best_explanation(parts: Sequence[LagCurve], threshold: float, tolerance_ms: float) -> LipSync:
