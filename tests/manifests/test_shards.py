@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import pickle
@@ -17,6 +18,7 @@ import avsync
 from avsync import ClipDataset, ClipLoader, read_manifest
 from avsync.loading.state import Position
 from avsync.manifests.shards import parquet, row_groups
+from avsync.manifests.shards.page_statistics import WithoutPageStatistics
 from avsync.storage.cache import SizedCache
 from avsync.storage.sources import Input, open_input
 from tests.support.media import CASES, load, numbers, problems, video
@@ -135,22 +137,48 @@ def test_a_flipped_bit_fails_the_checksum_of_its_page(tmp_path, codec):
         read_manifest(shard)[1].video.fetch()
 
 
-def test_a_page_header_over_arrows_limit_is_explained(tmp_path):
-    def written(cell):
+@pytest.mark.parametrize("long_page", [0, 11, 19])
+def test_a_page_header_over_arrows_limit_is_read(tmp_path, long_page):
+    """Polars 1.33 writes such headers for videos of 8 MB or more."""
+
+    def written(cells):
+        table = pa.table({"video": cells, "caption": captions})
         options = {"compression": "none", "use_dictionary": False}
-        pq.write_table(pa.table({"video": [cell]}), shard, **options)
+        pq.write_table(table, shard, write_batch_size=1, data_page_size=1, **options)
         return bytearray(shard.read_bytes()), pq.read_metadata(shard).row_group(0).column(0)
 
-    # pyarrow will not write such a header, so one goes where a longer page has made room for it.
     shard = tmp_path / "a.parquet"
-    small, chunk = written(b"hello")
-    page = small[4 : 4 + chunk.total_compressed_size]
-    page = page.replace(b"\x05hello", b"\x80\x80\x80\x08" + bytes(16 << 20), 1)
-    large, _ = written(bytes(17 << 20))
-    large[4 : 4 + len(page)] = page
-    shard.write_bytes(large)
-    with pytest.raises(avsync.CorruptMediaError, match="a.parquet.*statistics=False"):
-        read_manifest(shard)[0].video.fetch()
+    cells, captions = [b"clip%02d" % n for n in range(20)], [f"text {n}" for n in range(20)]
+    small, chunk = written(cells)
+    pages = small[4 : 4 + chunk.total_compressed_size]
+    # pyarrow will not write such a header, so one goes where a longer cell has made room for it.
+    pages = pages.replace(b"\x06" + cells[long_page], b"\x80\x80\x80\x08" + bytes(16 << 20), 1)
+    room = 16 << 20
+    while (grown := written([bytes(room), *cells[1:]]))[1].total_compressed_size != len(pages):
+        room += len(pages) - grown[1].total_compressed_size
+    shard.write_bytes(grown[0][:4] + pages + grown[0][4 + len(pages) :])
+
+    with pytest.raises(OSError, match="page header"):
+        pq.read_table(shard)
+    manifest = read_manifest(shard)
+    assert [record.video.fetch() for record in manifest] == cells
+    assert [record.text for record in manifest] == captions
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("dictionary", [False, True])
+def test_hiding_page_statistics_changes_no_cell(version, dictionary):
+    rng = np.random.default_rng(0)
+    cells = [rng.bytes(int(n)) if n % 5 else None for n in rng.integers(1, 3000, 40)]
+    table = pa.table({"id": range(40), "video": cells, "caption": ["a"] * 40})
+    options = {"write_batch_size": 2, "data_page_size": 1, "dictionary_pagesize_limit": 9000}
+    options |= {"data_page_version": version, "use_dictionary": dictionary}
+    pq.write_table(table, file := io.BytesIO(), write_page_checksum=True, **options)
+    chunk = row_groups._bytes_of(pq.read_metadata(file).row_group(0).column(1))
+    with open_input(file.getvalue()) as data:
+        shortened = WithoutPageStatistics(data, chunk)
+        assert shortened.read() != file.getvalue()
+        assert pq.ParquetFile(shortened, page_checksum_verification=True).read() == table
 
 
 def test_large_row_groups_get_one_warning_with_the_remedy(tmp_path, monkeypatch, recwarn):

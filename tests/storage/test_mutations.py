@@ -3,6 +3,7 @@
 AVSYNC_TEST_MUTATIONS sets the number of mutants of each file, for a longer search.
 """
 
+import io
 import os
 import random
 import re
@@ -10,10 +11,13 @@ import tarfile
 import tracemalloc
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import avsync
 from avsync import read_manifest
+from avsync.manifests.shards.page_statistics import WithoutPageStatistics
 from avsync.media import headers, mp4, other_formats
 from avsync.media.array import ArrayFile
 from avsync.media.container import Container
@@ -127,6 +131,23 @@ def test_npy_headers(order):
     original = npy(np.zeros((20, 1000, 10), np.uint8, order))
     shape = original.index(b"(")
     survives(parse, original, [range(80), range(shape, shape + 14)])
+
+
+def test_parquet_page_headers():
+    table = pa.table({"video": [b"clip%d" % n for n in range(4)]})
+    options = {"use_dictionary": False, "write_batch_size": 1, "data_page_size": 1}
+    pq.write_table(table, original := io.BytesIO(), **options)
+    size = pq.read_metadata(original).row_group(0).column(0).total_compressed_size
+    chunk = range(4, 4 + size)
+
+    def parse(file):
+        with open_input(file) as data:
+            try:
+                WithoutPageStatistics(data, chunk).read()
+            except OSError as error:  # as `open_shard` reports it
+                raise avsync.CorruptMediaError(str(error), "shard") from error
+
+    survives(parse, original.getvalue(), [chunk])
 
 
 def _read_everything(source):

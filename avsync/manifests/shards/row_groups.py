@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from avsync.errors import CorruptMediaError, TruncatedMediaError
+from avsync.manifests.shards.page_statistics import WithoutPageStatistics
 from avsync.storage.cache import SizedCache
 from avsync.storage.sources import Input, open_input
 from avsync.storage.tables import thread_count
@@ -44,14 +46,22 @@ def holds_media(kind: pa.DataType, depth: int = 0) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
+def _bytes_of(chunk: pq.ColumnChunkMetaData) -> range:
+    start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+    return range(start, start + chunk.total_compressed_size)
+
+
 class Shard:
     def __init__(self, data: Input) -> None:
         self._data, self.key = data, data.identity or (data.label, data.size)
         self._footer = _footers.get(
             data.identity or object(), self._read_footer, lambda read: 8 * read.serialized_size
         )
+        self.file = self._open(data)
+
+    def _open(self, data: Input) -> pq.ParquetFile:
         # A buffer size makes Arrow read page by page rather than a column chunk at once.
-        self.file = pq.ParquetFile(
+        return pq.ParquetFile(
             data,
             metadata=self._footer,
             buffer_size=1 << 20,
@@ -65,7 +75,8 @@ class Shard:
             raise TruncatedMediaError(
                 "the Parquet file has lost its end. Fetch it again.", data.label
             )
-        return pq.read_metadata(data)
+        # Statistics may hold whole videos, which pass Arrow's default limit of 100 MB for a string.
+        return pq.ParquetFile(data, thrift_string_size_limit=min(data.size, 2**31 - 1)).metadata
 
     def read(self, names: list[str]) -> pa.Table:
         """Stretches of a local file are read side by side, without passing through Python."""
@@ -118,8 +129,7 @@ class Shard:
             rows = self._footer.row_group(group)
             total = zlib.crc32(b"%d" % rows.num_rows)
             for chunk in map(rows.column, range(rows.num_columns)):
-                size, start = chunk.total_compressed_size, chunk.data_page_offset
-                start = min(start, chunk.dictionary_page_offset or start)
+                size, start = chunk.total_compressed_size, _bytes_of(chunk).start
                 end = min(size, _STAMPED_BYTES) if size > _STAMPED_WHOLE else size
                 total = zlib.crc32(b"%d" % size + self._data.read_at(start, end), total)
                 if end < size:
@@ -156,9 +166,22 @@ class Shard:
         raise OSError(f"row group {group} ends early")
 
     def _batches(self, column: str, group: int) -> Iterator[pa.Array]:
-        for batch in self.file.iter_batches(8, [group], [column], use_threads=False):
-            cells = batch.column(0)
-            yield pc.struct_field(cells, "bytes") if pa.types.is_struct(cells.type) else cells
+        def read(file: pq.ParquetFile) -> Iterator[pa.Array]:
+            for batch in file.iter_batches(8, [group], [column], use_threads=False):
+                cells = batch.column(0)
+                yield pc.struct_field(cells, "bytes") if pa.types.is_struct(cells.type) else cells
+
+        given = 0
+        try:
+            for cells in read(self.file):
+                yield cells
+                given += 1
+        except OSError as error:
+            if "page header" not in str(error):  # Arrow has no other sign of one that is too long
+                raise
+            chunk = self._footer.row_group(group).column(self._leaves(column)[0])
+            shortened = WithoutPageStatistics(self._data, _bytes_of(chunk))
+            yield from islice(read(self._open(shortened)), given, None)
 
     def present(self, column: str) -> Flags:
         """Which rows have content. Statistics answer for row groups that have all or none."""
@@ -188,13 +211,7 @@ def open_shard(place: str) -> Iterator[Shard]:
         try:
             yield Shard(data)
         except (pa.ArrowException, OSError, KeyError) as error:
-            remedy = "Fetch it again."
-            if "page header" in str(error):  # Arrow's limit of 16 MiB, which has no setting
-                remedy += (
-                    " If it is whole, its writer has copied cells of 8 MB or more into page "
-                    "headers, as Polars 1.x does. Write it again with statistics=False."
-                )
             cause = " ".join(str(error).split())
             raise CorruptMediaError(
-                f"it is not a sound Parquet file ({cause}). {remedy}", place
+                f"it is not a sound Parquet file ({cause}). Fetch it again.", place
             ) from error
