@@ -4,6 +4,6 @@ A report's template extends `report/base.html` and draws with the macros in `rep
 """
 
 from avsync.report.charts import Bars, Histogram, most_common
-from avsync.report.rendering import duration_text, render, write_page
+from avsync.report.rendering import duration_text, render, to_jpeg, write_page
 
-__all__ = ["Bars", "Histogram", "duration_text", "most_common", "render", "write_page"]
+__all__ = ["Bars", "Histogram", "duration_text", "most_common", "render", "to_jpeg", "write_page"]

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import base64
+import io
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 from markupsafe import Markup
+from numpy.typing import NDArray
+from PIL import Image
 
 from avsync.report.charts import ticks
 from avsync.storage.output import write_bytes
@@ -17,6 +21,12 @@ def duration_text(hours: float) -> str:
     if hours >= 1:
         return f"{hours:,.1f} h"
     return f"{60 * hours:.1f} min" if hours >= 1 / 60 else f"{3600 * hours:.1f} s"
+
+
+def to_jpeg(pixels: NDArray[np.uint8]) -> bytes:
+    """A [3, H, W] picture, small enough to be embedded in a page."""
+    Image.fromarray(pixels.transpose(1, 2, 0)).save(content := io.BytesIO(), "JPEG", quality=75)
+    return content.getvalue()
 
 
 def _shorten(text: str, limit: int) -> str:

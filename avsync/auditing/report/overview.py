@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import io
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
 
 import numpy as np
-from PIL import Image
 
 from avsync.auditing.timing_checks import stalls
 from avsync.clips.opened import NO_DEADLINE, OpenedRecord
 from avsync.errors import RecordError
 from avsync.media.geometry import plan_geometry
-from avsync.media.picture import Pixels
 from avsync.record import Record
+from avsync.report import to_jpeg
 from avsync.timeline.exact import Ints
 
 Span = tuple[float, float]
@@ -71,13 +69,8 @@ def _jpegs(opened: OpenedRecord, indices: Ints) -> list[bytes | None]:
     size = _HEIGHT, min(4 * _HEIGHT, max(1, round(width * _HEIGHT / height)))
     try:
         frames = opened.frames(indices, plan_geometry((height, width), size))
-        return [_jpeg(frame.pixels()) for frame in frames]
+        return [to_jpeg(frame.pixels()) for frame in frames]
     except RecordError:
         if len(indices) == 1:
             return [None]
         return [_jpegs(opened, np.array([index]))[0] for index in indices]
-
-
-def _jpeg(pixels: Pixels) -> bytes:
-    Image.fromarray(pixels.transpose(1, 2, 0)).save(content := io.BytesIO(), "JPEG", quality=75)
-    return content.getvalue()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,7 +9,6 @@ from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from avsync.clips.opened import NO_DEADLINE, OpenedRecord
 from avsync.errors import RecordError
@@ -19,6 +17,7 @@ from avsync.jobs import Row
 from avsync.media.geometry import plan_geometry
 from avsync.media.writer import Encoding, Mp4Writer
 from avsync.record import Record
+from avsync.report import to_jpeg
 from avsync.spec import ClipSpec
 
 _LARGEST = 216, 384
@@ -61,9 +60,7 @@ def _fitted_size(opened: OpenedRecord) -> Size:
 def _jpeg(opened: OpenedRecord, index: int, size: Size) -> bytes:
     geometry = plan_geometry(opened.video.picture.display_size, size, "stretch")
     (frame,) = opened.frames(np.array([index]), geometry)
-    picture = Image.fromarray(frame.pixels().transpose(1, 2, 0))
-    picture.save(content := io.BytesIO(), "JPEG", quality=75)
-    return content.getvalue()
+    return to_jpeg(frame.pixels())
 
 
 def _mp4(opened: OpenedRecord, stretch: Row, size: Size) -> bytes:
