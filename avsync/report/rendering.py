@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 from markupsafe import Markup
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
 from avsync.report.charts import ticks
 from avsync.storage.output import write_bytes
@@ -23,9 +23,12 @@ def duration_text(hours: float) -> str:
     return f"{60 * hours:.1f} min" if hours >= 1 / 60 else f"{3600 * hours:.1f} s"
 
 
-def to_jpeg(pixels: NDArray[np.uint8]) -> bytes:
-    """A [3, H, W] picture, small enough to be embedded in a page."""
-    Image.fromarray(pixels.transpose(1, 2, 0)).save(content := io.BytesIO(), "JPEG", quality=75)
+def to_jpeg(pixels: NDArray[np.uint8], fit: tuple[int, int] | None = None) -> bytes:
+    """A [3, H, W] picture to embed in a page, scaled to `fit` (width, height) if that is given."""
+    picture = Image.fromarray(pixels.transpose(1, 2, 0))
+    if fit:
+        picture = ImageOps.contain(picture, fit)
+    picture.save(content := io.BytesIO(), "JPEG", quality=75)
     return content.getvalue()
 
 

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import io
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, ImageOps
-
 from avsync.clips.clip import map_arrays
 from avsync.clips.preview import save_preview
-from avsync.report import render
+from avsync.report import render, to_jpeg
 
 _LISTED, _FRAMES, _THUMBNAIL = 16, 4, (128, 96)
 _MOST_PLAYED = 1 << 29  # bytes of pictures; more would stall the kernel and swell the notebook
@@ -35,12 +32,7 @@ def batch_html(batch: Any) -> str:
         frames = batch.video[n, : int(batch.lengths[n])]
         shown = frames[:: max(1, len(frames) // _FRAMES)][:_FRAMES]
         drawable = str(frames.dtype) == "torch.uint8" and frames.numel()
-        pictures = [_jpeg(frame) for frame in shown] if drawable else []
+        drawn = shown.numpy(force=True) if drawable else []
+        pictures = [to_jpeg(frame, _THUMBNAIL) for frame in drawn]
         rows.append({"id": batch.ids[n], "text": batch.texts[n], "plan": plan, "frames": pictures})
     return render("tensors/notebook.html", summary=repr(batch), text=None, movie=None, rows=rows)
-
-
-def _jpeg(frame: Any) -> bytes:
-    picture = Image.fromarray(frame.permute(1, 2, 0).numpy(force=True))
-    ImageOps.contain(picture, _THUMBNAIL).save(content := io.BytesIO(), "JPEG")
-    return content.getvalue()
