@@ -54,12 +54,12 @@ def decibels(picture: torch.Tensor, exact: torch.Tensor) -> float:
 
 
 def measure(processes: dict[str, Executor], jobs: list[Job]) -> dict[str, float]:
-    """Mean milliseconds per clip. Peers take turns, and each clip counts its fastest round."""
+    """Mean milliseconds per clip. Peers take turns, and each clip counts its median round."""
     times = {peer: np.empty((ROUNDS, len(jobs))) for peer in processes}
     for lap, number in np.ndindex(ROUNDS, len(jobs)):
         for peer, process in processes.items():
             times[peer][lap, number] = process.submit(harness.timed, peer, jobs[number]).result()
-    return {peer: 1000 * float(spent.min(axis=0).mean()) for peer, spent in times.items()}
+    return {peer: 1000 * float(np.median(spent, axis=0).mean()) for peer, spent in times.items()}
 
 
 def main() -> None:
