@@ -6,7 +6,7 @@ import errno
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager
 from fractions import Fraction
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import av
 import av.container
@@ -29,6 +29,7 @@ from avsync.media.geometry import Box
 from avsync.media.packets import STATE_THEIR_RATE, Packet, PacketLog, PacketTable
 from avsync.storage import cache, disk_cache
 from avsync.storage.deadline import check_deadline
+from avsync.storage.disk_cache import Index
 from avsync.storage.sources import CallbackInput, Input
 from avsync.timeline.exact import decimal
 
@@ -46,14 +47,6 @@ _DECLARES_DURATION = {"flv", "asf"}
 _TEXT_OPTIONS: dict[str, Any] = (
     {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 )
-
-
-class _Sized(Protocol):
-    @property
-    def nbytes(self) -> int: ...
-
-
-Fact = TypeVar("Fact", bound=_Sized)
 
 
 def as_fraction(value: Any) -> Fraction | None:
@@ -93,6 +86,7 @@ class Container:
         except TruncatedMediaError as error:  # images that are made of boxes have no moov either
             raise other_formats.refusal(head) or error from None
         self._tracks, self._reservations = tracks, 0
+        self._has_sample_tables = bool(tracks) and not any(track.fragmented for track in tracks)
         self._spare: Container | None = None
         self._open()
         self.format = self._av.format.name.split(",")[0]
@@ -112,9 +106,9 @@ class Container:
         options = {"max_pixels": str(MAX_FRAME_PIXELS)}
         if self._tracks:
             options["ignore_editlist"] = "1"
-            if not any(track.fragmented for track in self._tracks):
-                # The header says all that is needed, so FFmpeg's trial decode is switched off.
-                options |= {"codec_whitelist": "none", "probesize": "32"}
+        if self._has_sample_tables:
+            # The header says all that is needed, so FFmpeg's trial decode is switched off.
+            options |= {"codec_whitelist": "none", "probesize": "32"}
         self._input = CallbackInput(self._data)
         try:
             file: Any = self._input
@@ -194,18 +188,18 @@ class Container:
 
         return int(max(streams, key=merit).index)
 
-    def remember(self, key: Hashable, build: Callable[[], Fact]) -> Fact:
+    def remember(self, key: Hashable, build: Callable[[], Index]) -> Index:
         """`build()`, once for as long as the file stays unchanged and in the cache."""
         if key not in self._facts:
             if (identity := self._data.identity) is None:
                 self._facts[key] = build()
-            elif self._tracks and not any(track.fragmented for track in self._tracks):
+            elif self._has_sample_tables:
                 self._facts[key] = cache.indexes.get(
                     (identity, key), build, lambda fact: fact.nbytes + cache.PER_ENTRY
                 )
             else:  # it has no sample table, so learning anything takes a scan of all of it
                 self._facts[key] = disk_cache.remember((identity, key), build, cache.PER_ENTRY)
-        fact: Fact = self._facts[key]
+        fact: Index = self._facts[key]
         return fact
 
     def mp4_track(self, number: int) -> mp4.Mp4Track | None:
