@@ -46,8 +46,8 @@ from .loading.loader import ClipLoader as ClipLoader
 from .manifests import Manifest as Manifest
 from .manifests import mix as mix
 from .manifests import read_manifest as read_manifest
-from .media.saving import ClipWriter as ClipWriter
-from .media.saving import save_clip as save_clip
+from .media.writing.saving import ClipWriter as ClipWriter
+from .media.writing.saving import save_clip as save_clip
 from .packing import Pack as Pack
 from .packing import pack as pack
 from .record import Record as Record

@@ -21,7 +21,7 @@ from pathlib import Path
 
 import av
 
-from avsync.content.lipsync.faces import load_networks
+from avsync.content.faces.networks import load_networks
 from avsync.curating.criteria import Criteria
 from avsync.curating.job import CurateJob
 from avsync.record import Record

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 import avsync
-from avsync.media.writer import Encoding, Mp4Writer
+from avsync.media.writing.writer import Encoding, Mp4Writer
 from avsync.storage.output import atomically
 
 CORPUS = Path(__file__).parents[1] / "fixtures" / "corpus"

@@ -24,7 +24,7 @@ def cpu_seconds(path: Path, spec: avsync.ClipSpec) -> float:
 
 def cost_ratio(path: Path, spec: avsync.ClipSpec) -> float:
     as_hdr = cpu_seconds(path, spec)
-    with mock.patch("avsync.media.picture.hdr_kind", lambda frame: None):
+    with mock.patch("avsync.media.pictures.converter.hdr_kind", lambda frame: None):
         return as_hdr / cpu_seconds(path, spec)
 
 

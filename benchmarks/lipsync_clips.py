@@ -9,15 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
+from avsync.arrays import Floats
 from avsync.clips.opened import OpenedRecord
+from avsync.content.faces.networks import load_networks
 from avsync.content.lipsync import CorrelationScorer, FaceWindow, SoundWindow
 from avsync.content.lipsync.assessment import LEAST_VOICED_SECONDS, Assessment
-from avsync.content.lipsync.faces import load_networks
 from avsync.content.lipsync.footage import SOUND_MARGIN, Footage, Stretch
 from avsync.content.lipsync.measure import scenes
 from avsync.content.lipsync.mouth import mouth_features
-from avsync.content.lipsync.scorer import SAMPLE_RATE, Floats
-from avsync.content.lipsync.voice import voice_features, voiced_seconds
+from avsync.content.voice.spectrum import voice_features, voiced_seconds
+from avsync.content.voice.window import SAMPLE_RATE
 
 ONE_SPEAKER, SEVERAL, NO_SPEECH = "one speaker", "several speakers or noise", "no visible speech"
 RELIABLE_CLOSURES = 3

@@ -15,7 +15,7 @@ import numpy as np
 
 from avsync.content.lipsync import CorrelationScorer
 from avsync.content.lipsync.lag_curve import Peak, combined, peak_of
-from avsync.content.lipsync.signals import RATE, inverse_root
+from avsync.content.signals import RATE, inverse_root
 from benchmarks.lipsync_clips import ONE_SPEAKER, Clip, assess, list_clips, mouth_of, voice_of
 
 MIXES = 6

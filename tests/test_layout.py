@@ -1,11 +1,12 @@
 """The tests lie as the package does, and share code only through `tests.support`."""
 
 import ast
+from collections import Counter
 from importlib.util import resolve_name
 
 from tests.support.media import ROOT
 
-TESTS = ROOT / "tests"
+PACKAGE, TESTS = ROOT / "avsync", ROOT / "tests"
 
 
 def imported_names(path):
@@ -34,3 +35,8 @@ def test_each_folder_of_tests_is_named_after_a_package():
     folders = {path.parent.relative_to(TESTS) for path in TESTS.rglob("test_*.py")}
     assert len(folders) > 1
     assert [folder for folder in folders if not (ROOT / "avsync" / folder).is_dir()] == []
+
+
+def test_no_folder_has_more_than_twenty_modules():
+    sizes = Counter(path.parent for path in PACKAGE.rglob("*.py"))
+    assert len(sizes) > 20 and [folder for folder, size in sizes.items() if size > 20] == []

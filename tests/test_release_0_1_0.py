@@ -1,7 +1,7 @@
 """What release 0.1.0 stored still opens, and means the same.
 
-`tests.support.release` describes the samples. The release's check results, pack and feature store
-are opened by the tests in `auditing`, `packing` and `features`.
+`tests.support.release_0_1_0` describes the samples. The release's check results, pack and
+feature store are opened by the tests in `auditing`, `packing` and `features`.
 """
 
 import json
@@ -13,7 +13,7 @@ import torch
 
 import avsync
 from avsync import ClipSpec
-from tests.support import release
+from tests.support import release_0_1_0 as release
 from tests.support.media import CASES, STORED, load, numbers, problems
 
 SAMPLES = STORED / "release_0_1_0"

@@ -7,7 +7,6 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ import pyarrow.compute as pc
 
 from avsync.auditing import columns
 from avsync.auditing.job import CheckJob
+from avsync.caching import cached_property
 from avsync.jobs.stored import StoredTable
 from avsync.report import render
 from avsync.spec import ClipSpec

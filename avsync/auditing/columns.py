@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from avsync.auditing import lip_results
+from avsync.auditing import lipsync as lip_results
 from avsync.record import Record
 
 SOURCE_ROW = "source_row"

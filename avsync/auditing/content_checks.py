@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from avsync.arrays import Pixels
 from avsync.auditing.findings import Finding, error, warning
 from avsync.auditing.thresholds import Thresholds
 from avsync.clips.opened import OpenedRecord
 from avsync.content.shots import shot_changes
 from avsync.errors import CorruptMediaError
-from avsync.media.mixing import mix
-from avsync.media.picture import Pixels
+from avsync.media.audio.mixing import mix
 from avsync.timeline.exact import decimal
 from avsync.timeline.frames import Segment
 

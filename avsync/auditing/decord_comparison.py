@@ -13,9 +13,9 @@ from avsync.auditing.thresholds import Thresholds
 from avsync.clips.opened import OpenedRecord
 from avsync.clips.sound import Soundtrack
 from avsync.errors import require
+from avsync.framing.geometry import plan_geometry
 from avsync.jobs.isolation import WorkerLost, isolated
-from avsync.media.audio import AudioStream
-from avsync.media.geometry import plan_geometry
+from avsync.media.audio.reader import AudioStream
 
 _THUMBNAIL = 48, 48
 _PROBES = 9

@@ -19,10 +19,10 @@ from avsync.clips.opened import NO_DEADLINE, OpenedRecord
 from avsync.clips.references import read_references
 from avsync.content.lipsync import LipSync, LipSyncScorer, measure_record
 from avsync.errors import WINDOW_ERRORS, NoAudioError, RecordError, blaming
+from avsync.framing import face_track
 from avsync.jobs import Job, Row
 from avsync.jobs.job import TRANSIENT_CODES
-from avsync.media import face_track
-from avsync.media.video import StaleIndexError
+from avsync.media.video.reader import StaleIndexError
 from avsync.record import Record, source_name
 from avsync.spec import ClipSpec
 from avsync.storage.urls import is_url

@@ -13,7 +13,8 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avsync.auditing import columns, lip_results
+from avsync.auditing import columns
+from avsync.auditing import lipsync as lip_results
 from avsync.auditing.audit import CLEAN, REPORT, RESULTS, Audit
 from avsync.auditing.decord_comparison import import_decord
 from avsync.auditing.job import CheckJob
@@ -27,7 +28,7 @@ from avsync.jobs.stored import format_note
 from avsync.manifests import Manifest, ManifestSource, as_manifest, rewriting
 from avsync.spec import ClipSpec
 from avsync.storage.output import refuse_overwriting
-from avsync.storage.parquet import table_writer
+from avsync.storage.parquet.writer import table_writer
 from avsync.storage.urls import StorageOptions
 
 DEFAULT_SPEC = ClipSpec(num_frames=16, short_clip="shorten")

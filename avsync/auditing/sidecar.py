@@ -7,14 +7,12 @@ from fractions import Fraction
 from itertools import combinations
 
 import numpy as np
-from numpy.typing import NDArray
 
+from avsync.arrays import Floats
 from avsync.auditing.findings import Finding, error, warning
 from avsync.auditing.thresholds import Thresholds
 from avsync.clips.sound import Soundtrack
 from avsync.timeline.frames import Segment
-
-Floats = NDArray[np.float64]
 
 _RATE = 8000
 _PROBES = 16

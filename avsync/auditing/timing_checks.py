@@ -10,7 +10,7 @@ import numpy as np
 from avsync.auditing.findings import Finding, error, warning
 from avsync.auditing.thresholds import Thresholds
 from avsync.clips.opened import OpenedRecord
-from avsync.media.video import Video
+from avsync.media.video.reader import Video
 from avsync.timeline.exact import decimal, exact
 from avsync.timeline.frames import Segment
 

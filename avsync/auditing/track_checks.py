@@ -10,9 +10,9 @@ import numpy as np
 from avsync.auditing.findings import Finding, error
 from avsync.auditing.thresholds import Thresholds
 from avsync.clips.opened import OpenedRecord
+from avsync.framing.geometry import same_shape
 from avsync.media.array import ArrayFile
-from avsync.media.geometry import same_shape
-from avsync.media.video import Video
+from avsync.media.video.reader import Video
 from avsync.spec import ArrayTrack, ImageTrack, MaskTrack, VideoTrack
 from avsync.timeline.exact import exact
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from avsync.clips.opened import OpenedRecord
 from avsync.errors import RecordError
-from avsync.media.container import as_fraction, codec_name
-from avsync.media.video import Video
+from avsync.media.containers.container import as_fraction, codec_name
+from avsync.media.video.reader import Video
 from avsync.timeline.audio import AudioTimes
 
 

@@ -8,13 +8,14 @@ from typing import Protocol
 
 import numpy as np
 
+from avsync.arrays import Flags, Floats
 from avsync.errors import TrackError
 from avsync.fields import Size
-from avsync.media.face_track import FaceTrack
-from avsync.media.geometry import Geometry
-from avsync.media.moving import Floats, MovingGeometry
+from avsync.framing.face_track import FaceTrack
+from avsync.framing.geometry import Geometry
+from avsync.framing.moving import MovingGeometry
 from avsync.spec import Follow
-from avsync.timeline.exact import Flags, decimal
+from avsync.timeline.exact import decimal
 from avsync.timeline.frames import Segment
 
 _REACH = 4  # standard deviations, beyond which the Gaussian is nothing

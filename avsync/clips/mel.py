@@ -11,11 +11,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from avsync.arrays import Flags, Ints, Wave
 from avsync.errors import require
-from avsync.media.mixing import Wave
 from avsync.spec import Mel
 from avsync.timeline.audio import AudioSpan
-from avsync.timeline.exact import Flags, Ints, round_half_up
+from avsync.timeline.exact import round_half_up
 
 _POWER_FLOOR = 1e-10
 # Wav2Lip maps 100 dB of magnitude, from 20 dB down, to -4 to 4.

@@ -6,12 +6,14 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property, partial
+from functools import partial
 from importlib import import_module
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from avsync.arrays import Ints, Pixels
+from avsync.caching import cached_property
 from avsync.clips.clip import ArrayClip, ClipData
 from avsync.clips.follow import FaceTarget
 from avsync.clips.parts import Media, record_segment
@@ -24,22 +26,21 @@ from avsync.clips.sound import Soundtrack, import_audio_extras, mute, read_sound
 from avsync.clips.tracks import usual_kind
 from avsync.errors import NoAudioError, NoVideoError, TrackError, blaming
 from avsync.fields import checked, instance_of, normalise, optional, positive_rate, whole
-from avsync.media import baked, face_track
+from avsync.framing import baked, face_track
+from avsync.framing.face_track import FaceTrack
+from avsync.framing.geometry import Geometry, plan_geometry
+from avsync.framing.moving import MovingGeometry
 from avsync.media.array import ArrayFile
-from avsync.media.face_track import FaceTrack
 from avsync.media.files import Files
-from avsync.media.geometry import Geometry, plan_geometry
-from avsync.media.image import Pictures
-from avsync.media.moving import MovingGeometry
-from avsync.media.picture import Pixels
-from avsync.media.picture_format import Rendering
-from avsync.media.video import Frame, StaleIndexError, Video
+from avsync.media.pictures.picture_format import Rendering
+from avsync.media.video.image import Pictures
+from avsync.media.video.reader import Frame, StaleIndexError, Video
 from avsync.record import Embedded, Record, Source, as_record, source_name
 from avsync.spec import ArrayTrack, ClipSpec, Follow, Track
 from avsync.storage.deadline import DEFAULT_TIMEOUT, run_guarded
 from avsync.storage.sources import open_input
 from avsync.timeline.audio import AudioTimes
-from avsync.timeline.exact import Ints, exact
+from avsync.timeline.exact import exact
 from avsync.timeline.frames import Segment
 
 T = TypeVar("T")

@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
 
 import numpy as np
 
+from avsync.arrays import Ints
+from avsync.caching import cached_property
 from avsync.clips.follow import FaceTarget, Follower
 from avsync.clips.plan import AudioPlan, ClipPlan, SegmentPlan, TrackPlan
 from avsync.clips.randomness import UNSEEDED, Randomness
@@ -17,16 +18,16 @@ from avsync.clips.sound import Soundtrack
 from avsync.clips.tracks import TrackAligner, retime
 from avsync.errors import blaming
 from avsync.fields import height_and_width
+from avsync.framing.baked import BakedWindows
+from avsync.framing.geometry import Box, Geometry, plan_geometry
+from avsync.framing.moving import MovingGeometry
 from avsync.limits import check_frame_size
 from avsync.media.array import ArrayFile
-from avsync.media.baked import BakedWindows
-from avsync.media.geometry import Box, Geometry, plan_geometry
-from avsync.media.moving import MovingGeometry
-from avsync.media.video import Video
+from avsync.media.video.reader import Video
 from avsync.record import Record
 from avsync.spec.clip import ClipSpec, audio_gap_limit, clip_length, clip_rate
 from avsync.timeline import coverage
-from avsync.timeline.exact import Ints, exact
+from avsync.timeline.exact import exact
 from avsync.timeline.frames import FrameTimes, Segment
 from avsync.timeline.looping import shown_ticks
 from avsync.timeline.windows import StartRange, Window, Windows, frames_before, spread_rate

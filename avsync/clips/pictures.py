@@ -9,17 +9,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from avsync.arrays import Flags, Ints, Pixels
 from avsync.clips import tracks
 from avsync.clips.plan import ClipPlan
+from avsync.framing.geometry import Geometry
+from avsync.framing.moving import FollowedGeometry, MovingGeometry
 from avsync.limits import check_clip_bytes
 from avsync.media.array import ArrayFile
-from avsync.media.geometry import Geometry
-from avsync.media.moving import FollowedGeometry, MovingGeometry
-from avsync.media.picture import Pixels
-from avsync.media.video import FrameRequest, Video
+from avsync.media.video.reader import FrameRequest, Video
 from avsync.spec import ArrayTrack, ClipSpec, ImageTrack
 from avsync.storage import buffers
-from avsync.timeline.exact import Flags, Ints
 
 # Gives the memory for a named part of one clip, such as its place in a batch.
 Allocate: TypeAlias = Callable[[str, tuple[int, ...]], Pixels]

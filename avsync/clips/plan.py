@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Literal, TypeAlias
 
+from avsync.arrays import Ints
 from avsync.errors import SpecError
-from avsync.media.geometry import Geometry
+from avsync.framing.geometry import Geometry
 from avsync.timeline.audio import AudioSpan
-from avsync.timeline.exact import Ints, Number, decimal, exact
+from avsync.timeline.exact import Number, decimal, exact
 
 Start: TypeAlias = Number | Literal["first", "center", "random", "keyframe"]
 

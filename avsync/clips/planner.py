@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property
 from itertools import chain
 
 import numpy as np
 
+from avsync.arrays import Ints
+from avsync.caching import cached_property
 from avsync.clips.parts import Media, Parts
 from avsync.clips.plan import ClipPlan, Start, checked_start
 from avsync.clips.randomness import UNSEEDED, Randomness
@@ -18,7 +19,7 @@ from avsync.errors import WINDOW_ERRORS, RecordError, ShortClipError, SpecError,
 from avsync.limits import check_clip_bytes
 from avsync.record import Record
 from avsync.spec.clip import ClipSpec, clip_length
-from avsync.timeline.exact import Ints, decimal, exact
+from avsync.timeline.exact import decimal, exact
 from avsync.timeline.frames import Segment
 from avsync.timeline.windows import Window, Windows, first_frame_at
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from avsync.arrays import Pixels
 from avsync.clips.clip import ArrayClip
 from avsync.errors import OutputError
-from avsync.media.picture import Pixels
-from avsync.media.writer import Mp4Writer
+from avsync.media.writing.writer import Mp4Writer
 from avsync.storage.output import atomically
 from avsync.timeline.audio import sample_count
 from avsync.timeline.exact import runs_of

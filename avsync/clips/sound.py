@@ -5,21 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from avsync.arrays import Flags, Wave
+from avsync.caching import cached_property
 from avsync.clips import mel
 from avsync.clips.plan import AudioPlan, ClipPlan
 from avsync.errors import SyncError, blaming
 from avsync.limits import check_clip_bytes
-from avsync.media.audio import Sound
-from avsync.media.mixing import Wave, resample_soxr, resample_torchaudio, torchaudio_resampler
+from avsync.media.audio.mixing import resample_soxr, resample_torchaudio, torchaudio_resampler
+from avsync.media.audio.reader import Sound
 from avsync.spec import ClipSpec
 from avsync.spec.clip import Resampler
 from avsync.timeline.audio import AudioSpan, AudioTimes, sample_count
-from avsync.timeline.exact import Flags, runs_of
+from avsync.timeline.exact import runs_of
 
 MUTE_RATE = 16_000  # the native rate of a file without sound
 

@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from avsync.arrays import Flags, Ints
 from avsync.clips.follow import Sightings
 from avsync.clips.plan import Retimed, TrackPlan
 from avsync.errors import FrameGapError, TrackError
 from avsync.fields import height_and_width
+from avsync.framing.geometry import Box, Geometry, plan_geometry, same_shape
+from avsync.framing.moving import MovingGeometry
 from avsync.media.array import ArrayFile
-from avsync.media.geometry import Box, Geometry, plan_geometry, same_shape
-from avsync.media.moving import MovingGeometry
-from avsync.media.video import Video
+from avsync.media.video.reader import Video
 from avsync.spec import ArrayTrack, ClipSpec, ImageTrack, MaskTrack, Track, VideoTrack
 from avsync.timeline.coverage import TickRange
-from avsync.timeline.exact import Flags, Ints, decimal, exact, round_half_up
+from avsync.timeline.exact import decimal, exact, round_half_up
 from avsync.timeline.frames import FrameTimes, Segment
 from avsync.timeline.selection import choose_frames
 from avsync.timeline.windows import Window

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from avsync.media.geometry import Box
-from avsync.media.picture import Pixels
-from avsync.timeline.exact import Flags
+from avsync.arrays import Flags, Pixels
+from avsync.framing.geometry import Box
 
 _BLACK = 12  # the highest level, of 255, that compression noise reaches in a bar
 _PROBES = 80  # pixels looked at in each row and column

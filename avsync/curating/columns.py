@@ -7,15 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from avsync.arrays import Floats
 from avsync.content.bars import inside_bars
-from avsync.content.lipsync.scorer import Floats
 from avsync.curating.faces import Face, centres, sides
 from avsync.curating.samples import picture_measures
 from avsync.curating.selection import Stretch, face_size
 from avsync.curating.watching import Observations
+from avsync.framing.face_track import KEY_POINTS, MOST_ROWS_A_SECOND, encode_face_track
+from avsync.framing.geometry import Box, Geometry
 from avsync.jobs import Row
-from avsync.media.face_track import KEY_POINTS, MOST_ROWS_A_SECOND, encode_face_track
-from avsync.media.geometry import Box, Geometry
 from avsync.record import CropBox, Record
 from avsync.timeline.exact import exact
 

@@ -6,12 +6,12 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from avsync.caching import cached_property
 from avsync.curating.columns import STRETCH
 from avsync.curating.job import CurateJob
 from avsync.jobs import Row

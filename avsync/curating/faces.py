@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from avsync.arrays import Flags, Floats
+from avsync.content.faces.tracking import TrackedFace
 from avsync.content.lipsync.mouth import LONGEST_STEP, mouth_measures
-from avsync.content.lipsync.scorer import Floats
-from avsync.content.lipsync.tracking import TrackedFace
-from avsync.media.face_track import KEY_POINTS
-from avsync.media.geometry import Geometry
-from avsync.timeline.exact import Flags
+from avsync.framing.face_track import KEY_POINTS
+from avsync.framing.geometry import Geometry
 
 LONGEST_ABSENCE = 0.6  # seconds for which a face may be lost without ending its segment
 _NEXT_FRAME = 0.03  # at high frame rates, the tracker skips the frames this close to one it saw

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from avsync import __version__
 from avsync.clips.opened import NO_DEADLINE, OpenedRecord
-from avsync.content.lipsync.faces import load_networks
+from avsync.content.faces.networks import load_networks
 from avsync.curating.columns import STRETCH, describe
 from avsync.curating.criteria import Criteria
 from avsync.curating.parts import Share, part_count

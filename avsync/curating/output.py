@@ -17,11 +17,11 @@ from avsync.curating.columns import FACE_MEASURES, SHOT_MEASURES, STRETCH
 from avsync.curating.criteria import Keep
 from avsync.curating.curation import MANIFEST, RESULT, RESULTS
 from avsync.curating.job import CurateJob
+from avsync.framing.face_track import TRACK_NAME
 from avsync.jobs import Results, Row
 from avsync.jobs.stored import format_note
 from avsync.manifests import Manifest, columns, rewriting
-from avsync.media.face_track import TRACK_NAME
-from avsync.storage.parquet import table_writer
+from avsync.storage.parquet.writer import table_writer
 from avsync.storage.tables import with_column
 from avsync.storage.urls import is_url
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from avsync.content.lipsync.scorer import Floats
+from avsync.arrays import Floats
 from avsync.curating.criteria import Criteria
 from avsync.curating.pauses import quietest
 from avsync.curating.watching import Observations

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from avsync.arrays import Pixels
 from avsync.content.bars import LitLines, lit_lines
 from avsync.content.shots import THUMBNAIL
-from avsync.media.picture import Pixels
 from avsync.record import CropBox
 
 SAMPLE_SECONDS = 0.5

@@ -8,17 +8,17 @@ from itertools import groupby
 
 import numpy as np
 
+from avsync.arrays import Floats, Ints
 from avsync.content.lipsync import CorrelationScorer
 from avsync.content.lipsync.footage import SOUND_MARGIN
 from avsync.content.lipsync.lag_curve import LAGS_MS, LagCurve, combined, peak_of
 from avsync.content.lipsync.mouth import lip_speed, mouth_motion
-from avsync.content.lipsync.scorer import Floats
-from avsync.content.lipsync.signals import RATE, Features
-from avsync.content.speech import Speech
+from avsync.content.signals import RATE, Features
+from avsync.content.voice.speech import Speech
 from avsync.curating.faces import Face
 from avsync.curating.pauses import split_at_pauses
 from avsync.curating.watching import Observations
-from avsync.timeline.exact import Ints, runs_of
+from avsync.timeline.exact import runs_of
 
 _PASSAGE_SECONDS = 1.2, 4.0  # the least and most; a speaker is chosen for each passage
 _LEAST_FACE_SECONDS = 0.6

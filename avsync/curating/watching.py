@@ -8,20 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from avsync.arrays import Floats, Ints, Pixels
 from avsync.clips.opened import OpenedRecord
-from avsync.content.lipsync.faces import FaceFinder
-from avsync.content.lipsync.footage import SHORTEST_STEP, analysis_geometry
-from avsync.content.lipsync.pictures import DecodedPicture, Picture
-from avsync.content.lipsync.scorer import Floats
-from avsync.content.lipsync.tracking import CutDetector, Pace, TrackedFace, Tracker
+from avsync.content.faces.networks import FaceFinder
+from avsync.content.faces.pictures import DecodedPicture, Picture, analysis_geometry
+from avsync.content.faces.tracking import CutDetector, Pace, TrackedFace, Tracker
+from avsync.content.lipsync.footage import SHORTEST_STEP
 from avsync.content.shots import CONTEXT_SECONDS, THUMBNAIL, ShotDetector, Transition
-from avsync.content.speech import Speech
+from avsync.content.voice.speech import Speech
 from avsync.curating.faces import Face
 from avsync.curating.samples import SAMPLE_SECONDS, Sample
 from avsync.errors import NoAudioError
-from avsync.media.geometry import Geometry, plan_geometry
-from avsync.media.picture import Pixels
-from avsync.timeline.exact import Ints
+from avsync.framing.geometry import Geometry, plan_geometry
 
 _SOUND_MARGIN = 3.0  # seconds: every lip offset, and enough to tell a pause from a silence
 _CROP_SECONDS = 4.0  # of face crops that are in memory at once

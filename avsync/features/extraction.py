@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from avsync.arrays import Ints
 from avsync.clips.clip import ARRAY_FIELDS, Failure, map_arrays
 from avsync.errors import RecordError, SpecError, StateError
 from avsync.features.layout import NUMERIC_KINDS
@@ -25,10 +26,9 @@ from avsync.loading.fetcher import FailureBudget, Fetched, Fetcher, Task
 from avsync.loading.ranks import place_in_world
 from avsync.loading.source import SampleSource
 from avsync.loading.sweep import SWEPT_TOGETHER, sweep_windows, window_key
-from avsync.loading.workers import Workers
+from avsync.loading.workers.pool import Workers
 from avsync.tensors.batch import Batch, BatchMemory, collate_in
 from avsync.tensors.clip import Clip
-from avsync.timeline.exact import Ints
 
 Encoder = Callable[[Batch], Any]
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from avsync.arrays import Ints
 from avsync.errors import CorruptMediaError, ManifestError, RecordError, StateError
 from avsync.features import layout
 from avsync.fields import whole
@@ -19,7 +20,6 @@ from avsync.storage import places, remote
 from avsync.storage.retries import retrying
 from avsync.storage.sources import reporting_io
 from avsync.storage.urls import StorageOptions, is_url, with_options
-from avsync.timeline.exact import Ints
 
 _THREE_DIGITS = "[0-9][0-9][0-9]"
 

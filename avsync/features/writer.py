@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from avsync.arrays import Ints
 from avsync.clips.plan import ClipPlan
 from avsync.errors import OutputError, SpecError, StateError
 from avsync.features import layout, store
-from avsync.media.geometry import Box
+from avsync.framing.geometry import Box
 from avsync.storage.output import atomically, write_bytes
 from avsync.storage.urls import is_url
-from avsync.timeline.exact import Ints
 
 _FEATURE_NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
 # The store's own folder, and the keys that a sample has beside its features.

@@ -12,9 +12,9 @@ from avsync.clips.opened import OpenedRecord
 from avsync.clips.plan import ClipPlan, Start
 from avsync.clips.randomness import Randomness
 from avsync.fields import Size
+from avsync.framing.geometry import Box
 from avsync.interleaved.tasks import Cell, Task
 from avsync.loading.buckets import TokenBudget
-from avsync.media.geometry import Box
 from avsync.record import Record, Source
 from avsync.spec import ClipSpec
 from avsync.spec.clip import clip_length

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from avsync.arrays import Ints
 from avsync.errors import OutputError
 from avsync.jobs.job import KEY_BYTES, Job, Row
 from avsync.jobs.stored import StoredTable, format_note
 from avsync.storage.output import PARTIAL_SUFFIX
-from avsync.storage.parquet import table_writer
-from avsync.timeline.exact import Ints
+from avsync.storage.parquet.writer import table_writer
 
 NOT_FOUND = -1
 

@@ -15,13 +15,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from avsync.arrays import Ints
 from avsync.clips.opened import usable_cores
 from avsync.errors import AVSyncError, SpecError, require
 from avsync.fields import normalise, optional, positive_rate, whole
 from avsync.jobs.job import Item, Job, Part, Row, SplittingJob, record_key, run_chunk
 from avsync.jobs.ledger import NOT_FOUND, Ledger
 from avsync.record import Record
-from avsync.timeline.exact import Ints
 
 # Takes the number done and the total. They count records, or the parts of split ones.
 Progress: TypeAlias = Callable[[int, int], None]

@@ -12,17 +12,15 @@ from itertools import repeat
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from avsync.arrays import Floats, Ints
 from avsync.clips.opened import OpenedRecord
 from avsync.errors import RecordError, SpecError
 from avsync.fields import Size, checked, instance_of, normalise, picture_size, whole
 from avsync.loading.ranks import shared_survey, survey_with_retry
 from avsync.manifests import Manifest, Mixture, as_mixture
 from avsync.spec.clip import ClipSpec, clip_rate
-from avsync.timeline.exact import Ints, exact
-
-Floats = NDArray[np.float64]
+from avsync.timeline.exact import exact
 
 _WORTH_A_WARNING = 5000  # files to open before the first batch
 _SORTED_AT_ONCE = 1 << 16  # records

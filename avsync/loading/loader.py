@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from functools import cached_property
 from time import perf_counter
 from typing import Any, Generic, Literal
 
+from avsync.caching import cached_property
 from avsync.errors import SpecError
 from avsync.fields import Size, checked, instance_of, number, one_of, optional, whole
 from avsync.loading import state
@@ -20,7 +20,7 @@ from avsync.loading.frameworks import BatchNumbers, EpochSetter
 from avsync.loading.ranks import check_agreement, distributed_world, place_in_world
 from avsync.loading.sampler import Sampler, Sampling
 from avsync.loading.source import B
-from avsync.loading.workers import Workers, fits_shared_memory
+from avsync.loading.workers.pool import Workers, fits_shared_memory
 
 
 class ClipLoader(Generic[B]):

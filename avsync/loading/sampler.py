@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from avsync.arrays import Ints
+from avsync.caching import cached_property
 from avsync.clips.randomness import Randomness
 from avsync.fields import Size, checked, whole
 from avsync.loading.buckets import TokenBudget, record_seconds
@@ -18,7 +19,6 @@ from avsync.loading.schedule import Batches, Order, split_into_batches, split_in
 from avsync.loading.source import SampleKey, SampleSource
 from avsync.loading.state import Layout, Position
 from avsync.loading.sweep import SWEPT_TOGETHER, evaluation_windows, window_key
-from avsync.timeline.exact import Ints
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from avsync.arrays import Floats, Ints
 from avsync.clips.randomness import Randomness
 from avsync.manifests import Manifest, Mixture, as_mixture
-from avsync.timeline.exact import Ints
 
 _BLOCKS_MIXED = 2  # shard blocks whose rows are shuffled together
 # Consecutive batches come from this many far-apart stretches of a block-shuffled epoch. That
@@ -27,7 +26,7 @@ class Order:
         seed: int,
         *,
         shuffle: bool,
-        weights: NDArray[np.float64] | None = None,
+        weights: Floats | None = None,
     ) -> None:
         mixed, self._weights = as_mixture(manifest), weights
         self._mixture, self._randomness, self._shuffle = mixed, Randomness((seed,)), shuffle

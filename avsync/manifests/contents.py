@@ -6,7 +6,7 @@ import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from avsync.arrays import Flags, Ints
+from avsync.caching import cached_property
 from avsync.errors import InvalidRecordError
 from avsync.fields import FrozenMap
 from avsync.manifests import columns
@@ -24,7 +26,6 @@ from avsync.manifests.shards import embedded
 from avsync.record import Embedded, Record, Reference, Source
 from avsync.storage import places, tables
 from avsync.storage.urls import StorageOptions, with_options
-from avsync.timeline.exact import Flags, Ints
 
 
 @dataclass(frozen=True)

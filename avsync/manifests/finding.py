@@ -9,9 +9,10 @@ from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 from avsync.errors import ManifestError
-from avsync.manifests import folders, formats
+from avsync.manifests import folders
 from avsync.manifests.columns import OWN, TRACK
-from avsync.manifests.formats import Reading
+from avsync.manifests.formats import reading as formats
+from avsync.manifests.formats.reading import Reading
 from avsync.manifests.rows import Rows
 from avsync.manifests.shards import embedded
 from avsync.record import Embedded, Record

@@ -15,8 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avsync.errors import EmptyFileError, ManifestError, RecordError
-from avsync.manifests import columns, formats, text_files
-from avsync.manifests.formats import Reading
+from avsync.manifests import columns
+from avsync.manifests.formats import reading as formats
+from avsync.manifests.formats import text_files
+from avsync.manifests.formats.reading import Reading
 from avsync.manifests.rows import Rows, stacked, warn
 from avsync.storage import places
 from avsync.storage.sources import open_input

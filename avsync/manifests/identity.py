@@ -13,13 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from avsync.arrays import Ints
 from avsync.manifests import columns
 from avsync.manifests.contents import Contents
 from avsync.manifests.shards import embedded
 from avsync.manifests.shards.decoded import Decoded
 from avsync.record import Embedded
 from avsync.storage import tables
-from avsync.timeline.exact import Ints
 
 _HASHED_AT_ONCE = 100_000  # rows; saved states hold fingerprints, so this cannot change
 # Of a dataset whose media is on disk, no more than this is read.

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from avsync.errors import ManifestError
 from avsync.fields import FrozenMap
-from avsync.manifests import columns, joining, layouts
+from avsync.manifests import columns, joining
 from avsync.manifests.columns import DURATION, ROOT_COLUMN
 from avsync.manifests.contents import BadRow, Contents, Origin
 from avsync.manifests.fields import FieldParser
+from avsync.manifests.formats import layouts
 from avsync.manifests.joining import Fields
 from avsync.manifests.rows import Rows, stacked, warn
 from avsync.manifests.shards import embedded

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from avsync.arrays import Ints
+from avsync.caching import cached_property
 from avsync.errors import ManifestError
 from avsync.fields import checked, whole
 from avsync.manifests import columns, identity, sharing
@@ -22,7 +23,6 @@ from avsync.record import Record
 from avsync.redaction import redact
 from avsync.storage import places, tables
 from avsync.storage.tables import with_column
-from avsync.timeline.exact import Ints
 
 _SHOWN_ROWS = 5
 _PICKLED = ("name", "objects", "origins", "bad_rows", "storage_options")

@@ -9,13 +9,13 @@ from typing import Any, overload
 
 import numpy as np
 
+from avsync.arrays import Ints
 from avsync.errors import SpecError
 from avsync.fields import checked, number, optional, whole
 from avsync.manifests.identity import earlier_fingerprint
 from avsync.manifests.manifest import Manifest
 from avsync.manifests.read import ManifestSource, as_manifest
 from avsync.record import Record
-from avsync.timeline.exact import Ints
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,9 @@ import numpy as np
 
 from avsync.errors import ManifestError, RecordError
 from avsync.manifests import columns as naming
-from avsync.manifests import finding, layouts
-from avsync.manifests.formats import Reading
+from avsync.manifests import finding
+from avsync.manifests.formats import layouts
+from avsync.manifests.formats.reading import Reading
 from avsync.manifests.interpreting import Request, interpret
 from avsync.manifests.manifest import Manifest
 from avsync.storage import places

@@ -11,10 +11,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from avsync.manifests import columns, formulas
+from avsync.manifests import columns
+from avsync.manifests.formats import formulas
 from avsync.manifests.rows import is_json
 from avsync.storage.output import atomically
-from avsync.storage.parquet import WritePiece, table_writer
+from avsync.storage.parquet.writer import WritePiece, table_writer
 from avsync.storage.tables import rows_of, with_column
 
 MEASURES = ("width", "height", "fps", "duration")

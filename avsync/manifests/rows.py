@@ -17,13 +17,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from avsync.arrays import Ints
 from avsync.errors import ManifestError
 from avsync.manifests.cells import numbers_or_text
 from avsync.manifests.columns import canonical
 from avsync.record import InShard
 from avsync.redaction import redact
 from avsync.storage.tables import TEXT, thread_count
-from avsync.timeline.exact import Ints
 
 _JSON = {b"avsync": b"json"}  # marks a column whose cells are stored as JSON text
 _PLAIN = {str: TEXT, bool: pa.bool_(), int: pa.int64(), float: pa.float64()}

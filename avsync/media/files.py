@@ -11,15 +11,15 @@ import numpy as np
 import soundfile
 
 from avsync.errors import NoAudioError, NoVideoError, blaming
-from avsync.media import headers
 from avsync.media.array import ArrayFile
-from avsync.media.audio import AudioStream, Sound, SoundFile
-from avsync.media.container import Container
-from avsync.media.image import Pictures, read_still
-from avsync.media.packed import PackedSound, PackedVideo
-from avsync.media.stored_index import StoredIndex, read_index
-from avsync.media.video import Video
-from avsync.media.video_stream import VideoStream
+from avsync.media.audio.reader import AudioStream, Sound, SoundFile
+from avsync.media.containers import headers
+from avsync.media.containers.container import Container
+from avsync.media.packs.readers import PackedSound, PackedVideo
+from avsync.media.packs.stored_index import StoredIndex, read_index
+from avsync.media.video.image import Pictures, read_still
+from avsync.media.video.reader import Video
+from avsync.media.video.stream import VideoStream
 from avsync.record import Embedded, Source, source_name
 from avsync.storage.sources import Input, open_input, reporting_io
 

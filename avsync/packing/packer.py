@@ -13,12 +13,12 @@ from avsync.clips import tracks
 from avsync.clips.opened import OWN_TRACKS, OpenedRecord
 from avsync.clips.plan import Retimed
 from avsync.errors import RecordError, TrackError
+from avsync.framing import baked, face_track
+from avsync.framing.moving import FollowedGeometry
+from avsync.framing.npy_tables import as_npy
 from avsync.jobs import Row
-from avsync.media import baked, face_track
 from avsync.media.array import ArrayFile
-from avsync.media.moving import FollowedGeometry
-from avsync.media.npy_tables import as_npy
-from avsync.media.video import Video
+from avsync.media.video.reader import Video
 from avsync.packing.transcode import Coding, transcode
 from avsync.record import source_name
 from avsync.spec import ArrayTrack, ClipSpec, ImageTrack

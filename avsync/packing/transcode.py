@@ -11,14 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
+from avsync.arrays import Pixels, Wave
 from avsync.clips.opened import OpenedRecord
 from avsync.clips.plan import Retimed
 from avsync.errors import RecordError, ShortAudioError, SyncError
-from avsync.media.mixing import Wave
-from avsync.media.picture import Pixels
-from avsync.media.stored_index import add_index
-from avsync.media.video import Video
-from avsync.media.writer import Encoding, Mp4Writer, as_24_bit
+from avsync.media.packs.stored_index import add_index
+from avsync.media.video.reader import Video
+from avsync.media.writing.writer import Encoding, Mp4Writer, as_24_bit
 from avsync.spec import ClipSpec
 from avsync.timeline.audio import AudioSpan
 from avsync.timeline.exact import runs_of

@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_INDEX_MODULES = ("avsync.media.", "avsync.timeline.")
+# The packages whose code builds an index, and whose classes it may hold.
+INDEX_PACKAGES = ("framing", "media", "timeline")
+_INDEX_MODULES = tuple(f"avsync.{package}." for package in INDEX_PACKAGES)
 _NARROW_TYPES = ("<i1", "<i2", "<i4", "<i8")
 
 

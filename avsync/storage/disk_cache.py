@@ -69,8 +69,8 @@ def _code_version() -> tuple[int, str]:
     import av
 
     package, checksum = Path(__file__).parents[1], 0
-    files = [*package.glob("media/*.py"), *package.glob("timeline/*.py"), Path(compact.__file__)]
-    for file in sorted(files):
+    files = [file for name in compact.INDEX_PACKAGES for file in (package / name).rglob("*.py")]
+    for file in sorted([*files, Path(compact.__file__)]):
         checksum = zlib.crc32(file.read_bytes(), checksum)
     return checksum, f"{av.__version__} {av.library_versions}"
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from avsync.timeline.exact import Ints
+from avsync.arrays import Ints
 
 TEXT = pa.large_string()
 

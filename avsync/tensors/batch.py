@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
+from avsync.arrays import Pixels
 from avsync.clips.clip import ARRAY_FIELDS, Failure, LoadedReference, map_arrays
 from avsync.clips.plan import ClipPlan
 from avsync.errors import SpecError
-from avsync.media.picture import Pixels
 from avsync.storage import buffers
 from avsync.tensors.clip import Clip, Tensors
 

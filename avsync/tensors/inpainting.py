@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.random import Generator
 
+from avsync.arrays import Flags
 from avsync.fields import number, one_of
-from avsync.timeline.exact import Flags
 
 Inpaint: TypeAlias = str | Mapping[str, float]
 

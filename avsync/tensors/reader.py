@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Self, TypeVar
 
+from avsync.caching import cached_property
 from avsync.clips.describe import MediaInfo, describe
 from avsync.clips.opened import OpenedRecord, ReadOptions
 from avsync.clips.plan import ClipPlan, Start, checked_start
 from avsync.clips.randomness import Randomness
 from avsync.errors import ReadTimeoutError, SpecError, SyncError
 from avsync.fields import checked, instance_of, whole
-from avsync.media.in_order import InOrder
-from avsync.media.video import Video
+from avsync.media.video.in_order import InOrder
+from avsync.media.video.reader import Video
 from avsync.record import Record, Source
 from avsync.spec import ClipSpec
 from avsync.storage.deadline import DEFAULT_TIMEOUT

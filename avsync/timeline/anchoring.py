@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from avsync.timeline.exact import Ints
+from avsync.arrays import Ints
 
 SMALLEST_STEP = 0.002  # seconds; Matroska's rounding alone moves stamps by half of this
 _ROUNDING = 0.00105  # seconds by which two stamps rounded to the millisecond may disagree

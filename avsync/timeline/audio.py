@@ -10,8 +10,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from avsync.arrays import Flags
 from avsync.errors import AudioGapError, ShortAudioError
-from avsync.timeline.exact import Flags, decimal, round_half_up
+from avsync.timeline.exact import decimal, round_half_up
 from avsync.timeline.windows import StartRange
 
 # Real signal on either side of a slice, in samples of the lower rate: 25 ms at 16 kHz.

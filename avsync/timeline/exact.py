@@ -7,11 +7,10 @@ from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+
+from avsync.arrays import Flags
 
 Number: TypeAlias = int | float | str | Fraction
-Ints: TypeAlias = NDArray[np.int64]
-Flags: TypeAlias = NDArray[np.bool_]
 
 
 def exact(value: Number) -> Fraction:

@@ -8,8 +8,9 @@ from fractions import Fraction
 
 import numpy as np
 
+from avsync.arrays import Ints
 from avsync.errors import ShortClipError
-from avsync.timeline.exact import Ints, decimal
+from avsync.timeline.exact import decimal
 from avsync.timeline.rates import nominal_rate, stamp_rounding
 
 # Lets a time that went through a float still name its frame.

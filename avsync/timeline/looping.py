@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from avsync.timeline.exact import Ints
+from avsync.arrays import Ints
 
 ShortVideo: TypeAlias = Literal["hold", "loop"]
 

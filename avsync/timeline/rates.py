@@ -8,8 +8,9 @@ from fractions import Fraction
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from avsync.arrays import Flags, Ints
 from avsync.errors import FrameRateError
-from avsync.timeline.exact import Flags, Ints, decimal
+from avsync.timeline.exact import decimal
 
 _JITTER = 0.001  # seconds; rounding alone stays under this
 _NEARLY_ALL = 0.95

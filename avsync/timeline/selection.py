@@ -13,7 +13,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from avsync.timeline.exact import Flags, Ints
+from avsync.arrays import Flags, Ints
 from avsync.timeline.frames import Segment
 
 _FAR = 2**60

@@ -6,13 +6,14 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
 
+from avsync.arrays import Flags, Ints
+from avsync.caching import cached_property
 from avsync.errors import FrameGapError, ShortClipError
-from avsync.timeline.exact import Flags, Ints, decimal
+from avsync.timeline.exact import decimal
 from avsync.timeline.frame_rule import FrameRule
 from avsync.timeline.frames import FrameTimes, Segment
 from avsync.timeline.selection import Ticks, choose_frames

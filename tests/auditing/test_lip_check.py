@@ -4,7 +4,8 @@ import pytest
 
 import avsync
 from avsync import ClipSpec, Record
-from avsync.auditing import job, lip_results, run
+from avsync.auditing import job, run
+from avsync.auditing import lipsync as lip_results
 from avsync.content.lipsync import LipSync
 from tests.support.faces import REAL, require_face_models, smallest_real_videos
 from tests.support.faults import run_jobs_in_this_process

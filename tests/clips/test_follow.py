@@ -10,7 +10,7 @@ from PIL import Image
 
 import avsync
 from avsync import ArrayTrack, Follow, MaskTrack, Record, VideoTrack
-from avsync.media.face_track import encode_face_track
+from avsync.framing.face_track import encode_face_track
 from avsync.packing.job import PackJob
 from fixtures.synckit.signals import render_frame
 from tests.support.media import heard_at, load, numbers, write

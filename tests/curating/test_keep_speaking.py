@@ -6,7 +6,7 @@ import pytest
 
 import avsync
 from avsync.curating import job, run
-from avsync.media.face_track import decode_face_track
+from avsync.framing.face_track import decode_face_track
 from tests.support import media
 from tests.support.curating import lost_seconds, rows, scenery, spans
 from tests.support.faces import FACE, FPS, HEIGHT, RATE, SEATS, WIDTH, DrawnFaces, picture

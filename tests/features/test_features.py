@@ -16,7 +16,7 @@ import avsync
 from avsync import ClipDataset, ClipSpec, FeatureDataset, Record, write_features
 from avsync.cli.features import app
 from avsync.compat.meissonic import PrecomputedFeatureDataset, check_codebook, get_hierarchical_path
-from avsync.media.video_stream import VideoStream
+from avsync.media.video.stream import VideoStream
 from tests.support.hub import pretrained
 from tests.support.media import CASES, CORPUS, ROOT, STORED, heard_at, numbers, video
 

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 import avsync
 from avsync import ClipDataset, ClipLoader, ClipSpec, Record, TokenBudget
-from avsync.loading import workers
 from avsync.loading.schedule import split_into_batches
-from avsync.media.video_stream import VideoStream
+from avsync.loading.workers import pool as workers
+from avsync.media.video.stream import VideoStream
 from avsync.tensors import batch as batching
 from tests.support.media import CASES, CORPUS, STORED, heard_at, numbers, video
 

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from avsync import InvalidRecordError, ManifestError, Record, read_manifest
-from avsync.manifests import formats, json_rows
+from avsync.manifests.formats import json_rows
+from avsync.manifests.formats import reading as formats
 from avsync.manifests.read import read_preferring
 from tests.support.manifests import AWKWARD, read, saved, write_files
 

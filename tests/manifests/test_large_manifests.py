@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from avsync import ManifestError, read_manifest
-from avsync.manifests import delimited
+from avsync.manifests.formats import delimited
 from avsync.storage import tables
 from tests.support.manifests import read, saved
 

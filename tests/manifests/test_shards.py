@@ -17,9 +17,10 @@ import pytest
 import avsync
 from avsync import ClipDataset, ClipLoader, read_manifest
 from avsync.loading.state import Position
-from avsync.manifests.shards import parquet, row_groups
-from avsync.manifests.shards.page_statistics import WithoutPageStatistics
+from avsync.manifests.shards import parquet
 from avsync.storage.cache import SizedCache
+from avsync.storage.parquet import row_groups
+from avsync.storage.parquet.page_statistics import WithoutPageStatistics
 from avsync.storage.sources import Input, open_input
 from tests.support.media import CASES, load, numbers, problems, video
 from tests.support.shards import NAMES, SPEC, content, digests, write_corpus, write_tar

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from avsync import ClipSpec, load_clip
-from avsync.media.container import Container
+from avsync.media.containers.container import Container
 from avsync.storage import cache, compact, disk_cache
 from tests.support.media import CASES, CORPUS, load, problems, video
 
@@ -58,7 +58,7 @@ def test_arrays_come_back_exactly(numbers):
 
 
 @pytest.mark.parametrize(
-    "name", ["subprocess:Popen", "avsync.media.container:Container", "os:system"]
+    "name", ["subprocess:Popen", "avsync.media.containers.container:Container", "os:system"]
 )
 def test_an_entry_can_name_nothing_but_parts_of_an_index(name):
     with pytest.raises(TypeError, match="not part of an index"):

@@ -17,12 +17,12 @@ import pytest
 
 import avsync
 from avsync import read_manifest
-from avsync.manifests.shards.page_statistics import WithoutPageStatistics
-from avsync.media import headers, mp4, other_formats
 from avsync.media.array import ArrayFile
-from avsync.media.container import Container
-from avsync.media.crop import pixel_crop
+from avsync.media.containers import headers, mp4, other_formats
+from avsync.media.containers.container import Container
+from avsync.media.containers.declared_crop import pixel_crop
 from avsync.storage.deadline import run_guarded
+from avsync.storage.parquet.page_statistics import WithoutPageStatistics
 from avsync.storage.sources import open_input
 from tests.support.media import CORPUS, npy
 from tests.support.shards import write_corpus, write_tar

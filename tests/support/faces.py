@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import avsync
+from avsync.content.faces.networks import Region
 from avsync.content.lipsync import find_models
-from avsync.content.lipsync.faces import Region
 
 REAL = os.environ.get("AVSYNC_TEST_REAL")
 RATE, FPS = 16_000, 25

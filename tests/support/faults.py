@@ -3,7 +3,7 @@
 from fractions import Fraction
 
 from avsync.jobs import job
-from avsync.media import video_stream
+from avsync.media.video import stream as video_stream
 
 
 def run_jobs_in_this_process(monkeypatch):

@@ -11,7 +11,7 @@ from PIL import Image
 
 import avsync
 from avsync import ClipSpec, MaskTrack, Mel, Record, VideoTrack
-from avsync.media.video_stream import VideoStream
+from avsync.media.video.stream import VideoStream
 from fixtures.synckit.signals import render_audio, render_frame
 from tests.support.media import (
     CASES,

@@ -9,13 +9,13 @@ from functools import partial
 
 import numpy as np
 
+from avsync.arrays import Ints
 from avsync.auditing.timing_checks import stalls
 from avsync.clips.opened import NO_DEADLINE, OpenedRecord
 from avsync.errors import RecordError
-from avsync.media.geometry import plan_geometry
+from avsync.framing.geometry import plan_geometry
 from avsync.record import Record
 from avsync.report import to_jpeg
-from avsync.timeline.exact import Ints
 
 Span = tuple[float, float]
 

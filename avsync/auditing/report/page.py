@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from avsync.auditing import lip_results
+from avsync.auditing import lipsync as lip_results
 from avsync.auditing.audit import RESULTS, Audit
 from avsync.auditing.job import CheckJob
 from avsync.auditing.report.distributions import distributions

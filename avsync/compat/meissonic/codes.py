@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from avsync.arrays import Ints
 from avsync.clips.clip import Failure
 from avsync.compat.adapter import Sample
 from avsync.compat.meissonic.videos import OpenVid1MDataset, as_video
@@ -21,7 +22,6 @@ from avsync.fields import checked, optional, whole
 from avsync.loading.fetcher import Fetcher
 from avsync.manifests.read import Place
 from avsync.storage.urls import StorageOptions
-from avsync.timeline.exact import Ints
 
 _CODES, _EMBEDDINGS = "video_codes", "text_embeddings"
 

@@ -9,11 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from avsync.content.lipsync import mouth, voice
+from avsync.arrays import Floats
+from avsync.content.faces.window import FaceWindow
+from avsync.content.lipsync import mouth
 from avsync.content.lipsync.lag_curve import LAGS_MS, LagCurve, combined, of_speaking_face
 from avsync.content.lipsync.result import LipSync
-from avsync.content.lipsync.scorer import FaceWindow, Floats, LipSyncScorer, SoundWindow
+from avsync.content.lipsync.scorer import LipSyncScorer
 from avsync.content.lipsync.verdict import judge
+from avsync.content.voice import spectrum
+from avsync.content.voice.window import SoundWindow
 from avsync.errors import SpecError
 
 LEAST_VOICED_SECONDS = 0.3
@@ -111,4 +115,4 @@ def _traces(height: float, face: FaceWindow, sound: SoundWindow) -> _Traces:
 
     times = np.arange(face.times[0], face.times[-1], 1 / _TRACE_RATE)
     lips = np.interp(times, face.times, mouth.opening(face))
-    return _Traces(height, float(times[0]), unit(lips), unit(voice.loudness(sound, times)))
+    return _Traces(height, float(times[0]), unit(lips), unit(spectrum.loudness(sound, times)))

@@ -10,10 +10,12 @@ from importlib import resources
 
 import numpy as np
 
+from avsync.arrays import Floats
+from avsync.content.faces.window import FaceWindow
 from avsync.content.lipsync.mouth import mouth_features
-from avsync.content.lipsync.scorer import FaceWindow, Floats, SoundWindow
-from avsync.content.lipsync.signals import RATE, TINY, Features, inverse_root, power, valid_count
-from avsync.content.lipsync.voice import voice_features
+from avsync.content.signals import RATE, TINY, Features, inverse_root, power, valid_count
+from avsync.content.voice.spectrum import voice_features
+from avsync.content.voice.window import SoundWindow
 
 _DELAYS = np.arange(0, 30, 2)  # in steps; a feature's autocorrelation is gone after these
 

@@ -3,30 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import partial
 from itertools import islice
-from typing import TypeAlias
 
 import numpy as np
 
+from avsync.arrays import Floats, Ints
 from avsync.clips.opened import OpenedRecord
-from avsync.clips.sound import Soundtrack
+from avsync.content.faces.pictures import LazyFrame, analysis_geometry
 from avsync.content.lipsync.lag_curve import LAGS_MS
-from avsync.content.lipsync.scorer import SAMPLE_RATE, Floats, SoundWindow
-from avsync.media.geometry import Geometry, plan_geometry
-from avsync.media.picture import Pixels
-from avsync.timeline.exact import Ints
-
-# A time, and a call that gives the picture [3, H, W]. Each call overwrites the last picture.
-LazyFrame: TypeAlias = tuple[float, Callable[[], Pixels]]
+from avsync.content.voice.window import SoundWindow, sound_between
 
 SOUND_MARGIN = float(LAGS_MS[-1]) / 1000 + 0.2  # every lag, and context for a scorer's filters
 _STRETCH_SECONDS = 3.5  # long enough to show a peak, and short enough that drift hardly smears it
 _KEPT_SOUNDS = 32  # each is asked for twice, and takes half a megabyte
-_MAX_PIXELS = 1280 * 720
 SHORTEST_STEP = 0.028  # seconds; lips gain little from more than about 30 frames a second
 
 
@@ -69,21 +61,6 @@ class Footage:
         if len(self._sounds) < _KEPT_SOUNDS:
             self._sounds[stretch] = sound
         return sound
-
-
-def analysis_geometry(opened: OpenedRecord) -> Geometry:
-    """The record's crop, with no more pixels than finding faces needs."""
-    shown, box = opened.video.picture.display_size, opened.record.crop
-    size = plan_geometry(shown, None, box=box).size
-    if (shrink := math.sqrt(_MAX_PIXELS / math.prod(size))) < 1:
-        size = max(2, round(size[0] * shrink / 2) * 2), max(2, round(size[1] * shrink / 2) * 2)
-    return plan_geometry(shown, size, "stretch", box=box)
-
-
-def sound_between(soundtrack: Soundtrack, start: float, end: float) -> SoundWindow:
-    span = soundtrack.times.between(Fraction(start), Fraction(end), SAMPLE_RATE)
-    wave, valid = soundtrack.read(span, 1)
-    return SoundWindow(float(soundtrack.times.origin) + span.first / SAMPLE_RATE, wave[0], valid)
 
 
 def _stretches(seconds: Floats, first: int, stop: int) -> list[Stretch]:

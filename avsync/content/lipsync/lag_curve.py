@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from avsync.content.lipsync.scorer import Floats
+from avsync.arrays import Floats
 
 SEARCH_MS = 1000
 LAG_STEP_MS = 10

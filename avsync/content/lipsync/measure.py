@@ -7,15 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from avsync.clips.opened import OpenedRecord
+from avsync.content.faces.networks import FaceFinder, load_networks
+from avsync.content.faces.tracking import Tracker
+from avsync.content.faces.window import FaceWindow
 from avsync.content.lipsync.assessment import LEAST_VOICED_SECONDS, Assessment
 from avsync.content.lipsync.correlation import CorrelationScorer
-from avsync.content.lipsync.faces import FaceFinder, load_networks
 from avsync.content.lipsync.footage import Footage, Stretch
 from avsync.content.lipsync.result import DEFAULT_TOLERANCE_MS, LipSync
-from avsync.content.lipsync.scorer import FaceWindow, LipSyncScorer
-from avsync.content.lipsync.tracking import Tracker
-from avsync.content.lipsync.voice import voiced_seconds
+from avsync.content.lipsync.scorer import LipSyncScorer
 from avsync.content.shots import shot_changes
+from avsync.content.voice.spectrum import voiced_seconds
 from avsync.errors import SpecError
 from avsync.media.files import Files
 from avsync.record import Record

@@ -10,9 +10,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from avsync.content.lipsync.scorer import CROP_SIZE, FaceWindow, Floats
-from avsync.content.lipsync.signals import RATE, TINY, Features, levelled, power, syllabic
-from avsync.media.picture import Pixels
+from avsync.arrays import Floats, Pixels
+from avsync.content.faces.window import CROP_SIZE, FaceWindow
+from avsync.content.signals import RATE, TINY, Features, levelled, power, syllabic
 
 Points: TypeAlias = NDArray[np.complex128]
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import soundfile
 
+from avsync.arrays import Pixels
 from avsync.clips.clip import ClipData
 from avsync.clips.opened import NO_DEADLINE, OpenedRecord
 from avsync.content.lipsync.measure import measure_record
@@ -17,8 +18,7 @@ from avsync.content.lipsync.result import DEFAULT_TOLERANCE_MS, LipSync
 from avsync.content.lipsync.scorer import LipSyncScorer
 from avsync.errors import SpecError
 from avsync.fields import checked, optional, positive_rate, whole
-from avsync.media import user_arrays
-from avsync.media.picture import Pixels
+from avsync.media.writing import user_arrays
 from avsync.record import Embedded, Record, as_record
 from avsync.timeline.exact import Number
 from avsync.timeline.frames import FrameTimes

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from avsync.content.shots.thumbnails import Floats, Span, Thumbnails
+from avsync.arrays import Floats
+from avsync.content.shots.thumbnails import Span, Thumbnails
 
 _NEARBY_SECONDS = 0.25  # reaches the next new picture even where frames repeat, down to 4 fps
 _NOISE = 2.0  # levels by which a pixel changes through coding alone

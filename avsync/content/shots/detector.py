@@ -9,11 +9,11 @@ from typing import Literal
 
 import numpy as np
 
+from avsync.arrays import Pixels
 from avsync.content.shots.cuts import find_cuts, find_flashes
 from avsync.content.shots.dissolves import find_dissolves
 from avsync.content.shots.fades import find_fades
 from avsync.content.shots.thumbnails import Span, Thumbnails, halved
-from avsync.media.picture import Pixels
 
 CONTEXT_SECONDS = 5  # what is found at a frame depends on this much video on either side
 _BLOCK_SECONDS = 30

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from avsync.arrays import Floats
 from avsync.content.shots.dissolves import SLOWEST, reach
-from avsync.content.shots.thumbnails import BLACK, Floats, Span, Thumbnails
+from avsync.content.shots.thumbnails import BLACK, Span, Thumbnails
 
 _REPEAT_SECONDS = 0.15  # no pace is taken over less, since frames may repeat
 _BLANK_CONTRAST = 2.0

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from avsync.arrays import Pixels
 from avsync.clips.opened import OpenedRecord
 from avsync.content.shots.detector import ShotDetector
 from avsync.content.shots.thumbnails import THUMBNAIL
-from avsync.media.geometry import plan_geometry
-from avsync.media.picture import Pixels
+from avsync.framing.geometry import plan_geometry
 
 
 def shot_changes(

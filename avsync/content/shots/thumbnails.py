@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from avsync.media.picture import Pixels
+from avsync.arrays import Floats, Pixels
 
-Floats: TypeAlias = NDArray[np.floating[Any]]
 Span: TypeAlias = tuple[int, int]  # the first frame, and the one after the last
 
 THUMBNAIL = (36, 64)  # height and width; the picture is stretched to it

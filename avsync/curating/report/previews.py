@@ -13,9 +13,9 @@ import numpy as np
 from avsync.clips.opened import NO_DEADLINE, OpenedRecord
 from avsync.errors import RecordError
 from avsync.fields import Size
+from avsync.framing.geometry import plan_geometry
 from avsync.jobs import Row
-from avsync.media.geometry import plan_geometry
-from avsync.media.writer import Encoding, Mp4Writer
+from avsync.media.writing.writer import Encoding, Mp4Writer
 from avsync.record import Record
 from avsync.report import to_jpeg
 from avsync.spec import ClipSpec

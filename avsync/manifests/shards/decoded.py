@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from avsync.errors import InvalidRecordError
-from avsync.media.image import upright_rgb
+from avsync.media.video.image import upright_rgb
 from avsync.record import Embedded
 
 

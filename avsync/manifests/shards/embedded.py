@@ -16,15 +16,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from avsync.arrays import Flags, Ints
 from avsync.errors import ManifestError
 from avsync.manifests.shards.decoded import Decoded
 from avsync.manifests.shards.parquet import ParquetCell, block_numbers
-from avsync.manifests.shards.row_groups import holds_media
 from avsync.record import ByteRange, Embedded, InShard, Source
 from avsync.redaction import redact
+from avsync.storage.parquet.row_groups import holds_media
 from avsync.storage.tables import may_hold
 from avsync.storage.urls import is_url
-from avsync.timeline.exact import Flags, Ints
 
 _QUERY, _NUMBER, _STAMP = r"(?:\?[^#]*)?", "[0-9]{1,18}", "(?:~(?P<stamp>[0-9a-f]{8}))?"
 _IN_TAR = re.compile(rf"(?is)(.+?\.tar{_QUERY})#(.+)@({_NUMBER})\+({_NUMBER}){_STAMP}")

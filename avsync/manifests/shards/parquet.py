@@ -12,16 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from avsync.arrays import Ints
 from avsync.errors import EmptyFileError, TruncatedMediaError
 from avsync.manifests import columns
 from avsync.manifests.shards.decoded import Decoded
-from avsync.manifests.shards.row_groups import BLOCK_BYTES, holds_media, open_shard
 from avsync.record import InShard
 from avsync.redaction import redact
 from avsync.storage import places
 from avsync.storage.cache import SizedCache
+from avsync.storage.parquet.row_groups import BLOCK_BYTES, holds_media, open_shard
 from avsync.storage.tar import shard_changed
-from avsync.timeline.exact import Ints
 
 # Room for the 16 blocks that a shuffled epoch has open at a time, and some that are uneven.
 _CACHE_BYTES, _LEAST_CACHE_BYTES = 20 * BLOCK_BYTES, 4 * BLOCK_BYTES

@@ -1,0 +1,1 @@
+"""Find faces and their landmarks, and follow them from frame to frame."""

@@ -1,0 +1,1 @@
+"""Find speech in a sound, and measure how its spectrum moves."""

@@ -1,0 +1,1 @@
+"""Which pixels go where: crops, moving windows, face tracks and baked windows."""

@@ -1,0 +1,173 @@
+"""A crop that differs from frame to frame.
+
+FFmpeg crops and scales the one box that holds every frame's window: the canvas. Each window is
+then cut from that, at a fraction of a pixel, so that it glides instead of stepping.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from avsync.arrays import Flags, Floats, Ints
+from avsync.caching import cached_property
+from avsync.fields import Size
+from avsync.framing.geometry import Box, Geometry
+
+PerFrame: TypeAlias = tuple[tuple[float, ...], ...]  # tuples, so that plans compare and hash
+
+_MARGIN = 2  # pixels around the windows, for the filters
+_WORTH_SHRINKING = 1.4  # source pixels to a clip pixel, up to which the warp alone does not alias
+# OpenCV starts a thread pool for larger pictures, which a forked worker would inherit dead.
+_ONE_THREAD_PIXELS = 1 << 16
+
+
+def _as_tuples(array: Floats) -> PerFrame:
+    return tuple(map(tuple, array.reshape(len(array), -1).tolist()))
+
+
+class Marks(NamedTuple):
+    """What a clip says of each of its windows. `Clip` describes them."""
+
+    transforms: NDArray[np.float32]
+    found: Flags
+    inside: Flags
+    points: NDArray[np.float32] | None
+
+
+@dataclass(frozen=True)
+class FollowedGeometry(Geometry, ABC):
+    @abstractmethod
+    def marks(self) -> Marks: ...
+
+
+@dataclass(frozen=True)
+class MovingGeometry(FollowedGeometry):
+    """`crop` is the part of the picture that windows may show. Beyond it they are black.
+
+    Attributes:
+        transforms: For each frame, a 2x3 matrix by rows from (x, y, 1) in the clip's pixels to
+            the source's displayed ones.
+        found: Whether the target was seen in each frame.
+        points: A curated face's key points in each frame, in the source's pixels.
+        motion, reference: The windows of the clip's motion frames and its reference window.
+    """
+
+    transforms: PerFrame = ()
+    found: tuple[bool, ...] = ()
+    points: PerFrame | None = field(default=None, repr=False)
+    motion: MovingGeometry | None = field(default=None, repr=False)
+    reference: MovingGeometry | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(
+        cls, still: Geometry, matrices: Floats, found: Flags, points: Floats | None
+    ) -> MovingGeometry:
+        rows = None if points is None else _as_tuples(points)
+        return cls(
+            **vars(still), transforms=_as_tuples(matrices), found=tuple(found.tolist()), points=rows
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"MovingGeometry({len(self.transforms)} windows of {self.source_size} to {self.size})"
+        )
+
+    @cached_property
+    def matrices(self) -> Floats:
+        """[T, 2, 3]."""
+        return np.array(self.transforms).reshape(-1, 2, 3)
+
+    @cached_property
+    def _corners(self) -> Floats:
+        """[T, 2, 4]: the x and the y of each window's corners in the source."""
+        height, width = self.size
+        corners = [[0, width, 0, width], [0, 0, height, height], [1, 1, 1, 1]]
+        return np.asarray(self.matrices @ corners)
+
+    @cached_property
+    def inside(self) -> Flags:
+        """Whether each window lies wholly in the picture."""
+        top, left, height, width = self.crop
+        x, y = self._corners.swapaxes(0, 1)
+        within = (np.abs(x - left - width / 2) <= width / 2 + 1e-6).all(1)
+        return np.asarray(within & (np.abs(y - top - height / 2) <= height / 2 + 1e-6).all(1))
+
+    def marks(self) -> Marks:
+        points = None
+        if self.points:
+            points = self.map_points(np.reshape(self.points, (len(self.points), -1, 2)))
+        transforms, found = self.matrices.astype(np.float32), np.array(self.found)
+        return Marks(transforms, found, self.inside.copy(), points)
+
+    def at(self, frames: Ints) -> MovingGeometry:
+        """The windows of some of the frames."""
+        transforms, found = _as_tuples(self.matrices[frames]), tuple(self.found[n] for n in frames)
+        return replace(self, transforms=transforms, found=found, points=None)
+
+    def for_picture(self, size: Size, whole: Box, frames: int) -> MovingGeometry:
+        """The first `frames` windows, on another picture whose box `whole` shows the source."""
+        zoom = np.array([[whole.width / self.source_size[1]], [whole.height / self.source_size[0]]])
+        matrices = self.matrices[:frames] * zoom
+        matrices[:, :, 2] += whole.left, whole.top
+        crop = self.crop.rescaled(self.source_size, whole)
+        still = Geometry(size, crop, self.size, self.content, self.flipped)
+        return self.of(still, matrices, np.array(self.found[:frames]), None)
+
+    def map_points(self, points: ArrayLike) -> NDArray[np.float32]:
+        """As for any geometry, but the first axis is the clip's frames."""
+        moved = np.array(points, np.float64)
+        flat = moved[..., :2].reshape(len(self.matrices), -1, 2) - self.matrices[:, None, :, 2]
+        inverse = np.linalg.inv(self.matrices[:, :, :2])
+        moved[..., :2] = (flat @ inverse.swapaxes(1, 2)).reshape(*moved.shape[:-1], 2)
+        return moved.astype(np.float32)
+
+    def map_boxes(self, boxes: ArrayLike) -> NDArray[np.float32]:
+        """A box that is turned becomes the upright box around it."""
+        moved = np.array(boxes, np.float32)
+        corners = self.map_points(moved[..., [[0, 1], [2, 1], [0, 3], [2, 3]]])
+        moved[..., :2], moved[..., 2:4] = corners.min(-2), corners.max(-2)
+        return moved
+
+    @cached_property
+    def canvas(self) -> Geometry:
+        """It is shrunk as far as the smallest window allows, and never enlarged."""
+        top, left, height, width = self.crop
+        x, y = self._corners.swapaxes(0, 1)
+
+        def extent(places: Floats, first: int, length: int) -> tuple[int, int]:
+            low = min(max(math.floor(places.min() / 2) * 2 - _MARGIN, first), first + length - 1)
+            return low, max(1, min(math.ceil(places.max() / 2) * 2 + _MARGIN, first + length) - low)
+
+        (top, height), (left, width) = extent(y, top, height), extent(x, left, width)
+        shrink = float(np.sqrt(np.abs(np.linalg.det(self.matrices[:, :, :2]))).min())
+        shrink = shrink if shrink > _WORTH_SHRINKING else 1
+        size = max(1, round(height / shrink)), max(1, round(width / shrink))
+        return Geometry(self.source_size, Box(top, left, height, width), size, Box(0, 0, *size))
+
+    def cut(self, frame: int, canvas: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
+        """Fill `out` with a frame's window from its `canvas`. Both are [channels, H, W]."""
+        import cv2  # slow to import, and only following needs it
+
+        (height, width), matrix = self.size, self._canvas_matrices[frame]
+        how = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if len(canvas) == 1 else cv2.INTER_LINEAR)
+        border = cv2.BORDER_REPLICATE if self.inside[frame] else cv2.BORDER_CONSTANT
+        rows = max(1, _ONE_THREAD_PIXELS // width)
+        for top in range(0, height, rows):
+            moved = np.column_stack([matrix[:, :2], matrix @ (0, top, 1)])
+            for plane, strip in zip(canvas, out[:, top : top + rows], strict=True):
+                cv2.warpAffine(plane, moved, strip.shape[::-1], strip, how, border)
+
+    @cached_property
+    def _canvas_matrices(self) -> Floats:
+        """From the clip's pixels to the canvas's, as OpenCV counts them: by their centres."""
+        crop, size = self.canvas.crop, self.canvas.size
+        matrices = self.matrices - [[0, 0, crop.left], [0, 0, crop.top]]
+        matrices *= [[size[1] / crop.width], [size[0] / crop.height]]
+        matrices[:, :, 2] = matrices @ (0.5, 0.5, 1) - 0.5
+        return matrices

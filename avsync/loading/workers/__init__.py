@@ -1,0 +1,1 @@
+"""The threads and processes that load a loader's batches."""

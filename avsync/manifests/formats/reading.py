@@ -1,0 +1,133 @@
+"""From one manifest file to its rows, by its format."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import zlib
+from collections.abc import Set
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from avsync.errors import ManifestError, RecordError
+from avsync.manifests.formats import delimited, formulas, json_rows, layouts, text_files
+from avsync.manifests.formats.layouts import Layout
+from avsync.manifests.rows import Rows
+from avsync.manifests.shards import parquet, tar
+from avsync.storage import places
+from avsync.storage.sources import open_input
+
+SHARDS = {".parquet", ".tar"}
+TEXT_FILES = {".csv", ".tsv", ".txt", ".lst", ".list", ".json", ".jsonl", ".ndjson"}
+_SPREADSHEETS = {".xlsx", ".xls", ".ods"}
+_MEDIA = places.VIDEO_SUFFIXES | places.IMAGE_SUFFIXES | places.AUDIO_SUFFIXES
+# A gzip may expand to the larger of these two.
+MAX_UNZIPPED_BYTES, MAX_EXPANSION = 128 << 20, 100
+_PIECE_BYTES = 1 << 22
+_SNIFFED_BYTES = 1 << 12
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How the caller wants files to be read.
+
+    Attributes:
+        names: The column names that show a line to be the header.
+        video: The column that the caller chose for the videos, if any.
+        tolerant: Whether a bad row fails when it is loaded, instead of refusing the manifest.
+    """
+
+    names: Set[str]
+    layout: Layout
+    encoding: str | None
+    video: str | None
+    tolerant: bool
+
+
+def kind_of(file: str) -> str:
+    """The file's suffix in lower case, before any ".gz"."""
+    return places.suffix(places.without_query(file).lower().removesuffix(".gz"))
+
+
+def is_named_as_table(file: str) -> bool:
+    return kind_of(file) in SHARDS | TEXT_FILES | _SPREADSHEETS | {".tgz"}
+
+
+def looks_like_table(file: str, reading: Reading) -> bool:
+    """For a file whose name does not tell, such as `filelist`: whether its text names media."""
+    if kind_of(file) in _MEDIA:
+        return False
+    try:
+        with open_input(file) as data:
+            head = data.read_at(0, min(data.size, _SNIFFED_BYTES))
+    except RecordError:  # loading it will say what is wrong
+        return False
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        head = head.decode("utf-16", "ignore").encode()
+    if b"\0" in head or head.startswith((b"#EXTM3U", b"<", b"ffconcat")):  # media, or a playlist
+        return False
+    listed = reading.layout.lines or layouts.recognised_lines(head)
+    return bool(listed or text_files.NAMES_MEDIA.search(head.decode(errors="ignore")))
+
+
+def read_file(file: str, cited: str, reading: Reading) -> Rows:
+    """`cited` is the name by which a shard's rows point into it."""
+    kind, folder = kind_of(file), places.parent(file)
+    if kind in _SPREADSHEETS:
+        raise ManifestError("spreadsheets are not read. Save the sheet as CSV.", file)
+    if kind == ".parquet":
+        table = parquet.read_table(file, cited, reading.video)
+        rows = Rows(file, table, range(1, table.num_rows + 1))
+    elif kind in (".tar", ".tgz"):
+        rows = Rows.from_mappings(file, tar.read_samples(file, cited))
+    else:
+        content = places.read_bytes(file)
+        content = _unzipped(content, file) if places.suffix(file) == ".gz" else content
+        content = text_files.as_utf8(content, file, reading.encoding)
+        rows = _read_text(content, file, reading)
+    return replace(rows, folder=rows.folder or folder, cited=cited)
+
+
+def _read_text(content: bytes, file: str, reading: Reading) -> Rows:
+    kind, layout = kind_of(file), reading.layout
+    if "json" in kind or (kind not in TEXT_FILES and content.startswith((b"{", b"["))):
+        return json_rows.read_json(content, file, lines=kind != ".json")
+    # What `check` writes from a layout of lines is a table.
+    is_table = kind == ".csv" or delimited.find_header(content, reading.names)
+    if layout.lines and not is_table:
+        return layouts.read_lines(layout.lines, content, file)
+    if not (is_table or layout.header or reading.video):
+        layouts.refuse_unnamed_lines(content, file)
+    if is_table or layout.header or kind == ".tsv":
+        rows = delimited.read_delimited(
+            content, file, reading.names, layout.header, tolerant=reading.tolerant
+        )
+        return formulas.unguarded(rows)
+    rows = text_files.read_paths(content, file)
+    if b'\t"' in content and not content.startswith(b"#"):  # as a spreadsheet saves captions
+        with suppress(ManifestError):
+            table = delimited.read_delimited(
+                content, file, set(), ("video", "text"), tolerant=False
+            )
+            rows = replace(table, earlier=rows.earlier)
+    if len(rows):
+        text_files.warn_of_other_lines(rows)
+    return rows
+
+
+def _unzipped(content: bytes, file: str) -> bytes:
+    limit = max(MAX_UNZIPPED_BYTES, MAX_EXPANSION * len(content))
+    unzipped = io.BytesIO()
+    try:
+        with gzip.open(io.BytesIO(content)) as stream:
+            while unzipped.tell() <= limit and unzipped.write(stream.read(_PIECE_BYTES)):
+                pass
+    except (OSError, EOFError, zlib.error) as error:
+        raise ManifestError(f"it does not unzip ({error}). Fetch it again.", file) from None
+    if unzipped.tell() > limit:
+        raise ManifestError(
+            f"it expands to over {MAX_UNZIPPED_BYTES >> 20} MiB and over {MAX_EXPANSION} times its "
+            "size, which is the limit. If that is meant, gunzip it first.",
+            file,
+        )
+    return unzipped.getvalue()

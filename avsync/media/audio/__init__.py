@@ -1,0 +1,1 @@
+"""From packets to samples: the audio index, the decoder loop, mixing and resampling."""

@@ -1,0 +1,268 @@
+"""What an audio stream holds: its true format, and the exact position of every packet."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import islice, pairwise
+from typing import Any, cast
+
+import av
+import numpy as np
+from av.codec.context import Flags2
+from av.stream import Disposition
+from numpy.typing import NDArray
+
+from avsync.arrays import Ints
+from avsync.errors import CorruptMediaError, NoAudioError, UnsupportedMediaError
+from avsync.limits import check_channels
+from avsync.media.audio.pieces import Run, Stretch, join
+from avsync.media.containers.container import BARE_SOUND_FORMATS, Container, codec_name, time_base
+from avsync.media.containers.edits import Edit
+from avsync.media.containers.packets import Packet, PacketTable, side_data, undecodable
+from avsync.media.containers.restarts import edits_of
+from avsync.media.containers.seeking import packets_from
+from avsync.timeline.anchoring import covered_ranges, place_packets
+from avsync.timeline.exact import round_half_up
+
+_MPEG_AUDIO = {"mp1", "mp2", "mp3"}
+_FIXED_PACKET_CODECS = {*_MPEG_AUDIO, "aac", "aac_latm", "ac3", "eac3", "alac", "dts"}
+# These keep the state of their noise generators and window shapes.
+_REMEMBER_PAST_A_FLUSH = {*_MPEG_AUDIO, "aac", "ac3", "eac3", "opus"}
+_FIRST_SOUND_WITHIN = 50  # packets
+_WITHOUT_SOUND = "Give the record an `audio` sidecar, or set sample_rate=None (--no-audio)."
+
+
+@dataclass(frozen=True)
+class _Opening:
+    """Facts from the first packet that decodes. Headers misstate the rate of HE-AAC."""
+
+    rate: int
+    channels: int
+    samples: int
+    packet_size: int
+    encoder_delay: int
+    settings: bytes | None = None  # the codec's, where they are not the stream's first
+
+
+@dataclass(frozen=True, eq=False)
+class AudioIndex:
+    """Sample 0 is the first one that plays, after any encoder delay or edit."""
+
+    stream: int
+    codec: str
+    rate: int  # the highest, if it changes
+    channels: int
+    origin: Fraction  # the time of sample 0 on the container's clock
+    present: list[tuple[int, int]]
+    packets: PacketTable | None  # None: the stamps count samples exactly
+    stretches: list[Stretch]
+
+    @property
+    def nbytes(self) -> int:
+        ranges = len(self.present) + 3 * len(self.stretches)
+        return 100 * ranges + (2 * self.packets.nbytes if self.packets else 0)
+
+    @property
+    def positions(self) -> Ints | None:
+        """Where the packets lie, up to the first restart or change of rate."""
+        opening = self.stretches[0]
+        return None if opening.run.positions is None else opening.run.positions - opening.shift
+
+    @property
+    def counts(self) -> Ints | None:
+        """How many samples each of those packets holds."""
+        return self.stretches[0].run.counts
+
+
+def choose_stream(container: Container, choice: int | str | None) -> int:
+    """The audio stream with that number or language; by default, the one a player picks."""
+    streams = container.streams("audio")
+    if not streams:
+        raise NoAudioError(f"it has no audio stream. {_WITHOUT_SOUND}")
+    if choice is None:
+        streams.sort(key=lambda stream: not stream.disposition & Disposition.default)
+        return int(streams[0].index)
+    for number, stream in enumerate(streams):
+        if choice in (number, stream.language):
+            return int(stream.index)
+    present = ", ".join(f"{n} ({s.language or 'no language'})" for n, s in enumerate(streams))
+    raise NoAudioError(f"it has no audio stream {choice!r}. Choose from {present}.")
+
+
+def audio_decoder(container: Container, number: int) -> av.AudioCodecContext:
+    """The stream's decoder. It trims nothing, so its output is the same wherever it starts."""
+    container.check_not_encrypted(number)
+    decoder: av.AudioCodecContext | None = container.stream(number).codec_context
+    if decoder is None:
+        raise UnsupportedMediaError(
+            "FFmpeg has no decoder for its audio. Give the record an `audio` sidecar."
+        )
+    if not decoder.is_open:
+        check_channels(decoder.channels)
+        decoder.flags2 |= Flags2.skip_manual
+    decoder.flush_buffers()
+    return decoder
+
+
+def fresh_decoder(
+    container: Container, number: int, settings: bytes | None
+) -> av.AudioCodecContext:
+    """A decoder whose output does not depend on what was decoded before."""
+    used = audio_decoder(container, number)
+    if (codec := codec_name(container.stream(number))) not in _REMEMBER_PAST_A_FLUSH:
+        return used
+    decoder: Any = av.CodecContext.create(used.name, "r")
+    decoder.extradata, decoder.flags2 = settings or used.extradata, used.flags2
+    # An MPEG audio decoder would label its first frame with this rate, whatever the packet says.
+    if used.sample_rate and used.channels and codec not in _MPEG_AUDIO:
+        decoder.sample_rate, decoder.layout = used.sample_rate, used.layout
+    return cast(av.AudioCodecContext, decoder)
+
+
+def build_index(container: Container, number: int) -> AudioIndex:
+    opening = _read_opening(container.from_start(number), audio_decoder(container, number))
+    edits = edits_of(container, number)  # it may rewind, which replaces the stream object
+    stream = container.stream(number)
+    codec, unit = codec_name(stream), time_base(stream)
+    packets = None
+    if total := _exact_length(container, number, codec, opening):
+        runs = [Run(opening.rate, opening.samples, [(0, total)])]
+    else:
+        packets = container.table(number)
+        runs = _runs(container, number, opening, packets, edits)
+    runs[0] = runs[0].trimmed(head=opening.encoder_delay)
+    runs[-1] = runs[-1].trimmed(tail=packets.end_padding if packets else 0)
+
+    rate = max(run.rate for run in runs)
+    origin, stretches, present = join(runs, edits, unit, rate)
+    if origin is None:
+        raise _no_samples()
+    if container.format == "matroska":  # FFmpeg rounds the encoder delay to take it off the stamps
+        delay = Fraction(opening.encoder_delay, opening.rate)
+        origin += round_half_up(delay / unit) * unit - delay
+    return AudioIndex(number, codec, rate, opening.channels, origin, present, packets, stretches)
+
+
+def _runs(
+    container: Container, number: int, opening: _Opening, packets: PacketTable, edits: list[Edit]
+) -> list[Run]:
+    """The packets placed to the sample, and divided where the rate changes or a clock restarts."""
+    stream, stamps = container.stream(number), packets.stamps()
+    if stamps is None:
+        raise UnsupportedMediaError("its audio has no timestamps. Remux the file.")
+    seconds = stamps.astype(np.float64) * float(time_base(stream))
+    counts = _sample_counts(container, number, codec_name(stream), opening, packets)
+    formats = _formats(container, number, opening, packets)
+    if len(formats) > 1:
+        lengths = np.diff([*formats, len(packets)])
+        counts = np.repeat([own.samples for own in formats.values()], lengths)
+        durations = counts / np.repeat([own.rate for own in formats.values()], lengths)
+        seconds = _counted_on(container.format, packets, seconds, durations)
+
+    runs, own = [], opening
+    edges = {*formats, *(edit.first_packet for edit in edits), len(packets)}
+    for first, stop in pairwise(sorted(edges)):
+        own, sizes = formats.get(first, own), counts[first:stop]
+        positions = place_packets(seconds[first:stop] * own.rate, sizes, own.rate)
+        present = covered_ranges(positions, sizes)
+        runs.append(Run(own.rate, own.samples, present, own.settings, first, positions, sizes))
+    return runs
+
+
+def _formats(
+    container: Container, number: int, opening: _Opening, packets: PacketTable
+) -> dict[int, _Opening]:
+    """The sound's format from each packet on at which it changes."""
+    formats, latest = {0: opening}, opening
+    known: dict[int | bytes, _Opening] = {}
+    for first, announced in packets.format_changes.items():
+        if announced not in known:
+            settings = announced if isinstance(announced, bytes) else None
+            following = packets_from(container, number, packets, first)
+            try:
+                own = _read_opening(
+                    islice(following, 1), fresh_decoder(container, number, settings)
+                )
+            except CorruptMediaError:
+                continue  # damage, which a clip that holds it will report
+            known[announced] = replace(own, settings=settings)
+        own = known[announced]
+        if (own.rate, own.samples, own.settings) != (latest.rate, latest.samples, latest.settings):
+            formats[first] = latest = own
+    return formats
+
+
+def _counted_on(
+    file_format: str, packets: PacketTable, seconds: NDArray[np.float64], durations: NDArray[Any]
+) -> NDArray[np.float64]:
+    """Times from the stamps that the file stores. FFmpeg makes up the rest as if at one rate."""
+    if packets.places is None:
+        return seconds
+    stored = (packets.places >= 0) & (file_format not in BARE_SOUND_FORMATS)
+    anchors = np.maximum.accumulate(np.where(stored, np.arange(len(packets)), 0))
+    elapsed = np.cumsum(durations) - durations
+    return np.asarray(seconds[anchors] + elapsed - elapsed[anchors])
+
+
+def _no_samples() -> NoAudioError:
+    return NoAudioError(f"its audio stream is empty. {_WITHOUT_SOUND}")
+
+
+def _read_opening(packets: Iterator[Packet], decoder: av.AudioCodecContext) -> _Opening:
+    tried, failure = 0, None
+    for packet in islice(packets, _FIRST_SOUND_WITHIN):
+        tried += 1
+        try:
+            frames = decoder.decode(packet)
+        except av.FFmpegError as error:
+            frames, failure = [], error
+        for frame in frames:
+            check_channels(frame.layout.nb_channels)
+            skip = side_data(frame, "SKIP_SAMPLES")
+            delay = 0 if skip is None else struct.unpack_from("<I", skip)[0]
+            channels = frame.layout.nb_channels
+            rate = decoder.sample_rate  # a first frame of MPEG audio repeats the header's
+            return _Opening(rate, channels, frame.samples, packet.size, delay)
+    if not tried:
+        raise _no_samples()
+    raise undecodable("audio", failure)
+
+
+def _decode_leniently(decoder: av.AudioCodecContext, packet: Packet) -> list[av.AudioFrame]:
+    try:
+        return decoder.decode(packet)
+    except av.FFmpegError:
+        return []
+
+
+def _exact_length(container: Container, number: int, codec: str, opening: _Opening) -> int | None:
+    """The samples in an MP4 stream whose stamps count them exactly, as nearly all do."""
+    track = container.sample_table(number)
+    if track is None or len(track.offsets):
+        return None
+    per_stamp = Fraction(opening.rate, track.timescale)
+    usual = 1 if codec.startswith("pcm_") else opening.samples
+    counts, durations = track.durations.T
+    body = durations[:-1] if counts[-1] == 1 else durations  # the last packet may be cut short
+    if per_stamp.denominator != 1 or (body * per_stamp.numerator != usual).any():
+        return None
+    return min(int(counts @ durations) * per_stamp.numerator, track.samples * usual)
+
+
+def _sample_counts(
+    container: Container, number: int, codec: str, opening: _Opening, packets: PacketTable
+) -> Ints:
+    """How many samples each packet decodes to, without decoding where the codec allows it."""
+    if codec in _FIXED_PACKET_CODECS:
+        return np.full(len(packets), opening.samples)
+    if packets.opus_samples is not None:
+        return packets.opus_samples
+    if codec.startswith("pcm_") and packets.sizes is not None:
+        return packets.sizes * opening.samples // opening.packet_size
+    stream = container.from_start(number)
+    decoder = audio_decoder(container, number)
+    counts = [sum(f.samples for f in _decode_leniently(decoder, packet)) for packet in stream]
+    return np.array((counts + [0] * len(packets))[: len(packets)], np.int64)

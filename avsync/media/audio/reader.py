@@ -1,0 +1,267 @@
+"""The audio readers: native samples by position, decoding only the window."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
+from typing import Any, TypeAlias
+
+import av
+import numpy as np
+import soundfile
+
+from avsync.arrays import Flags, Ints, Wave
+from avsync.errors import CorruptMediaError, NoAudioError, UnsupportedMediaError, blaming
+from avsync.limits import check_channels
+from avsync.media.audio import index as audio_index
+from avsync.media.audio.mixing import mix, resample_soxr
+from avsync.media.audio.pieces import Run, Stretch
+from avsync.media.containers.container import Container, time_base
+from avsync.media.containers.packets import Packet, in_bursts
+from avsync.media.containers.seeking import packets_from
+from avsync.storage.sources import CallbackInput, Input
+from avsync.timeline.anchoring import SMALLEST_STEP
+from avsync.timeline.exact import decimal
+
+# Seconds that a decoder needs after a seek before its output is right.
+_PRE_ROLL = {"aac": 0.05, "opus": 0.6, "flac": 0.0, "alac": 0.0}
+_DEFAULT_PRE_ROLL = 0.4
+_SBR_PRE_ROLL = 1.0  # HE-AAC repeats its high-band header about twice a second
+_FILTER_MARGIN = 0.05  # seconds either side that the resampler's filter reaches
+_LOSS_SHOWS_WITHIN = 1  # seconds
+_BURST = 64  # packets
+_SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
+
+Piece: TypeAlias = tuple[int, Wave, Sequence[str]]  # position, samples, channel names
+
+
+class Sound(ABC):
+    """Anything that has samples. Sample 0 is the first that plays."""
+
+    name: str
+    codec: str
+    rate: int
+    channels: int
+    present: Sequence[tuple[int, int]]  # the sample ranges that exist
+    origin: Fraction = Fraction(0)
+
+    @abstractmethod
+    def _pieces(self, first: int, stop: int) -> Iterator[Piece]:
+        """Pieces that together cover what exists of the range."""
+
+    def read(self, first: int, count: int, channels: int) -> tuple[Wave, Flags]:
+        """`count` samples from `first`, and which were really decoded. The rest are zero."""
+        wave, decoded = np.zeros((channels, count), np.float32), np.zeros(count, bool)
+        begin, stop = max(first, 0), min(first + count, self.present[-1][1])
+        if begin < stop:
+            with blaming(self.name):
+                for at, piece, names in self._pieces(begin, stop):
+                    low, high = max(at, begin), min(at + piece.shape[1], stop)
+                    if low < high:
+                        place = slice(low - first, high - first)
+                        wave[:, place] = mix(piece[:, low - at : high - at], channels, names)
+                        decoded[place] = True
+        return wave, decoded
+
+
+class AudioStream(Sound):
+    """An audio stream of a container."""
+
+    def __init__(self, container: Container, choice: int | str | None = None) -> None:
+        self.name, self._container = container.name, container
+        number = audio_index.choose_stream(container, choice)
+        self.index = index = container.remember(
+            ("audio", number), lambda: audio_index.build_index(container.available(), number)
+        )
+        self.codec, self.rate, self.channels = index.codec, index.rate, index.channels
+        self.present, self.origin = index.present, index.origin
+
+    def packet_starts(self) -> Ints:
+        """Each packet's first sample, for a sound that has one rate and one edit."""
+        (stretch,) = self.index.stretches
+        positions = stretch.run.positions
+        if positions is None:
+            table = self._container.table(self.index.stream)
+            positions = np.arange(len(table)) * stretch.run.packet_samples
+        return positions - stretch.shift
+
+    def _pieces(self, first: int, stop: int) -> Iterator[Piece]:
+        for stretch in self.index.stretches:
+            low, high = (max(first, stretch.first), min(stop, stretch.stop))
+            if low >= high:
+                continue
+            read = self._decoded if stretch.run.rate == self.rate else self._resampled
+            for at, wave, names in read(stretch, low + stretch.shift, high + stretch.shift):
+                at -= stretch.shift
+                skipped = max(low - at, 0)
+                yield at + skipped, wave[:, skipped : max(high - at, 0)], names
+
+    def _resampled(self, stretch: Stretch, first: int, stop: int) -> Iterator[Piece]:
+        """Sound from before or after a change of rate, at the rate of the whole."""
+        native = stretch.run.rate
+        ratio, margin = Fraction(self.rate, native), round(_FILTER_MARGIN * native)
+        first, stop = math.floor(first / ratio) - margin, math.ceil(stop / ratio) + margin
+        for at, wave, names in self._decoded(stretch, first, stop):
+            lead = at % ratio.denominator  # back to an instant at which both rates have a sample
+            wave = resample_soxr(np.pad(wave, ((0, 0), (lead, 1))), native, self.rate)
+            begins, ends = math.ceil(lead * ratio), wave.shape[1] - math.floor(ratio)
+            yield int((at - lead) * ratio) + begins, wave[:, begins:ends], names
+
+    def _decoded(self, stretch: Stretch, first: int, stop: int) -> Iterator[Piece]:
+        return joined(in_bursts(self._frames(stretch, first, stop), _BURST))
+
+    def _frames(
+        self, stretch: Stretch, first: int, stop: int
+    ) -> Iterator[tuple[int, av.AudioFrame]]:
+        container, run = self._container.available(), stretch.run
+        begin = first - self._pre_roll(run)
+        packets = in_bursts(_through(stop, self._packets(container, run, begin, stop)), _BURST)
+        decoder = audio_index.fresh_decoder(container, self.index.stream, run.settings)
+        cursor: int | None = None
+        damage: int | None = None
+        for position, packet in packets:
+            if damage is not None and position > first:
+                break
+            if position >= stop:
+                return
+            damage = position if packet.is_corrupt and self._is_loss(run, position) else None
+            try:
+                frames = decoder.decode(packet)
+            except av.FFmpegError:
+                damage, frames = position, []
+            # In its speech modes Opus holds a few samples back, so its output is counted.
+            lags = self.codec == "opus" and cursor is not None
+            if cursor is None or not (lags and abs(cursor - position) < SMALLEST_STEP * run.rate):
+                cursor = position
+            for frame in frames:
+                if cursor + frame.samples > first:
+                    self._check_rate(stretch, cursor, frame)
+                    yield cursor, frame
+                cursor += frame.samples
+        else:
+            return  # a broken last packet is a cut-off tail, which is marked as missing
+        raise CorruptMediaError(
+            f"the audio near {self._seconds(stretch, damage)} s is damaged. "
+            "Fetch the file again, or use another part of it."
+        )
+
+    def _check_rate(self, stretch: Stretch, position: int, frame: av.AudioFrame) -> None:
+        if frame.sample_rate != stretch.run.rate:
+            raise UnsupportedMediaError(
+                f"its sample rate changes from {stretch.run.rate} to {frame.sample_rate} Hz by "
+                f"{self._seconds(stretch, position)} s, without notice in its packets. "
+                "Re-encode the audio at one rate."
+            )
+
+    def _is_loss(self, run: Run, position: int) -> bool:
+        """MPEG-TS also flags the packets before a join. After a real loss, sound is missing."""
+        reach = position + _LOSS_SHOWS_WITHIN * run.rate
+        gap_follows = any(position < stop <= reach for _, stop in run.present[:-1])
+        return gap_follows or self._container.format != "mpegts"
+
+    def _seconds(self, stretch: Stretch, position: int) -> str:
+        return decimal(position / stretch.run.rate - stretch.shift / self.rate)
+
+    def _pre_roll(self, run: Run) -> int:
+        if self.codec.startswith("pcm_"):
+            return 0
+        seconds = _PRE_ROLL.get(self.codec, _DEFAULT_PRE_ROLL)
+        if run.packet_samples > 1024 and self.codec == "aac":
+            seconds = _SBR_PRE_ROLL
+        return max(round(seconds * run.rate), 2 * run.packet_samples if seconds else 0)
+
+    def _packets(
+        self, container: Container, run: Run, first: int, stop: int
+    ) -> Iterator[tuple[int, Packet]]:
+        """(position, packet), from the packet that holds sample `first`."""
+        index = self.index
+        if index.packets is None or run.positions is None:
+            per_stamp = int(time_base(container.stream(index.stream)) * run.rate)
+            packets = container.from_stamp(index.stream, max(0, first // per_stamp))
+            return (((packet.pts or 0) * per_stamp, packet) for packet in packets)
+        reached = np.maximum.accumulate(run.positions)
+        begin = max(0, int(np.searchsorted(reached, first, "right")) - 1)
+        positions = run.positions[begin : np.searchsorted(reached, stop) + 1].tolist()
+        packets = packets_from(container, index.stream, index.packets, run.first_packet + begin)
+        return zip(positions, packets, strict=False)
+
+
+def joined(frames: Iterable[tuple[int, av.AudioFrame]]) -> Iterator[Piece]:
+    """Unbroken pieces, joined in C: converting frame by frame costs as much as decoding."""
+    queue, begins, ends, kind = av.AudioFifo(), 0, None, None
+    for position, frame in frames:
+        own_kind = frame.format.name, frame.layout.name
+        if (position, own_kind) != (ends, kind):
+            if piece := queue.read():
+                yield begins, *_samples(piece)
+            queue, begins, kind = av.AudioFifo(), position, own_kind
+        ends, frame.pts = position + frame.samples, None
+        queue.write(frame)
+    if piece := queue.read():
+        yield begins, *_samples(piece)
+
+
+def _samples(frame: av.AudioFrame) -> tuple[Wave, Sequence[str]]:
+    """The samples from -1 to 1, and the names of more than two channels."""
+    layout, kind = frame.layout, np.dtype(_SAMPLE_TYPES[frame.format.packed.name])
+    planes: Any = frame.planes
+    if frame.format.is_planar:
+        raw = np.array([np.frombuffer(plane, kind, frame.samples) for plane in planes])
+    else:
+        raw = np.frombuffer(planes[0], kind, frame.samples * layout.nb_channels)
+        raw = raw.reshape(frame.samples, -1).T
+    wave = raw.astype(np.float32, copy=False)
+    if kind.kind != "f":
+        wave = wave / np.float32(2 ** (8 * kind.itemsize - 1)) - np.float32(kind.kind == "u")
+    return wave, [channel.name for channel in layout.channels] if len(wave) > 2 else ()
+
+
+def _through(stop: int, packets: Iterator[tuple[int, Packet]]) -> Iterator[tuple[int, Packet]]:
+    """Up to the first packet at or after sample `stop`."""
+    for position, packet in packets:
+        yield position, packet
+        if position >= stop:
+            return
+
+
+class SoundFile(Sound):
+    """A WAV, FLAC or NIST SPHERE file, which libsndfile seeks to the sample without a scan."""
+
+    def __init__(self, data: Input) -> None:
+        """Raises `soundfile.LibsndfileError` for an encoding that only FFmpeg reads."""
+        self.name, self._input = data.label, CallbackInput(data)
+        try:
+            self._file = soundfile.SoundFile(self._input, "r")
+        finally:
+            self._input.raise_failure()
+        self.codec = f"{self._file.format} {self._file.subtype}".lower()
+        self.rate, self.channels = self._file.samplerate, self._file.channels
+        self.present = [(0, self._file.frames)]
+
+    @property
+    def knows_length(self) -> bool:
+        """False for a file that was streamed, and has a placeholder in its header."""
+        return bool(0 < self._file.frames < 1 << 48)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def check(self, choice: int | str | None) -> None:
+        check_channels(self.channels)
+        if choice not in (None, 0):
+            raise NoAudioError(f"it has one audio stream, not {choice!r}. Drop `audio_stream`.")
+
+    def _pieces(self, first: int, stop: int) -> Iterator[Piece]:
+        try:
+            self._file.seek(first)
+            samples = self._file.read(stop - first, "float32", always_2d=True)
+        except soundfile.LibsndfileError as error:
+            raise CorruptMediaError(
+                f"the audio from {decimal(first / self.rate)} s is damaged or cut off "
+                f"({error.error_string}). Fetch the file again."
+            ) from error
+        finally:
+            self._input.raise_failure()
+        yield first, samples.T, ()

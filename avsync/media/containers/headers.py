@@ -1,0 +1,49 @@
+"""What a file's first bytes say about its kind and its size."""
+
+from __future__ import annotations
+
+import re
+import struct
+
+from avsync.media.containers import mp4
+
+HEAD_BYTES = 256
+
+_STILL = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*", re.DOTALL)
+_EBML, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+_STREAMED_RIFF = 0x7FFF0000  # writers that cannot seek back leave a size from here up
+
+
+def is_still(head: bytes) -> bool:
+    animated_png = head.startswith(b"\x89PNG") and b"acTL" in head
+    return (bool(_STILL.match(head)) and not animated_png) or _is_avif_still(head)
+
+
+def _is_avif_still(head: bytes) -> bool:
+    """AVIF need not be the file's first brand. An animated one is read as the MP4 that it is."""
+    brands = head[8 : int.from_bytes(head[:4])] if head[4:8] == b"ftyp" else b""
+    return brands.startswith((b"avif", b"mif1")) and b"avif" in brands
+
+
+def is_mp4(head: bytes) -> bool:
+    return head[4:8] in mp4.FIRST_BOXES
+
+
+def is_sound_file(head: bytes) -> bool:
+    """WAV, FLAC or NIST SPHERE."""
+    is_wav = head[:4] in (b"RIFF", b"RF64") and head[8:12] == b"WAVE"
+    return is_wav or head.startswith((b"fLaC", b"NIST_1A"))
+
+
+def declared_size(head: bytes) -> int | None:
+    """The size in bytes that a Matroska, AVI or WAV header promises, if it does."""
+    if head.startswith(b"RIFF") and len(head) >= 8:
+        size: int = struct.unpack_from("<I", head, 4)[0]
+        # Some writers count the 8-byte header too, so it is not held against a file.
+        return size if 0 < size < _STREAMED_RIFF else None
+    if head.startswith(_EBML) and 0 < (at := head.find(_SEGMENT) + 4) < len(head) - 8:
+        width = 9 - head[at].bit_length()
+        unknown = (1 << 7 * width) - 1
+        size = int.from_bytes(head[at : at + width], "big") & unknown
+        return None if size == unknown else at + width + size
+    return None

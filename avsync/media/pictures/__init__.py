@@ -1,0 +1,1 @@
+"""From decoded frames to RGB: conversion, filters, deinterlacing and tone mapping."""

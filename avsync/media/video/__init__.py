@@ -1,0 +1,1 @@
+"""From packets to frames: the video index, the decoder loop, and stills."""

@@ -1,0 +1,137 @@
+"""Which packets of a video stream give a frame, and in what order the decoder gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import islice
+
+import av
+import numpy as np
+from av.codec.context import Flags as CodecFlags
+
+from avsync.arrays import Flags, Ints
+from avsync.errors import CorruptMediaError, UnsupportedMediaError
+from avsync.limits import MAX_FRAME_PIXELS, check_frame_size
+from avsync.media.containers.container import Container
+from avsync.media.containers.edits import Edit
+from avsync.media.containers.packets import UNSET, Packet, PacketTable
+from avsync.media.containers.seeking import packets_from
+
+WORTH_THREADS = 640 * 360  # pixels; in smaller frames, handing work over costs more than it saves
+
+
+@dataclass(frozen=True, eq=False)
+class OutputOrder:
+    packets: Ints  # the numbers of those that give a frame, in display order
+    keyframes: Flags  # by packet
+    verified: bool  # whether it was seen in a full decode
+
+
+def video_decoder(container: Container, number: int, threads: int) -> av.VideoCodecContext:
+    """The stream's decoder, with nothing left in it from an earlier read."""
+    container.check_not_encrypted(number)
+    decoder: av.VideoCodecContext | None = container.stream(number).codec_context
+    if decoder is None:
+        raise UnsupportedMediaError("FFmpeg has no decoder for its video. Re-encode the file.")
+    if not decoder.is_open:
+        set_up(decoder, threads)
+    decoder.flush_buffers()
+    decoder.skip_frame = "DEFAULT"
+    return decoder
+
+
+def set_up(decoder: av.VideoCodecContext, threads: int) -> None:
+    """Have a decoder that is not open yet report damage rather than hide it."""
+    check_frame_size(decoder.height, decoder.width)
+    decoder.thread_count = threads if decoder.height * decoder.width >= WORTH_THREADS else 1
+    decoder.thread_type = "AUTO"
+    decoder.flags |= CodecFlags.output_corrupt
+    decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
+    if decoder.name == "hevc":  # it conceals broken slices without flagging the frame
+        decoder.options["err_detect"] = "explode"
+
+
+def damaged(problem: str) -> CorruptMediaError:
+    return CorruptMediaError(f"{problem}. Fetch the file again, or use another part of it.")
+
+
+def stamped_order(
+    packets: PacketTable, edits: list[Edit], field_period: Fraction | None
+) -> OutputOrder:
+    """As the stamps say. `field_period`, in stamps, is given for a stream that may hold fields."""
+    stamps = packets.stamps()
+    if stamps is None:
+        raise UnsupportedMediaError("its frames have no timestamps. Remux it with a frame rate.")
+    clocks = {edit.first_packet: edit.packets for edit in edits}
+    order = np.concatenate(
+        [first + np.argsort(stamps[part], kind="stable") for first, part in clocks.items()]
+    )
+    if field_period:
+        order = order[~_second_fields(packets, float(field_period))[order]]
+    return OutputOrder(order, packets.keyframes, verified=False)
+
+
+def _second_fields(packets: PacketTable, period: float) -> Flags:
+    """H.264 may code a frame as two fields, and FFmpeg then gives each a packet of its own.
+
+    The second follows the first by one field period, or has no stamp of its own. The next frame
+    may follow just as closely, so every other packet of such a series is a second field.
+    """
+    stamped = packets.pts != UNSET
+    steps = np.diff(np.where(stamped, packets.pts, 0))
+    close = ~stamped[1:] | (stamped[:-1] & (steps >= 0) & (steps < 1.5 * period))
+    follows = np.r_[False, close & stamped.any()]
+    follows[packets.keyframes.argmax()] = False  # a capture may begin with half a frame
+    numbers = np.arange(len(packets))
+    return np.asarray((numbers - np.maximum.accumulate(np.where(follows, 0, numbers))) % 2 == 1)
+
+
+def decoded_order(container: Container, number: int, threads: int) -> OutputOrder:
+    """From decoding everything, for streams whose packets do not map to frames as stamped."""
+    packets = container.table(number)
+    keyframes = np.zeros(len(packets), bool)
+    order: list[int] = []
+    stream = container.from_start(number)
+    decoder = video_decoder(container, number, threads)
+    try:
+        for frame in _decode_numbered(decoder, stream, 0):
+            if frame.pts is None or (frame.is_corrupt and order):
+                raise damaged(f"frame {len(order)} is damaged")
+            if not frame.is_corrupt:
+                order.append(frame.pts)
+                keyframes[frame.pts] = frame.key_frame and packets.keyframes[frame.pts]
+    except av.FFmpegError as error:
+        raise damaged(f"frame {len(order)} does not decode ({error.strerror})") from error
+    return OutputOrder(np.array(list(dict.fromkeys(order)), np.int64), keyframes, verified=True)
+
+
+def count_leading_pictures(
+    container: Container, number: int, threads: int, keyframe: int, before: Ints
+) -> int:
+    """How many of the packets shown just `before` a keyframe decode from it.
+
+    Those of a closed GOP do. Those of an open one refer to frames that the file does not have,
+    and only the decoder can tell the two apart.
+    """
+    leading = before[before > keyframe]
+    if not len(leading):
+        return 0
+    count = int(leading.max()) + 2 - keyframe  # one more, which may be a second field
+    packets = islice(packets_from(container, number, container.table(number), keyframe), count)
+    decoder = video_decoder(container, number, threads)
+    try:
+        whole = {f.pts for f in _decode_numbered(decoder, packets, keyframe) if not f.is_corrupt}
+    except av.FFmpegError:
+        return 0
+    return next((n for n, packet in enumerate(before[::-1]) if packet not in whole), len(before))
+
+
+def _decode_numbered(
+    decoder: av.VideoCodecContext, packets: Iterable[Packet], first: int
+) -> Iterator[av.VideoFrame]:
+    for number, packet in enumerate(packets, first):
+        packet.pts = number
+        yield from decoder.decode(packet)
+    yield from decoder.decode(None)

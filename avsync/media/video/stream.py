@@ -1,0 +1,195 @@
+"""The video reader: decodes the frames that it is asked for, and as little else as it can."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from fractions import Fraction
+from itertools import chain, islice
+
+import av
+import numpy as np
+from av.video.frame import PictureType
+
+from avsync.arrays import Ints
+from avsync.errors import CorruptMediaError, SyncError
+from avsync.limits import check_frame_size
+from avsync.media.containers.container import Container, as_fraction
+from avsync.media.containers.packets import UNSET, in_bursts
+from avsync.media.containers.seeking import packets_from
+from avsync.media.video import index as video_index
+from avsync.media.video.order import damaged, video_decoder
+from avsync.media.video.reader import DecodedFrame, StaleIndexError, Video
+from avsync.timeline.exact import decimal
+
+# Decoders that obey `skip_frame` packet by packet and leave the other frames bit-exact.
+_SKIPS_EXACTLY = {"h264", "hevc", "mpeg1video", "mpeg2video"}
+_FLAGGED_BEFORE_JOIN = 2  # packets
+_RECOVERY_PACKETS = 300  # enough for a stream whose keyframes refresh only part of the picture
+
+
+class VideoStream(Video):
+    """The main video stream of a container."""
+
+    def __init__(self, container: Container, threads: int = 1) -> None:
+        self.name, self._container, self._threads = container.name, container, threads
+        number = container.main_video()
+        self._adopt(
+            container.remember("video", lambda: video_index.build_index(container, number, threads))
+        )
+
+    def _adopt(self, index: video_index.VideoIndex) -> None:
+        self.index = index
+        self.picture, self.times, self.origin = index.picture, index.times, index.origin
+
+    @property
+    def keyframes(self) -> Ints:
+        return np.flatnonzero(np.isin(self.index.frame_packets, self.index.keyframes))
+
+    def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
+        joins = self.index.joins
+        stretches = (
+            np.split(wanted, np.unique(wanted.searchsorted(joins))) if len(joins) else [wanted]
+        )
+        with self._container.reserved():
+            for stretch in stretches:
+                for run, key in self._runs(stretch):
+                    yield from self._decode_run(run, key)
+
+    def _runs(self, wanted: Ints) -> list[tuple[Ints, int]]:
+        """Frames to decode without seeking, each with its keyframe's place among the keyframes."""
+        index, packets = self.index, self.index.frame_packets[wanted]
+        keys = np.maximum(np.searchsorted(index.entry_ranks, index.ranks[packets], "right") - 1, 0)
+        # A run goes on while the next keyframe is no jump ahead.
+        reached = np.maximum.accumulate(index.last_packets(packets))
+        jumps = np.flatnonzero(index.keyframes[keys[1:]] > reached[:-1] + 1) + 1
+        runs = zip(np.split(wanted, jumps), np.split(keys, jumps), strict=True)
+        return [(run, int(run_keys[0])) for run, run_keys in runs if len(run)]
+
+    def _decode_run(self, wanted: Ints, key: int) -> Iterator[DecodedFrame]:
+        """Try the cheap way, then a careful one, then learn the true order by a full decode."""
+        index, done = self.index, 0
+        keyframe = int(index.keyframes[key])
+        try:
+            for decoded in self._decode_from(keyframe, wanted, key, careful=False):
+                done += 1
+                yield decoded
+            return
+        except CorruptMediaError:
+            pass  # keyframe flags can be wrong, and HEVC layers can refer to "unreferenced" frames
+        earlier = np.searchsorted(index.keyframes, keyframe - _RECOVERY_PACKETS, "right") - 1
+        first = int(index.keyframes[max(int(earlier), 0)])
+        try:
+            yield from self._decode_from(first, wanted[done:], key, careful=True)
+        except StaleIndexError as error:
+            if index.verified:
+                raise damaged(error.message) from None
+            arguments = self._container, index.stream, self._threads, index.picture
+            self._adopt(
+                self._container.remember(
+                    "verified video", lambda: video_index.build_verified_index(*arguments)
+                )
+            )
+            raise
+
+    def _decode_from(
+        self, first: int, wanted: Ints, key: int, *, careful: bool
+    ) -> Iterator[DecodedFrame]:
+        """Decode from packet `first`. Faults count from keyframe number `key` on."""
+        index = self.index
+        keyframe, key_rank = int(index.keyframes[key]), int(index.entry_ranks[key])
+        frame_of = dict(zip(index.frame_packets[wanted].tolist(), wanted.tolist(), strict=True))
+        can_skip = index.one_packet_each and index.picture.codec in _SKIPS_EXACTLY
+        skipping = can_skip and index.reordered and not careful
+        # Stamps that show no reordering may be hiding it. Reading on lets the decoder reveal it.
+        overrun = 0 if index.reordered else index.picture.reorder_depth
+        last = min(max(frame_of) + overrun, len(index.packets) - 1)
+        stop = int(index.last_packets(np.array([last]))[0]) + 1
+        packets = islice(
+            packets_from(self._container, index.stream, index.packets, first), stop - first
+        )
+        decoder = video_decoder(self._container, index.stream, self._threads)
+        ranks, previous, remaining = index.ranks, key_rank - 1, len(frame_of)
+        demuxed: dict[int, int | None] = {}
+        # A keyframe is trusted once it proves to be one. Those of an intra-refresh stream never
+        # do, but an index that calls every packet a keyframe is simply wrong.
+        grounded = first == 0 or (careful and len(index.keyframes) < len(index.packets))
+        grounded |= key_rank < ranks[keyframe]  # its leading pictures were seen to decode
+
+        for number, packet in enumerate(chain(in_bursts(packets, self._burst), [None]), first):
+            if packet is not None:
+                if packet.is_corrupt and number >= keyframe and not self._may_end_a_join(number):
+                    raise damaged(f"the video {self._near(number)} is damaged")
+                # The decoder hands the number back on the packet's frame.
+                demuxed[number], packet.pts = index.packets.read_stamp(packet), number
+                if skipping:
+                    decoder.skip_frame = "DEFAULT" if number in frame_of else "NONREF"
+            try:
+                frames = decoder.decode(packet)
+            except av.FFmpegError as error:
+                check_frame_size(decoder.height, decoder.width)
+                if packet is None or ranks[number] >= key_rank:
+                    raise damaged(f"the video {self._near(number)} does not decode") from error
+                continue
+            for frame in frames:
+                source = frame.pts
+                grounded = grounded or frame.pict_type == PictureType.I
+                if source is not None and ranks[source] < 0 <= previous and not index.verified:
+                    raise StaleIndexError(f"the fields {self._near(source)} do not pair up")
+                if source is None or (rank := int(ranks[source])) < key_rank:
+                    continue  # it refers to frames before the keyframe, and is not wanted
+                if frame.is_corrupt:
+                    raise damaged(f"the video {self._near(source)} is damaged")
+                if not grounded:
+                    raise StaleIndexError(f"there is no keyframe {self._near(source)}")
+                # Frames are left out on purpose when skipping, and by a flush before B-frames.
+                unbroken = not skipping and not (packet is None and index.reordered)
+                if rank <= previous or (unbroken and rank > previous + 1):
+                    raise StaleIndexError(f"frames {self._near(source)} are missing or misordered")
+                previous = rank
+                if source in frame_of:
+                    at = frame_of[source]
+                    if at != wanted[-remaining]:
+                        raise StaleIndexError(f"a frame {self._near(source)} is missing")
+                    self._check_stamp(at, demuxed.pop(source), index.packets.listed_stamp(source))
+                    yield DecodedFrame(at, frame, self._pixel_aspect(decoder, frame))
+                    remaining -= 1
+                    if not remaining:
+                        return
+        raise StaleIndexError(f"frames {self._near(stop - 1)} are missing")
+
+    def _may_end_a_join(self, packet: int) -> bool:
+        """MPEG-TS flags the last packets before a join, where its packet counter starts again.
+
+        If a keyframe or a new recording follows, nothing else depends on them, and the decoder can
+        judge them alone.
+        """
+        following = range(packet + 1, min(packet + 1 + _FLAGGED_BEFORE_JOIN, len(self.index.ranks)))
+        return self._container.format == "mpegts" and any(
+            self.index.packets.keyframes[number] or number in self.index.restarts
+            for number in following
+        )
+
+    def _check_stamp(self, frame: int, demuxed: int | None, listed: int) -> None:
+        """Plans are made from the listed stamps, so the demuxer has to give those."""
+        if demuxed is not None and listed not in (demuxed, UNSET):
+            planned = self.times.time(frame)
+            decoded = planned + (demuxed - listed) * self.times.time_base
+            raise SyncError(
+                f"frame {frame} was planned at {decimal(planned)} s but decoded at "
+                f"{decimal(decoded)} s. Remux the file, which rebuilds its index."
+            )
+
+    def _pixel_aspect(self, decoder: av.VideoCodecContext, frame: av.VideoFrame) -> Fraction:
+        picture = self.picture
+        if (frame.height, frame.width) != picture.stored_size:
+            coded = as_fraction(decoder.sample_aspect_ratio)
+            if coded and coded != picture.coded_aspect:
+                return coded
+        return picture.pixel_aspect
+
+    def _near(self, packet: int) -> str:
+        index = self.index
+        packet = min(packet, len(index.ranks) - 1)
+        rank = index.ranks[packet - 1 if index.ranks[packet] < 0 < packet else packet]
+        frame = int(np.abs(index.ranks[index.frame_packets] - rank).argmin())
+        return f"near {decimal(self.times.time(frame))} s"

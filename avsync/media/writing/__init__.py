@@ -1,0 +1,1 @@
+"""From arrays to MP4 files."""

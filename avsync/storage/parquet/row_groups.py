@@ -1,0 +1,217 @@
+"""An open Parquet file, read through Arrow a row group at a time."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from avsync.arrays import Flags, Ints
+from avsync.errors import CorruptMediaError, TruncatedMediaError
+from avsync.storage.cache import SizedCache
+from avsync.storage.parquet.page_statistics import WithoutPageStatistics
+from avsync.storage.sources import Input, open_input
+from avsync.storage.tables import thread_count
+
+# A block is the rows that are fetched together: a row group, or part of one that is too large.
+BLOCK_BYTES = 64 << 20
+_BULKY_ROW = 16 << 10  # bytes; lists of numbers this long are tensors rather than labels
+# A stamp covers a short column whole, and the ends of a long one. Manifests hold stamps, so
+# these cannot change.
+_STAMPED_WHOLE, _STAMPED_BYTES = 32 << 10, 4 << 10
+_ROWS_READ_TOGETHER = 100_000
+_footers = SizedCache(32 << 20)
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def holds_media(kind: pa.DataType, depth: int = 0) -> bool:
+    """Bytes, Hugging Face's struct of bytes and path, or lists of either or of frames."""
+    kind = getattr(kind, "storage_type", kind)
+    if pa.types.is_struct(kind):
+        return bool(kind.get_field_index("bytes") >= 0)
+    if _is_list(kind):
+        return depth >= 2 or holds_media(kind.value_type, depth + 1)
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def _bytes_of(chunk: pq.ColumnChunkMetaData) -> range:
+    start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+    return range(start, start + chunk.total_compressed_size)
+
+
+class Shard:
+    def __init__(self, data: Input) -> None:
+        self._data, self.key = data, data.identity or (data.label, data.size)
+        self._footer = _footers.get(
+            data.identity or object(), self._read_footer, lambda read: 8 * read.serialized_size
+        )
+        self.file = self._open(data)
+
+    def _open(self, data: Input) -> pq.ParquetFile:
+        # A buffer size makes Arrow read page by page rather than a column chunk at once.
+        return pq.ParquetFile(
+            data,
+            metadata=self._footer,
+            buffer_size=1 << 20,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+
+    def _read_footer(self) -> Any:
+        data = self._data
+        if data.read_at(max(4, data.size - 4), 4) != b"PAR1" and data.read_at(0, 4) == b"PAR1":
+            raise TruncatedMediaError(
+                "the Parquet file has lost its end. Fetch it again.", data.label
+            )
+        # Statistics may hold whole videos, which pass Arrow's default limit of 100 MB for a string.
+        return pq.ParquetFile(data, thrift_string_size_limit=min(data.size, 2**31 - 1)).metadata
+
+    def read(self, names: list[str]) -> pa.Table:
+        """Stretches of a local file are read side by side, without passing through Python."""
+        footer, path = self._footer, self._data.label
+        if not (names and footer.num_row_groups and os.path.isfile(path)):
+            return self.file.read(names, use_threads=False)
+
+        def read(groups: Ints) -> pa.Table:
+            with pq.ParquetFile(path, metadata=footer, page_checksum_verification=True) as local:
+                return local.read_row_groups(groups.tolist(), names)
+
+        count = min(footer.num_row_groups, 1 + footer.num_rows // _ROWS_READ_TOGETHER)
+        with ThreadPoolExecutor(thread_count()) as pool:
+            stretches = np.array_split(np.arange(footer.num_row_groups), count)
+            return pa.concat_tables(pool.map(read, stretches))
+
+    def _leaves(self, column: str) -> list[int]:
+        """The stored columns that hold the content of `column`."""
+        paths = [self.file.schema.column(n).path for n in range(len(self.file.schema))]
+        for whole in (column, f"{column}.bytes"):
+            if whole in paths:
+                return [paths.index(whole)]
+        self.file.schema_arrow.field(column)  # raises if there is none
+        return [n for n, path in enumerate(paths) if path.startswith(f"{column}.")]
+
+    def groups(self, column: str) -> Ints:
+        """Rows of (rows, bytes of `column`), one for each row group."""
+
+        def measure() -> Ints:
+            leaves, footer = self._leaves(column), self._footer
+            found = [
+                (group.num_rows, sum(group.column(n).total_uncompressed_size for n in leaves))
+                for group in map(footer.row_group, range(footer.num_row_groups))
+            ]
+            return np.array(found, np.int64).reshape(-1, 2)
+
+        key = self._data.identity or object(), column
+        return _footers.get(key, measure, lambda found: found.nbytes + 1000)
+
+    def group_of(self, column: str, row: int) -> int:
+        return int(np.searchsorted(self.groups(column)[:, 0].cumsum(), row, "right"))
+
+    def stamp(self, group: int) -> str:
+        """A checksum of a row group: of each column's size, and of the bytes at its two ends.
+
+        That is all of the ids and captions as a rule, and little of the media.
+        """
+
+        def checksum() -> str:
+            rows = self._footer.row_group(group)
+            total = zlib.crc32(b"%d" % rows.num_rows)
+            for chunk in map(rows.column, range(rows.num_columns)):
+                size, start = chunk.total_compressed_size, _bytes_of(chunk).start
+                end = min(size, _STAMPED_BYTES) if size > _STAMPED_WHOLE else size
+                total = zlib.crc32(b"%d" % size + self._data.read_at(start, end), total)
+                if end < size:
+                    total = zlib.crc32(self._data.read_at(start + size - end, end), total)
+            return f"{total:08x}"
+
+        return _footers.get((self._data.identity or object(), group), checksum, lambda _: 300)
+
+    def block_starts(self, column: str) -> Ints:
+        """The first row of each block, and then the number of rows."""
+        starts: list[int] = []
+        first = 0
+        for rows, size in self.groups(column).tolist():
+            pieces = max(1, -(-size // BLOCK_BYTES))
+            starts += range(first, first + rows, max(1, -(-rows // pieces)))
+            first += rows
+        return np.array([*starts, first])
+
+    def cells(self, column: str, rows: range) -> list[Any]:
+        """The bytes, or else the Arrow lists, of `rows`, which are all in one row group."""
+        counts = self.groups(column)[:, 0]
+        group = self.group_of(column, rows.start)
+        first = rows.start - int(counts[:group].sum())
+        rows = range(first, first + len(rows))
+        stored = self.file.schema.column(self._leaves(column)[0])
+        at = 0
+        kept: list[Any] = []
+        for batch in self._batches(column, group):
+            wanted = batch[max(rows.start - at, 0) : rows.stop - at]
+            kept += list(wanted) if stored.max_repetition_level else wanted.to_pylist()
+            at += len(batch)
+            if at >= rows.stop:
+                return kept
+        raise OSError(f"row group {group} ends early")
+
+    def _batches(self, column: str, group: int) -> Iterator[pa.Array]:
+        def read(file: pq.ParquetFile) -> Iterator[pa.Array]:
+            for batch in file.iter_batches(8, [group], [column], use_threads=False):
+                cells = batch.column(0)
+                yield pc.struct_field(cells, "bytes") if pa.types.is_struct(cells.type) else cells
+
+        given = 0
+        try:
+            for cells in read(self.file):
+                yield cells
+                given += 1
+        except OSError as error:
+            if "page header" not in str(error):  # Arrow has no other sign of one that is too long
+                raise
+            chunk = self._footer.row_group(group).column(self._leaves(column)[0])
+            shortened = WithoutPageStatistics(self._data, _bytes_of(chunk))
+            yield from islice(read(self._open(shortened)), given, None)
+
+    def present(self, column: str) -> Flags:
+        """Which rows have content. Statistics answer for row groups that have all or none."""
+        flags, leaf = [np.zeros(0, bool)], self._leaves(column)[0]
+        stored = self.file.schema.column(leaf)
+        for group, rows in enumerate(self.groups(column)[:, 0].tolist()):
+            chunk = self._footer.row_group(group).column(leaf)
+            nulls = chunk.statistics.null_count if chunk.statistics else None
+            if nulls == 0 or not stored.max_definition_level:
+                flags.append(np.ones(rows, bool))
+            elif nulls == rows and not stored.max_repetition_level:  # else they count list items
+                flags.append(np.zeros(rows, bool))
+            else:
+                flags += [np.asarray(cells.is_valid()) for cells in self._batches(column, group)]
+        return np.concatenate(flags)
+
+    def is_heavy(self, field: pa.Field) -> bool:
+        if not (_is_list(field.type) and pa.types.is_floating(field.type.value_type)):
+            return holds_media(field.type)
+        rows, size = self.groups(field.name).sum(axis=0)
+        return bool(size > _BULKY_ROW * rows)
+
+
+@contextmanager
+def open_shard(place: str) -> Iterator[Shard]:
+    with open_input(place) as data:
+        try:
+            yield Shard(data)
+        except (pa.ArrowException, OSError, KeyError) as error:
+            cause = " ".join(str(error).split())
+            raise CorruptMediaError(
+                f"it is not a sound Parquet file ({cause}). Fetch it again.", place
+            ) from error
