@@ -50,15 +50,15 @@ class Cursor:
 
     def change_sampler(self, sampler: Sampler) -> None:
         """Keep the place if the run is elastic, and else go back to the start of the epoch."""
-        position, layout = self.upcoming, self.sampler.layout
+        position, batching = self.upcoming, self.sampler.batching
         self.sampler = sampler
         self.position = (
-            sampler.continued(position, layout) if layout.elastic else Position(position.epoch)
+            sampler.continued(position, batching) if batching.elastic else Position(position.epoch)
         )
         self.moves += 1
 
     def skip_to(self, batches: int) -> None:
         """Make the next pass begin after this many batches of the present epoch."""
         position = self.next_pass
-        self.restore(replace(position, batches=max(batches, position.earlier_batches)))
+        self.restore(replace(position, batches=max(batches, position.batches_in_history)))
         self.epoch_was_set = True

@@ -66,7 +66,6 @@ class Fetcher(Generic[S]):
         buckets: A replacement comes from the failed record's bucket, if that has one.
         threads: Decoder threads, unless the source has its own number.
         collate: In place of the source's.
-        avoid_repeats: Prefer a replacement that is not in the batch already.
         empty, watch: Set by a worker process: the memory for batches, and a context for each read.
     """
 
@@ -75,7 +74,6 @@ class Fetcher(Generic[S]):
     replacing: bool = True
     threads: int | None = None
     collate: Callable[[Sequence[S], BatchMemory], Any] | None = None
-    avoid_repeats: bool = True
     empty: Empty = empty_tensor
     watch: Callable[[int, Sequence[Draw]], AbstractContextManager[None]] = _unwatched
 
@@ -131,8 +129,7 @@ class Fetcher(Generic[S]):
         for place, key in enumerate(keys):
             result: S | Unfilled | None = loaded.pop(place, None)
             if result is None:
-                avoided = in_batch if self.avoid_repeats else ()
-                result = self._with_replacements(key, partial(memory.place, place), avoided)
+                result = self._with_replacements(key, partial(memory.place, place), in_batch)
             failures += result.failures
             if isinstance(result, Unfilled):
                 unfilled.append(result)
@@ -152,7 +149,7 @@ class Fetcher(Generic[S]):
         """One record may stand in twice in a tiny corpus, but is not a batch by itself."""
         index = samples[0].index if len({sample.index for sample in samples}) == 1 else None
         stand_ins = sum(bool(sample.failures) for sample in samples)
-        if self.avoid_repeats and index is not None and stand_ins > 1 and len(samples) > 2:
+        if index is not None and stand_ins > 1 and len(samples) > 2:
             return self.source.name(index)
         return None
 

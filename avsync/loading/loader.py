@@ -106,7 +106,7 @@ class ClipLoader(Generic[B]):
 
         prefetch = prefetch_factor or (2 if sampler.batches_per_task == 1 else 1)
         in_flight = (num_workers * prefetch + 1) * sampler.batches_per_task
-        shapes = zip(sampler.buckets.kinds, sampler.layout.batch_sizes, strict=True)
+        shapes = zip(sampler.buckets.kinds, sampler.batching.batch_sizes, strict=True)
         processes = num_workers > 0 and workers == "processes"
         self._fetcher = Fetcher(
             self._source, sampler.buckets, not evaluate, threads=1 if num_workers else None
@@ -123,7 +123,7 @@ class ClipLoader(Generic[B]):
         rate = 0.5 if max_failure_rate is None and not evaluate else max_failure_rate
         self._budget = FailureBudget(rate, replacing=not evaluate)
         self._seconds = dict.fromkeys(("read", "decode", "convert", "wait"), 0.0)
-        self._endless, self._state_version = endless, state.FORMAT_VERSION
+        self._endless = endless
         self._join_world()
 
     def __len__(self) -> int:
@@ -177,20 +177,21 @@ class ClipLoader(Generic[B]):
     def state_dict(self) -> dict[str, Any]:
         """The position, as plain JSON values. It is the same on every rank."""
         self._join_world()
-        return state.save(self._cursor.position, self._cursor.sampler.run, self._state_version)
+        return state.save(self._cursor.position, self._cursor.sampler.run)
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Continue from a saved position, with any number of workers."""
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
+        """Continue from a saved position, with any number of workers.
+
+        Args:
+            strict: False takes the same position although the records have changed. The rest of
+                that epoch may then repeat some records and miss others.
+        """
         self._join_world()
-        sampler, elastic = self._cursor.sampler, self._sampling.elastic
-        position, layout = state.restore(state_dict, sampler.run, self._source.upgraded)
-        self._cursor.restore(sampler.continued(position, layout))
-        self._takes_its_rank &= elastic  # any other position holds only in the world that saved it
-        version = state.FORMAT_VERSION if elastic else state_dict["version"]
-        if version != self._state_version:
-            self._state_version = version
-            self._fetcher.avoid_repeats = version > state.FIRST_VERSION
-            self._workers.stop()
+        sampler = self._cursor.sampler
+        position, batching = state.restore(state_dict, sampler.run, strict=strict)
+        self._cursor.restore(sampler.continued(position, batching))
+        # Unless the run is elastic, the position holds only in the world that saved it.
+        self._takes_its_rank &= self._sampling.elastic
 
     # What frameworks look for on a torch DataLoader. `frameworks.py` says how they use it.
 

@@ -17,7 +17,7 @@ from avsync.loading.buckets import TokenBudget, record_seconds
 from avsync.loading.fetcher import Task
 from avsync.loading.schedule import Batches, Order, split_into_batches, split_into_steps
 from avsync.loading.source import SampleKey, SampleSource
-from avsync.loading.state import Layout, Position
+from avsync.loading.state import Batching, Position
 from avsync.loading.sweep import SWEPT_TOGETHER, evaluation_windows, window_key
 
 
@@ -51,10 +51,10 @@ class Sampler:
         else:
             sizes = (checked("batch_size", how.batch_size, whole(1)),) * len(self.buckets.kinds)
         buffer = how.shuffle_buffer or 2 * max(sizes) * how.clips_per_visit
-        self.layout = Layout(
+        self.batching = Batching(
             world_size, sizes, int(buffer) * (how.clips_per_visit > 1), how.elastic
         )
-        self.batches_per_task = self._visit_batches(self.layout) * how.clips_per_visit
+        self.batches_per_task = self._visit_batches(self.batching) * how.clips_per_visit
 
         seconds = record_seconds(source.manifest, source.timeout) if how.draw_by_length else None
         self._lengths = None if seconds is None else _digest(seconds.astype("<f8").tobytes())
@@ -72,7 +72,7 @@ class Sampler:
             "buckets": _digest(
                 repr(kinds).encode() + self.buckets.of_record.astype("<i8").tobytes()
             ),
-            **asdict(self.layout),
+            **asdict(self.batching),
             "shuffle": how.shuffle,
             "drop_last": how.drop_last,
             "evaluate": how.evaluate,
@@ -88,44 +88,44 @@ class Sampler:
     def count(self, position: Position) -> int:
         """This rank's batches in the position's epoch, with those already taken."""
         _, batches = self._epoch(position)
-        return position.earlier_batches + len(batches) * self._how.clips_per_visit
+        return position.batches_in_history + len(batches) * self._how.clips_per_visit
 
     def tasks(self, position: Position) -> Iterator[Task]:
         """The rest of the epoch. Earlier batches cost nothing."""
         records, batches = self._epoch(position)
-        group = self._visit_batches(self.layout)
-        done, within = divmod(position.batches - position.earlier_batches, self.batches_per_task)
+        group = self._visit_batches(self.batching)
+        done, within = divmod(position.batches - position.batches_in_history, self.batches_per_task)
         for first in range(done * group, len(batches), group):
             visits = [batches[n] for n in range(first, min(first + group, len(batches)))]
             if task := self._task(position.epoch, records, visits)[within:]:
                 yield task
             within = 0
 
-    def continued(self, position: Position, layout: Layout) -> Position:
-        """Under this sampler's layout, the position that was reached under `layout`."""
-        taken = position.batches - position.earlier_batches
-        if not taken or self._cut(layout) == self._cut(self.layout):
+    def continued(self, position: Position, batching: Batching) -> Position:
+        """Under this sampler's batching, the position that was reached under `batching`."""
+        taken = position.batches - position.batches_in_history
+        if not taken or self._cut(batching) == self._cut(self.batching):
             return position
-        return replace(position, earlier=(*position.earlier, (layout, taken)))
+        return replace(position, history=(*position.history, (batching, taken)))
 
-    def _cut(self, layout: Layout) -> tuple[object, ...]:
-        """Layouts for which this is equal give the same steps."""
-        if self._by_steps(layout):
-            return layout.world_size * layout.batch_sizes[0], self._visit_batches(layout)
-        return layout.world_size, layout.batch_sizes, self._visit_batches(layout)
+    def _cut(self, batching: Batching) -> tuple[object, ...]:
+        """Batchings for which this is equal give the same steps."""
+        if self._by_steps(batching):
+            return batching.world_size * batching.batch_sizes[0], self._visit_batches(batching)
+        return batching.world_size, batching.batch_sizes, self._visit_batches(batching)
 
-    def _by_steps(self, layout: Layout) -> bool:
+    def _by_steps(self, batching: Batching) -> bool:
         """Whether each step's clips are chosen first, and only then divided among the ranks."""
-        return layout.elastic and len(layout.batch_sizes) == 1 and not self._how.evaluate
+        return batching.elastic and len(batching.batch_sizes) == 1 and not self._how.evaluate
 
-    def _visit_batches(self, layout: Layout) -> int:
+    def _visit_batches(self, batching: Batching) -> int:
         """Batches of records whose clips are loaded in one task."""
-        how = self._how
-        together = SWEPT_TOGETHER if how.evaluate else layout.shuffle_buffer // how.clips_per_visit
-        return max(1, together // max(layout.batch_sizes))
+        visits = batching.shuffle_buffer // self._how.clips_per_visit
+        together = SWEPT_TOGETHER if self._how.evaluate else visits
+        return max(1, together // max(batching.batch_sizes))
 
     def _epoch(self, position: Position) -> tuple[Ints, Batches]:
-        """Each draw's record, and the draws that earlier layouts left, as this rank's batches.
+        """Each draw's record, and the draws that previous batchings left, as this rank's batches.
 
         By steps, a batch is that of all ranks together.
         """
@@ -136,31 +136,31 @@ class Sampler:
             else:
                 records = self._order.of_epoch(position.epoch)
             left = None  # all, without an array that says so
-            for layout, taken in position.earlier:
-                left = self._left_after(self._split(records, left, layout), layout, taken)
-            batches = self._split(records, left, self.layout)
-            if not self._by_steps(self.layout):
-                batches = batches.of_rank(self._rank, self.layout.world_size)
+            for batching, taken in position.history:
+                left = self._left_after(self._split(records, left, batching), batching, taken)
+            batches = self._split(records, left, self.batching)
+            if not self._by_steps(self.batching):
+                batches = batches.of_rank(self._rank, self.batching.world_size)
             self._latest = wanted, records, batches
         return self._latest[1:]
 
-    def _split(self, records: Ints, draws: Ints | None, layout: Layout) -> Batches:
+    def _split(self, records: Ints, draws: Ints | None, batching: Batching) -> Batches:
         buckets = self.buckets.of_record[records if draws is None else records[draws]]
         options = {"drop_last": self._how.drop_last, "by_blocks": self._order.by_blocks}
-        sizes, ranks = layout.batch_sizes, layout.world_size
-        if self._by_steps(layout):
+        sizes, ranks = batching.batch_sizes, batching.world_size
+        if self._by_steps(batching):
             batches = split_into_steps(len(buckets), sizes[0] * ranks, **options)
         else:
             repeat = not self._how.evaluate
             batches = split_into_batches(buckets, sizes, ranks, may_repeat=repeat, **options)
         return batches if draws is None else Batches(draws[batches.draws], batches.spans)
 
-    def _left_after(self, batches: Batches, layout: Layout, taken: int) -> Ints:
+    def _left_after(self, batches: Batches, batching: Batching, taken: int) -> Ints:
         """The draws that no rank has seen after `taken` batches. One clip of a visit counts."""
-        group = self._visit_batches(layout)
+        group = self._visit_batches(batching)
         tasks, within = divmod(taken, group * self._how.clips_per_visit)
         steps = tasks * group + min(within, group)
-        return batches.left_after(steps * (1 if self._by_steps(layout) else layout.world_size))
+        return batches.left_after(steps * (1 if self._by_steps(batching) else batching.world_size))
 
     def _task(self, epoch: int, records: Ints, visits: list[Ints]) -> Task:
         """The batches of `visits` once for each clip of a visit, regrouped each time."""
@@ -175,7 +175,7 @@ class Sampler:
 
     def _regrouped(self, records: Ints, visits: list[Ints], rng: np.random.Generator) -> list[Ints]:
         draws, lengths = np.concatenate(visits), [len(visit) for visit in visits]
-        if self._by_steps(self.layout):
+        if self._by_steps(self.batching):
             # A draw keeps its place in a step of the same length, and so stays on its rank.
             kinds = np.concatenate([n * max(lengths) + np.arange(n) for n in lengths])
         else:
@@ -188,8 +188,8 @@ class Sampler:
         if self._how.evaluate:
             return [window_key(self._windows, draw, self.buckets) for draw in draws.tolist()]
         step: tuple[int, ...] = ()
-        if self._by_steps(self.layout):
-            step, ranks = tuple(records[draws].tolist()), self.layout.world_size
+        if self._by_steps(self.batching):
+            step, ranks = tuple(records[draws].tolist()), self.batching.world_size
             draws = np.array_split(np.resize(draws, max(len(draws), ranks)), ranks)[self._rank]
         clips = self._how.clips_per_visit
         return [

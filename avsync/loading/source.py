@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,8 @@ from avsync.errors import RecordError
 from avsync.fields import Size, instance_of, normalise, number, optional, whole
 from avsync.loading import buckets
 from avsync.loading.buckets import Bucket, Buckets, TokenBudget
-from avsync.manifests import Manifest, Mixture, earlier_identity
+from avsync.loading.state import migrated
+from avsync.manifests import Manifest, Mixture
 from avsync.spec import ClipSpec
 from avsync.tensors.batch import BatchMemory
 
@@ -96,17 +96,7 @@ class SampleSource(ABC, Generic[S, B]):
         }
 
     def upgraded(self, saved: Mapping[str, Any]) -> dict[str, Any]:
-        """An identity that release 0.1.0 saved, with its manifest as that is read today."""
-        now = self.identity()["manifest"]
-        earlier = saved.get("manifest") != now and earlier_identity(self.manifest)
-        if not earlier or saved.get("manifest") != f"{earlier[0]} records, {earlier[1]}":
-            return dict(saved)
-        warnings.warn(
-            "This was saved by avsync 0.1.0, which read the manifest otherwise or could not tell "
-            f"it from others (then {saved['manifest']}; now {now}). It is accepted.",
-            stacklevel=3,
-        )
-        return {**saved, "manifest": now}
+        return migrated(saved, self.identity())
 
     def buckets(self, sizes: Sequence[Size] | None, frame_counts: Sequence[int] | None) -> Buckets:
         return buckets.sort_into_buckets(

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, fields
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from avsync.errors import StateError
 
-# Version 1 is release 0.1.0's, whose replacements may repeat a record of their batch. A run that
-# began under it keeps that rule and that version. Version 2 adds "earlier".
-FIRST_VERSION = 1
-FORMAT_VERSION = 2
+# Version 2 added the batchings of an elastic run. Version 3 has the same entries, but their digests
+# of the records cannot be compared with those of older versions.
+FORMAT_VERSION = 3
+RECORD_DIGESTS = ("manifest", "buckets", "lengths")  # the entries that depend on the records
 _SHOWN = 60  # characters of a value
 
 
 @dataclass(frozen=True)
-class Layout:
+class Batching:
     """How an epoch is cut into batches. An elastic run may change it when it resumes."""
 
     world_size: int
@@ -31,70 +32,73 @@ class Position:
     """How far a loader has come.
 
     Attributes:
-        batches: Those that each rank has taken in this epoch.
-        earlier: The layouts that this epoch had before, each with the batches taken under it.
+        batches: The batches that each rank has taken in this epoch.
+        history: The batchings that this epoch had before, each with the batches taken under it.
     """
 
     epoch: int = 0
     batches: int = 0
-    earlier: tuple[tuple[Layout, int], ...] = ()
+    history: tuple[tuple[Batching, int], ...] = ()
 
     @property
-    def earlier_batches(self) -> int:
-        return sum(batches for _, batches in self.earlier)
+    def batches_in_history(self) -> int:
+        return sum(batches for _, batches in self.history)
 
 
-def save(position: Position, run: Mapping[str, Any], version: int) -> dict[str, Any]:
-    state = {"version": version, "epoch": position.epoch, "batches": position.batches, "run": run}
-    if position.earlier:
-        state["earlier"] = [asdict(layout) | {"batches": n} for layout, n in position.earlier]
-    return dict(json.loads(json.dumps(state)))
+def save(position: Position, run: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the position and the description of its run as plain JSON values."""
+    state = {"version": FORMAT_VERSION, "epoch": position.epoch, "batches": position.batches}
+    history = [asdict(batching) | {"batches": n} for batching, n in position.history]
+    return _as_json(state | {"run": run} | ({"earlier": history} if history else {}))
 
 
 def restore(
-    state: Mapping[str, Any],
-    run: Mapping[str, Any],
-    upgraded: Callable[[Mapping[str, Any]], dict[str, Any]],
-) -> tuple[Position, Layout]:
-    """The position and the layout that it counts in, if `state` was saved from the same `run`.
+    state: Mapping[str, Any], run: Mapping[str, Any], *, strict: bool
+) -> tuple[Position, Batching]:
+    """Return the saved position and its batching. Raise if `state` is from another `run`.
 
     Args:
-        upgraded: Gives a run of the first version as it would be described today.
+        strict: False accepts a run that differs only in its records.
     """
     try:
         if state["version"] > FORMAT_VERSION:
             raise StateError("The state was saved by a newer avsync. Upgrade to resume from it.")
-        earlier = tuple((_layout(one), int(one["batches"])) for one in state.get("earlier", ()))
-        position = Position(int(state["epoch"]), int(state["batches"]), earlier)
-        saved, layout = dict(state["run"]), _layout(state["run"])
+        history = tuple((_batching(one), int(one["batches"])) for one in state.get("earlier", ()))
+        position = Position(int(state["epoch"]), int(state["batches"]), history)
+        saved, buckets = dict(state["run"]), len(_batching(state["run"]).batch_sizes)
     except (KeyError, TypeError) as error:
         raise StateError(f"This is not the result of ClipLoader.state_dict ({error!r}).") from None
-    now = json.loads(json.dumps(run))
-    if state["version"] == FIRST_VERSION:
-        today = upgraded(saved)
-        if today.get("manifest") != saved.get("manifest"):
-            # The digest holds each record's bucket, so it changes when records are read otherwise.
-            saved = today | {"buckets": now["buckets"]}
-    but_for_layout = saved | {
-        part.name: now[part.name] for part in fields(Layout) if part.name in now
-    }
-    if changes := differences(but_for_layout if now.get("elastic") else saved, now):
-        remedy = "start a new epoch with set_epoch instead"
-        if not differences(but_for_layout | {"elastic": True}, now | {"elastic": True}):
-            remedy = "pass elastic=True"
-        raise StateError(
-            f"The state is from another run: {'; '.join(changes)}. Resume with the same "
-            f"settings, or {remedy}."
+    now = _as_json(run)
+    if not strict:
+        saved = _with_records_of(now, saved)
+        if buckets != len(now["batch_sizes"]):  # the records also decide which buckets there are
+            saved["batch_sizes"], position = now["batch_sizes"], replace(position, history=())
+    elif state["version"] < FORMAT_VERSION:
+        saved = migrated(saved, now)
+    _check_same_run(saved, now)
+    return position, _batching(saved)
+
+
+def migrated(saved: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a run that an older avsync saved, with the digests of `now` if it has as many records.
+
+    Releases read some manifests differently, so the count is all that can be compared.
+    """
+    count = str(now["manifest"]).partition(",")[0]
+    if str(saved.get("manifest")).partition(",")[0] != count:
+        return dict(saved)
+    updated = _with_records_of(now, saved)
+    if differences(saved, updated):
+        warnings.warn(
+            "This was saved by an older avsync, which identified records differently. It is "
+            f"accepted because the manifest still has {count}.",
+            stacklevel=4,
         )
-    return position, layout
-
-
-def _layout(saved: Mapping[str, Any]) -> Layout:
-    sizes, elastic = tuple(saved["batch_sizes"]), saved.get("elastic", False)
-    return Layout(saved["world_size"], sizes, saved["shuffle_buffer"], elastic)
+    return updated
 
 
 def differences(saved: Mapping[str, Any], now: Mapping[str, Any], within: str = "") -> list[str]:
+    """Return a phrase for each entry that differs, such as "seed was 0 and is 3"."""
     changes = []
     for name in dict.fromkeys([*saved, *now]):
         old, new = saved.get(name, "unset"), now.get(name, "unset")
@@ -103,3 +107,33 @@ def differences(saved: Mapping[str, Any], now: Mapping[str, Any], within: str = 
         elif old != new and not (old != old and new != new):  # a fill may be NaN
             changes.append(f"{within}{name} was {old!s:.{_SHOWN}} and is {new!s:.{_SHOWN}}")
     return changes
+
+
+def _check_same_run(saved: dict[str, Any], now: dict[str, Any]) -> None:
+    rebatched = saved | {part.name: now[part.name] for part in fields(Batching) if part.name in now}
+    compared = rebatched if now.get("elastic") else saved
+    if not (changes := differences(compared, now)):
+        return
+    if not differences(_with_records_of(now, compared), now):
+        remedy = "pass strict=False to go on from the same position over these records"
+    elif not differences(rebatched | {"elastic": True}, now | {"elastic": True}):
+        remedy = "pass elastic=True"
+    else:
+        remedy = "start a new epoch with set_epoch instead"
+    raise StateError(
+        f"The state is from another run: {'; '.join(changes)}. Resume with the same records and "
+        f"settings, or {remedy}."
+    )
+
+
+def _with_records_of(now: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
+    return {**saved, **{name: now[name] for name in RECORD_DIGESTS if name in saved.keys() & now}}
+
+
+def _batching(saved: Mapping[str, Any]) -> Batching:
+    sizes, elastic = tuple(saved["batch_sizes"]), saved.get("elastic", False)
+    return Batching(saved["world_size"], sizes, saved["shuffle_buffer"], elastic)
+
+
+def _as_json(values: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(values)))

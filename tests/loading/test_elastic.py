@@ -113,7 +113,7 @@ def test_an_ordinary_state_resumes_elastically_and_the_refusal_says_so():
     assert len(after) == 4
     assert sorted(first + [name for batch in after for name in batch.ids]) == list("012345678")
     assert (after.epoch, len(after)) == (1, 3)
-    with pytest.raises(avsync.StateError, match="manifest was.*set_epoch"):
+    with pytest.raises(avsync.StateError, match="manifest was.*strict=False"):
         loader(8, 3, elastic=True).load_state_dict(before.state_dict())
 
 

@@ -44,15 +44,3 @@ def test_one_good_record_among_bad_ones_stops_the_run_by_name():
 def test_a_tiny_corpus_still_fills_its_batch():
     (batch,) = loader(records(3, missing=[0]), 3)
     assert len(batch) == 3 and set(batch.ids) == {"1", "2"}
-
-
-def test_a_run_from_release_0_1_0_keeps_its_replacements_through_later_states():
-    def resumed(state):
-        one = loader(records(4, missing=[0, 1]), max_failure_rate=1)
-        one.load_state_dict(state)
-        return one
-
-    state = loader(records(4, missing=[0, 1])).state_dict()
-    old, new = resumed(resumed(state | {"version": 1}).state_dict()), resumed(state)
-    assert {len(set(batch.ids)) for _ in range(4) for batch in old} == {1, 2}
-    assert {len(set(batch.ids)) for _ in range(4) for batch in new} == {2}
