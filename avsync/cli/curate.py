@@ -16,10 +16,15 @@ if TYPE_CHECKING:
     from avsync.curating import Curation
 
 _CRITERIA_FLAGS: list[Flag] = [
-    ("keep", str, "speaking|shots", "Where one face speaks (the default), or every shot."),
+    (
+        "keep",
+        str,
+        "speaking|faces|shots",
+        "Where one face speaks (default), any face, or all shots.",
+    ),
     ("min_length", float, "SECONDS", "Drop shorter segments. Default: 1."),
     ("max_length", float, "SECONDS", "Split longer segments at pauses. Default: 60."),
-    ("min_face_size", float, "PIXELS", "Drop speakers with a smaller face. Default: 48."),
+    ("min_face_size", float, "PIXELS", "Drop smaller faces. Default: 48."),
     ("min_confidence", float, "SCORE", "How surely the face must speak the sound. Default: 3.5."),
 ]
 
@@ -44,7 +49,7 @@ def curate(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Cut raw uploads into shots, or into segments of one speaking face. No video is rewritten.
+    """Cut raw uploads into shots, faces or speaking faces. No video is rewritten.
 
     The exit status is 0 if every record was read, 1 if some were not, and 2 for wrong usage.
     """

@@ -8,6 +8,7 @@ job, run   do that for every record, and `output` and `report` write the results
 """
 
 from avsync.curating.curation import Curation
+from avsync.curating.one_upload import face_segments
 from avsync.curating.run import curate
 
-__all__ = ["Curation", "curate"]
+__all__ = ["Curation", "curate", "face_segments"]

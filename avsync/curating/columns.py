@@ -22,9 +22,9 @@ from avsync.timeline.exact import exact
 SHOT_MEASURES = pa.schema(
     [(name, pa.float64()) for name in ("sharpness", "brightness", "motion", "speech_share")]
 )
+LIP_MEASURES = pa.schema([(name, pa.float64()) for name in ("lip_offset_ms", "lip_confidence")])
 FACE_MEASURES = pa.schema(
     [
-        *((name, pa.float64()) for name in ("lip_offset_ms", "lip_confidence")),
         *((name, pa.float64()) for name in ("face_size", "face_x", "face_y", "head_turn")),
         ("face_count", pa.int64()),
     ]
@@ -40,6 +40,7 @@ STRETCH = pa.schema(
         ("crop", pa.list_(pa.float64())),
         ("audio_offset", pa.float64()),
         *SHOT_MEASURES,
+        *LIP_MEASURES,
         *FACE_MEASURES,
     ]
 )
@@ -72,10 +73,11 @@ def describe(seen: Observations, stretch: Stretch, record: Record) -> Row:
         measures["speech_share"] = float(speech.spoken[heard].mean())
     if turn := stretch.turn:
         measures |= {"lip_offset_ms": round(turn.offset_ms), "lip_confidence": turn.confidence}
-        measures |= _face_measures(seen, stretch, turn.face)
-        boxes = turn.face.boxes_at(seen.edges[[sample.index for sample in samples]])
+    if face := stretch.face:
+        measures |= _face_measures(seen, stretch, face)
+        boxes = face.boxes_at(seen.edges[[sample.index for sample in samples]])
         areas = [_area_in_crop(box, geometry) for box in boxes]
-        row["face_track"] = _face_track(turn.face, seen.times(frames))
+        row["face_track"] = _face_track(face, seen.times(frames))
     measures |= picture_measures(samples, areas)
     return row | {name: round(value, _DIGITS) for name, value in measures.items()}
 
@@ -87,7 +89,7 @@ def _shown(seen: Observations, stretch: Stretch) -> Row:
     keyframes = seen.keyframes[slice(*seen.keyframes.searchsorted([frames.start, frames.stop]))]
     frame = min(keyframes.tolist(), key=lambda index: abs(index - middle), default=middle)
     time = seen.edges[[frame]]
-    faces = [stretch.turn.face] if stretch.turn else stretch.faces
+    faces = [stretch.face] if stretch.face else stretch.faces
     boxes = [face.boxes_at(time)[0] for face in faces if face.in_view_at(time)[0]]
     if not boxes:
         return {"shown_frame": frame}

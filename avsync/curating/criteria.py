@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from avsync.errors import SpecError
 from avsync.fields import normalise, number, one_of, positive_rate
 
-Keep: TypeAlias = Literal["speaking", "shots"]
+Keep: TypeAlias = Literal["speaking", "faces", "shots"]
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Criteria:
     def __post_init__(self) -> None:
         normalise(
             self,
-            keep=one_of("speaking", "shots"),
+            keep=one_of(*get_args(Keep)),
             min_length=_not_negative,
             max_length=lambda value: float(positive_rate(value)),
             min_face_size=_not_negative,
@@ -37,12 +37,16 @@ class Criteria:
                 f"{self.min_length:g} s. Raise the one or lower the other."
             )
 
+    @property
+    def tracks_faces(self) -> bool:
+        return self.keep != "shots"
+
 
 def _not_negative(value: Any) -> float:
     return float(number(0)(value))
 
 
-class Cause(StrEnum):
+class DropCause(StrEnum):
     """Why frames are dropped. Those of a record that cannot be read go under its error's code."""
 
     TRANSITION = "transition"
@@ -57,13 +61,13 @@ class Cause(StrEnum):
 
 
 MEANINGS: dict[str, str] = {
-    Cause.TRANSITION: "a dissolve or a fade",
-    Cause.BLACK: "the picture is black",
-    Cause.STALL: "one frame stays on screen",
-    Cause.TOO_SHORT: "shorter than the least length",
-    Cause.NO_SOUND: "the sound of these frames is missing, or lies in another shot",
-    Cause.NO_SPEECH: "no speech is heard",
-    Cause.NO_FACE: "there is speech, but no face",
-    Cause.NOT_SPEAKING: "no face in view is found to speak the sound",
-    Cause.SMALL_FACE: "the speaker's face is under the least size",
+    DropCause.TRANSITION: "a dissolve or a fade",
+    DropCause.BLACK: "the picture is black",
+    DropCause.STALL: "one frame stays on screen",
+    DropCause.TOO_SHORT: "shorter than the least length",
+    DropCause.NO_SOUND: "the sound of these frames is missing, or lies in another shot",
+    DropCause.NO_SPEECH: "no speech is heard",
+    DropCause.NO_FACE: "there is speech, but no face",
+    DropCause.NOT_SPEAKING: "no face in view is found to speak the sound",
+    DropCause.SMALL_FACE: "the speaker's face is under the least size",
 }

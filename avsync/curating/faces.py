@@ -25,6 +25,7 @@ class Face:
 
     Attributes:
         times, mouth: The frames in which it was followed, and [T, measures] of its mouth.
+            There are no measures unless speakers are sought.
         mesh_times: Those of the frames on which the landmark network ran.
         boxes, points: [M, 4] and [M, key points, 2] at `mesh_times`.
     """
@@ -37,29 +38,31 @@ class Face:
 
     @classmethod
     def of(cls, tracked: TrackedFace, geometry: Geometry) -> Face:
-        """`geometry` is that of the pictures in which it was tracked."""
-        crop, window = geometry.crop, tracked.window()
+        """Reduce a face that was tracked in pictures of `geometry` to its measures."""
+        crop, times = geometry.crop, np.array(tracked.times)
+        mouth = mouth_measures(tracked.window()) if tracked.crops[1:] else np.zeros((len(times), 0))
         scale = np.divide(crop.size, geometry.size)[::-1]
         meshes = np.array(list(tracked.meshes.values())) * scale + (crop.left, crop.top)
         boxes = np.hstack([meshes.min(1), meshes.max(1)])
         points = meshes[:, list(KEY_POINTS.values())]
-        return cls(window.times, mouth_measures(window), np.array([*tracked.meshes]), boxes, points)
+        return cls(times, mouth, np.array([*tracked.meshes]), boxes, points)
 
     def between(self, start: float, end: float) -> Face | None:
-        """None if too little of it is left."""
+        """Return the part from `start` to `end`, or None if no landmarks lie there."""
         frames, meshes = (
             slice(*t.searchsorted([start, end])) for t in (self.times, self.mesh_times)
         )
-        if frames.stop - frames.start < 2 or meshes.start == meshes.stop:
+        if meshes.start == meshes.stop:
             return None
         positions = self.mesh_times[meshes], self.boxes[meshes], self.points[meshes]
         return Face(self.times[frames], self.mouth[frames], *positions)
 
     def found_at(self, times: Floats) -> Flags:
+        """Return whether the tracker had the face at each of `times`."""
         return self._followed_at(times, LONGEST_STEP)
 
     def in_view_at(self, times: Floats) -> Flags:
-        """Like `found_at`, but also true while it is lost for a moment."""
+        """Return `found_at`, but true also while the face is lost for a moment."""
         return self._followed_at(times, LONGEST_ABSENCE)
 
     def _followed_at(self, times: Floats, longest_gap: float) -> Flags:
@@ -81,7 +84,7 @@ class Face:
 
 
 def sides(boxes: Floats) -> Floats:
-    """The longer side of each box."""
+    """Return the longer side of each box."""
     return np.asarray((boxes[..., 2:] - boxes[..., :2]).max(-1))
 
 
@@ -103,11 +106,11 @@ def faces_in_shot(sightings: Iterable[Face], start: float, end: float) -> list[F
     return list(map(_joined, chains))
 
 
-def _distance(earlier: Face, later: Face) -> float:
-    """From where one ended to where the other begins, in box sides."""
-    boxes = np.array([earlier.boxes[-1], later.boxes[0]])
+def _distance(first: Face, second: Face) -> float:
+    """Return how far the second sighting begins from the end of the first, in box sides."""
+    boxes = np.array([first.boxes[-1], second.boxes[0]])
     small, large = sorted(sides(boxes).tolist())
-    if earlier.times[-1] >= later.times[0] or large > _SAME_SIZE * small:
+    if first.times[-1] >= second.times[0] or large > _SAME_SIZE * small:
         return np.inf
     return float(np.linalg.norm(np.diff(centres(boxes), axis=0)) / large)
 

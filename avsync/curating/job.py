@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from avsync import __version__
 from avsync.clips.opened import NO_DEADLINE, OpenedRecord
-from avsync.content.faces.networks import load_networks
+from avsync.content.faces.networks import FaceFinder, load_networks
 from avsync.curating.columns import STRETCH, describe
 from avsync.curating.criteria import Criteria
 from avsync.curating.parts import Share, part_count
 from avsync.curating.selection import select
-from avsync.curating.watching import frame_edges, watch
+from avsync.curating.watching import frame_edges, listen, watch
 from avsync.errors import RecordError
 from avsync.jobs import Part, Row, SplittingJob
 from avsync.jobs.job import TRANSIENT_CODES
@@ -68,16 +68,28 @@ class CurateJob(SplittingJob):
         if part is None and (count := part_count(row["end"] - row["start"], criteria)) > 1:
             row["parts"] = count
             return
-        frames = range(segment.first, segment.stop)
-        share = Share(frame_edges(opened), frames, part or Part(0, 1), criteria)
-        row["stretches"] = []
-        if not share.watched:  # one frame stalls through all of this part
-            return
-        finder = load_networks(self.models) if criteria.keep == "speaking" else None
-        seen = watch(opened, share.watched, finder)
-        if owned := share.owned(seen):
-            stretches = select(seen, owned, criteria)
-            row["stretches"] = [describe(seen, stretch, opened.record) for stretch in stretches]
+        finder = load_networks(self.models) if criteria.tracks_faces else None
+        row["stretches"] = curate_part(opened, part or Part(0, 1), criteria, finder)
+
+
+def curate_part(
+    opened: OpenedRecord,
+    part: Part,
+    criteria: Criteria,
+    finder: FaceFinder | None,
+    *,
+    with_sound: bool = True,
+) -> list[Row]:
+    """Return the kept and dropped stretches of one part of a record, as `describe` gives them."""
+    frames = range(opened.segment.first, opened.segment.stop)
+    share = Share(frame_edges(opened), frames, part, criteria)
+    if not (watched := share.watched):  # one frame stalls through all of this part
+        return []
+    speech = listen(opened, watched, speakers=criteria.keep == "speaking") if with_sound else None
+    seen = watch(opened, watched, finder, speech)
+    owned = share.owned(seen)
+    stretches = select(seen, owned, criteria) if owned else []
+    return [describe(seen, stretch, opened.record) for stretch in stretches]
 
 
 def _names(record: Record) -> Row:

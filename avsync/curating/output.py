@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from avsync.curating.bundles import Bundles
-from avsync.curating.columns import FACE_MEASURES, SHOT_MEASURES, STRETCH
+from avsync.curating.columns import FACE_MEASURES, LIP_MEASURES, SHOT_MEASURES, STRETCH
 from avsync.curating.criteria import Keep
 from avsync.curating.curation import MANIFEST, RESULT, RESULTS
 from avsync.curating.job import CurateJob
@@ -49,10 +49,10 @@ def write_outputs(folder: Path, manifest: Manifest, results: Results, keep: Keep
         for rows, segments in _pieces(results, bundles):
             write_results(pa.Table.from_pylist(rows, RESULT))
             table = _manifest_rows(manifest, pa.Table.from_pylist(segments, _SEGMENT), keep)
-            if keep == "speaking":
+            if keep != "shots":
                 tracks = pa.array(bundles.finish_file(), pa.string())
                 table = with_column(table, columns.OWN + columns.TRACK + TRACK_NAME, tracks)
-            write_manifest(_with_roots(table, folder, has_tracks=keep == "speaking"))
+            write_manifest(_with_roots(table, folder, has_tracks=keep != "shots"))
     bundles.remove_earlier_files()
 
 
@@ -120,7 +120,9 @@ def _manifest_rows(manifest: Manifest, segments: pa.Table, keep: Keep) -> pa.Tab
             table = table.append_column(columns.NAMES[field][0], segments[field])
         table = rewriting.with_field(table, field, segments[field])
 
-    measured = [*SHOT_MEASURES.names, *(FACE_MEASURES.names if keep == "speaking" else ())]
+    measured = [*SHOT_MEASURES.names]
+    measured += LIP_MEASURES.names if keep == "speaking" else []
+    measured += FACE_MEASURES.names if keep != "shots" else []
     added = [*_ORIGIN.names, *rewriting.MEASURES, *measured]
     if {*_ORIGIN.names, *SHOT_MEASURES.names} <= set(table.column_names):  # curated before
         table = table.drop_columns([name for name in added if name in table.column_names])

@@ -41,10 +41,11 @@ def curate(
     Args:
         source: A file, folder, glob or manifest: anything that `read_manifest` takes or gives.
         out: The folder for manifest.parquet, the face tracks and report.html.
-        keep: "shots" keeps every shot, and needs no model. "speaking" keeps the stretches in
-            which one face speaks the sound, and corrects their lip offset.
+        keep: "shots" keeps every shot, and needs no model. "faces" keeps the stretches that
+            show a shot's main face, with or without sound. "speaking" keeps those in which one
+            face speaks the sound, and corrects their lip offset.
         min_length, max_length: Of a segment, in seconds. A longer one is split at pauses.
-        min_face_size: The longer side of the speaker's face, in the source's pixels.
+        min_face_size: The longer side of the face, in the source's pixels.
         min_confidence: That the face speaks the sound, on the scale of `check`'s lip sync.
         lipsync_models, workers, ray, timeout, progress, storage_options: As for `check`.
     """
@@ -56,7 +57,7 @@ def curate(
     for output in outputs:
         refuse_overwriting(output, manifest.name)
     models = None if lipsync_models is None else os.path.abspath(lipsync_models)
-    if criteria.keep == "speaking":
+    if criteria.tracks_faces:
         find_models(models)  # fails once, here, and not for every record
 
     job = CurateJob(criteria, models)

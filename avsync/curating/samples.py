@@ -19,7 +19,7 @@ _ROWS_A_CELL = 2  # that the sharpness is measured on
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class PictureSample:
     """The measures of one picture.
 
     Attributes:
@@ -33,7 +33,7 @@ class Sample:
     detail: NDArray[np.float16]
 
     @classmethod
-    def of(cls, index: int, picture: Pixels, thumbnail: Pixels) -> Sample:
+    def of(cls, index: int, picture: Pixels, thumbnail: Pixels) -> PictureSample:
         luma = (_LUMA @ thumbnail.reshape(3, -1)).round().astype(np.uint8).reshape(THUMBNAIL)
         return cls(index, lit_lines(picture), luma, _detail(picture[1]))
 
@@ -53,7 +53,9 @@ def _detail(plane: Pixels) -> NDArray[np.float16]:
     return np.asarray(sums / (_ROWS_A_CELL * widths), np.float16)
 
 
-def picture_measures(samples: Sequence[Sample], areas: Sequence[CropBox]) -> dict[str, float]:
+def picture_measures(
+    samples: Sequence[PictureSample], areas: Sequence[CropBox]
+) -> dict[str, float]:
     """Sharpness, brightness and motion, each sample being measured within its own area."""
     cells = list(map(_cells, areas))
     within = list(zip(samples, cells, strict=True))

@@ -108,6 +108,8 @@ def _lag_curves(
     face: Face, spans: Sequence[tuple[float, float]], speech: Speech, voice: Features
 ) -> list[LagCurve]:
     """One for each span. Where there is nothing to score, it is flat and counts for no time."""
+    if len(face.times) < 2:
+        return [LagCurve(*span, 0.0, np.zeros_like(LAGS_MS)) for span in spans]
     motion = mouth_motion(face.times, face.mouth)
 
     def curve(start: float, end: float) -> LagCurve:

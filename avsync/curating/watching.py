@@ -17,7 +17,7 @@ from avsync.content.lipsync.footage import SHORTEST_STEP
 from avsync.content.shots import CONTEXT_SECONDS, THUMBNAIL, ShotDetector, Transition
 from avsync.content.voice.speech import Speech
 from avsync.curating.faces import Face
-from avsync.curating.samples import SAMPLE_SECONDS, Sample
+from avsync.curating.samples import SAMPLE_SECONDS, PictureSample
 from avsync.errors import NoAudioError
 from avsync.framing.geometry import Geometry, plan_geometry
 
@@ -42,7 +42,7 @@ class Observations:
     keyframes: Ints
     geometry: Geometry
     transitions: list[Transition]
-    samples: list[Sample]
+    samples: list[PictureSample]
     sightings: list[Face]
     speech: Speech | None
 
@@ -52,26 +52,39 @@ class Observations:
     def times(self, frames: range) -> Floats:
         return self.edges[frames.start : frames.stop]
 
-    def samples_in(self, frames: range) -> list[Sample]:
+    def samples_in(self, frames: range) -> list[PictureSample]:
         return [sample for sample in self.samples if sample.index in frames]
 
 
 def frame_edges(opened: OpenedRecord) -> Floats:
+    """Return the time at which each frame begins, and then the end of the record's last."""
     times, segment = opened.video.times, opened.segment
     stamps, unit = times.stamps[: segment.stop], times.time_base
     return np.append(stamps * float(unit.numerator) / unit.denominator, float(segment.end))
 
 
-def watch(opened: OpenedRecord, frames: range, finder: FaceFinder | None) -> Observations:
-    """Look at `frames`, and for shot changes also around them. `finder` adds the faces."""
+def listen(opened: OpenedRecord, frames: range, *, speakers: bool) -> Speech | None:
+    """Measure the sound around `frames`. A mute record gives None, unless `speakers` are sought."""
+    edges = frame_edges(opened)
+    with suppress(*() if speakers else (NoAudioError,)):
+        # Not up to the last frame's end, since it may stall for hours.
+        heard = edges[frames.start] - _SOUND_MARGIN, edges[frames.stop - 1] + _SOUND_MARGIN
+        return Speech.read(opened.soundtrack, *heard, bands=speakers)
+    return None
+
+
+def watch(
+    opened: OpenedRecord, frames: range, finder: FaceFinder | None, speech: Speech | None
+) -> Observations:
+    """Decode `frames`, and some around them for the shot changes.
+
+    With a `finder`, faces are tracked. If `speech` has the bands that lips are compared with,
+    that is done only while someone speaks, and their mouths are measured too.
+    """
     edges, video, geometry = frame_edges(opened), opened.video, analysis_geometry(opened)
     start, end = edges[frames.start], edges[frames.stop]
-    speech = None
-    with suppress(*() if finder else (NoAudioError,)):
-        # Not up to `end`, since the last frame may stall for hours.
-        heard = start - _SOUND_MARGIN, edges[frames.stop - 1] + _SOUND_MARGIN
-        speech = Speech.read(opened.soundtrack, *heard, bands=bool(finder))
-    faces = _FaceWatcher(finder, geometry, speech, edges) if finder and speech else None
+    voice = speech if speech and speech.bands.size else None
+    faces = _FaceWatcher(finder, geometry, voice, edges) if finder else None
 
     context = edges.searchsorted([start - CONTEXT_SECONDS, end + CONTEXT_SECONDS])
     indices = np.arange(*np.clip(context, opened.segment.first, opened.segment.stop))
@@ -84,7 +97,7 @@ def watch(opened: OpenedRecord, frames: range, finder: FaceFinder | None) -> Obs
         if faces and frame.index in frames:
             faces.add(frame.index, thumbnail, picture)
         if frame.index in sampled:
-            samples.append(Sample.of(frame.index, picture.whole, thumbnail))
+            samples.append(PictureSample.of(frame.index, picture.whole, thumbnail))
     sightings = faces.finish() if faces else []
     return Observations(
         edges, video.keyframes, geometry, shots.finish(), samples, sightings, speech
@@ -92,24 +105,27 @@ def watch(opened: OpenedRecord, frames: range, finder: FaceFinder | None) -> Obs
 
 
 def _sampled(edges: Floats, frames: range) -> set[int]:
-    """The first frame in each period of `SAMPLE_SECONDS`."""
+    """Return the first frame in each period of `SAMPLE_SECONDS`."""
     periods = np.floor(edges[frames.start : frames.stop] / SAMPLE_SECONDS + 1e-6)
     return set((frames.start + np.flatnonzero(np.diff(periods, prepend=-1))).tolist())
 
 
 class _FaceWatcher:
-    """Follows faces wherever there is speech, and reduces their crops to measures as it goes.
+    """Follows faces, and reduces their crops to measures as it goes.
 
-    Shot changes are known only after the pass. The quick cut detector here merely has faces
-    sought afresh at once; `faces_in_shot` later joins and splits what was seen.
+    Shot changes are known only after the pass. The quick cut detector here only restarts the
+    search for faces, and `faces_in_shot` later joins and splits what was seen.
     """
 
     def __init__(
-        self, finder: FaceFinder, geometry: Geometry, speech: Speech, edges: Floats
+        self, finder: FaceFinder, geometry: Geometry, speech: Speech | None, edges: Floats
     ) -> None:
-        self._tracker, self._cuts = Tracker(finder, _PACE), CutDetector()
+        self._tracker, self._cuts = Tracker(finder, _PACE, crops=bool(speech)), CutDetector()
         self._geometry, self._edges = geometry, edges
-        self._quiet = (speech.silent | ~speech.present)[speech.steps(edges)]
+        self._quiet = np.zeros(len(edges), bool)
+        if speech:
+            self._quiet = (speech.silent | ~speech.present)[speech.steps(edges)]
+        self._least_frames = 2 if speech else 1  # a mouth's motion takes two
         self._sightings: list[Face] = []
         self._last_frame = self._last_flush = -math.inf
 
@@ -128,5 +144,6 @@ class _FaceWatcher:
         return self._sightings
 
     def _keep(self, tracked: list[TrackedFace], time: float) -> None:
-        self._sightings += [Face.of(face, self._geometry) for face in tracked if face.crops[1:]]
+        usable = (face for face in tracked if face.meshes and len(face.times) >= self._least_frames)
+        self._sightings += [Face.of(face, self._geometry) for face in usable]
         self._last_flush = time

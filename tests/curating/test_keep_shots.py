@@ -158,7 +158,7 @@ def test_the_manifest_survives_moving(upload, tmp_path, monkeypatch, together):
 
 @pytest.mark.parametrize(
     "options",
-    [{"keep": "faces"}, {"min_length": -1}, {"max_length": 0.5}, {"min_confidence": float("nan")}],
+    [{"keep": "hands"}, {"min_length": -1}, {"max_length": 0.5}, {"min_confidence": float("nan")}],
 )
 def test_wrong_arguments_are_named(upload, tmp_path, options):
     with pytest.raises(avsync.SpecError, match=next(iter(options))):

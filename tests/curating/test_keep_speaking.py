@@ -5,48 +5,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import avsync
-from avsync.curating import job, run
 from avsync.framing.face_track import decode_face_track
 from tests.support import media
-from tests.support.curating import lost_seconds, rows, scenery, spans
-from tests.support.faces import FACE, FPS, HEIGHT, RATE, SEATS, WIDTH, DrawnFaces, picture
+from tests.support.curating import absent, film, lost_seconds, rows, spans, still
+from tests.support.faces import FACE, FPS, RATE, SEATS, WIDTH
 from tests.support.faces import syllables as says
 from tests.support.faces import voice as heard
 
 pytestmark = pytest.mark.usefixtures("quickly")
-
-
-@pytest.fixture
-def curate(monkeypatch, tmp_path):
-    monkeypatch.setattr(job, "load_networks", lambda folder: DrawnFaces())
-    monkeypatch.setattr(run, "find_models", lambda folder: None)
-
-    def call(source, out="out", **options):
-        return avsync.curate(source, tmp_path / out, workers=1, **{"min_face_size": 32} | options)
-
-    return call
-
-
-def absent(time):
-    return None
-
-
-def still(time):
-    return 0.2
-
-
-def film(path, *shots, fps=FPS):
-    """Each shot is (mouths, wave), on a clock of its own."""
-    starts = np.cumsum([0, *(len(wave) / RATE for _, wave in shots)])
-    walls = [scenery(n, (HEIGHT, WIDTH), (15, 160))[..., 0] for n in range(len(shots))]
-
-    def draw(n):
-        shot = np.searchsorted(starts, n / fps + 1e-9) - 1
-        return picture([mouth(n / fps - starts[shot]) for mouth in shots[shot][0]], walls[shot])
-
-    wave = np.concatenate([wave for _, wave in shots])[None].astype(np.float32)
-    media.write(path, seconds=starts[-1], fps=fps, draw=draw, audio="flac", rate=RATE, wave=wave)
-    return path
 
 
 @pytest.fixture(scope="module")

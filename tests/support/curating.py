@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from tests.support import media
+from tests.support.faces import HEIGHT, RATE, WIDTH, picture
 
 FPS = 25
 
@@ -41,3 +42,25 @@ def spans(curation):
 
 def lost_seconds(curation):
     return {loss.cause: round(3600 * loss.hours, 2) for loss in curation.losses}
+
+
+def absent(time):
+    return None
+
+
+def still(time):
+    return 0.2
+
+
+def film(path, *shots, fps=FPS, audio="flac"):
+    """Each shot is (mouths, wave), on a clock of its own."""
+    starts = np.cumsum([0, *(len(wave) / RATE for _, wave in shots)])
+    walls = [scenery(n, (HEIGHT, WIDTH), (15, 160))[..., 0] for n in range(len(shots))]
+
+    def draw(n):
+        shot = np.searchsorted(starts, n / fps + 1e-9) - 1
+        return picture([mouth(n / fps - starts[shot]) for mouth in shots[shot][0]], walls[shot])
+
+    wave = np.concatenate([wave for _, wave in shots])[None].astype(np.float32)
+    media.write(path, seconds=starts[-1], fps=fps, draw=draw, audio=audio, rate=RATE, wave=wave)
+    return path

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -41,11 +42,17 @@ class Pace:
 
 @dataclass(eq=False)
 class TrackedFace:
-    """One face's crops and landmarks, since the tracker was last flushed."""
+    """One face's crops and landmarks, since the tracker was last flushed.
+
+    Attributes:
+        times: Those of the frames in which it was followed.
+        crops: One for each of `times`, with its region, if the tracker keeps crops.
+    """
 
     region: Region
     lost: bool = False
-    crops: list[tuple[float, Region, Pixels]] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
+    crops: list[tuple[Region, Pixels]] = field(default_factory=list)
     meshes: dict[float, Floats] = field(default_factory=dict)  # by time, in the picture
 
     @property
@@ -53,12 +60,13 @@ class TrackedFace:
         return next(reversed(self.meshes), -math.inf)
 
     def lose(self) -> None:
-        self.lost = True
-        self.crops = [entry for entry in self.crops if entry[0] <= self.last_mesh_time]
+        """Mark the face as lost, and forget the frames since its landmarks were last found."""
+        self.lost, confirmed = True, bisect_right(self.times, self.last_mesh_time)
+        del self.times[confirmed:], self.crops[confirmed:]
 
     def window(self) -> FaceWindow:
-        """With landmarks interpolated for the frames that the network did not see."""
-        times, regions, crops = zip(*self.crops, strict=True)
+        """Return the crops, with landmarks interpolated for frames that the network skipped."""
+        times, (regions, crops) = self.times, zip(*self.crops, strict=True)
         meshes = np.array(list(self.meshes.values()), np.float32)
         positions = np.interp(times, list(self.meshes), range(len(meshes)))
         before, after = (meshes[near(positions).astype(int)] for near in (np.floor, np.ceil))
@@ -92,16 +100,18 @@ class CutDetector:
 
 
 class Tracker:
-    """Keeps its tracks from one window to the next, but only one window's crops."""
+    """Follows faces through consecutive frames. `flush` hands over what it has collected."""
 
-    def __init__(self, finder: FaceFinder, pace: Pace | None = None) -> None:
-        self._finder, self._pace, self._cuts = finder, pace or Pace(), CutDetector()
+    def __init__(self, finder: FaceFinder, pace: Pace = Pace(), *, crops: bool = True) -> None:
+        """Without `crops` only landmarks are collected, and most frames are not looked at."""
+        self._finder, self._pace, self._cuts = finder, pace, CutDetector()
+        self._keeps_crops = crops
         self._tracks: list[TrackedFace] = []
         self._last_search = self._last_zoom = -math.inf
         self._empty_searches = 0
 
     def shots(self, frames: Iterable[LazyFrame]) -> Iterator[list[FaceWindow]]:
-        """The faces of each shot among `frames`."""
+        """Yield the faces of each shot among `frames`."""
         for time, render in frames:
             if not self._tracks and not self._is_search_due(time):
                 continue
@@ -119,7 +129,7 @@ class Tracker:
 
     def flush(self) -> list[TrackedFace]:
         """Return the faces collected so far, and go on following them without their crops."""
-        faces = [track for track in self._tracks if track.crops]
+        faces = [track for track in self._tracks if track.times]
         self._tracks = [TrackedFace(track.region) for track in self._active()]
         return faces
 
@@ -139,12 +149,14 @@ class Tracker:
         return time - self._last_search >= wait
 
     def _follow(self, track: TrackedFace, time: float, picture: Picture) -> None:
-        old, crop = track.region, picture.crop(track.region)
-        track.crops.append((time, old, crop))
+        old, crop = track.region, None
+        track.times.append(time)
+        if self._keeps_crops:
+            track.crops.append((old, crop := picture.crop(old)))
         wait = self._pace.crowded_mesh if len(self._active()) > 1 else self._pace.mesh
         if not track.lost and time - track.last_mesh_time < wait:
             return
-        landmarks = self._finder.landmarks(crop)
+        landmarks = self._finder.landmarks(picture.crop(old) if crop is None else crop)
         if landmarks is None:
             track.lose()
             return
@@ -183,7 +195,7 @@ class Tracker:
                 self._follow(self._track_at(fitted.snapped()), time, picture)
 
     def _detect_in_halves(self, picture: Pixels) -> Iterator[Region]:
-        """Detectors see a square, so they find smaller faces in each end of an oblong picture."""
+        """Search each end of an oblong picture, in which the detectors find smaller faces."""
         height, width = picture.shape[1:]
         side = max(min(height, width), round(0.55 * max(height, width)))
         if side < 0.8 * max(height, width):
@@ -192,7 +204,7 @@ class Tracker:
                     yield replace(region, x=region.x + left, y=region.y + top)
 
     def _track_at(self, region: Region) -> TrackedFace:
-        """The track that was lost there, or else a new one."""
+        """Return the track that was lost at `region`, or else a new one."""
         for track in self._tracks:
             if track.lost and region.distance(track.region) < 2 * _SAME_FACE:
                 track.region = region
