@@ -7,13 +7,13 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 Bars: TypeAlias = list[tuple[str, int]]  # each bar's label and count
 
 
 def most_common(counts: Counter[str], limit: int = 7) -> Bars:
-    """The `limit` largest counts, and one bar for all the others."""
+    """Return bars for the `limit` largest counts, and one bar for all the others."""
     top = counts.most_common(limit)
     rest = counts.total() - sum(count for _, count in top)
     return [*top, ("others", rest)] if rest else top
@@ -34,9 +34,24 @@ class Histogram:
         return list(zip(labels, self.counts, strict=True))
 
 
-def ticks(low: float, high: float) -> list[float]:
-    """Up to nine round values for an axis from `low` to `high`."""
+class Tick(NamedTuple):
+    """A round value on an axis, and how far along the axis it lies, from 0 to 1.
+
+    A narrow axis leaves out the labels of the ticks that are not `major`.
+    """
+
+    value: float
+    position: float
+    major: bool
+
+
+def ticks(low: float, high: float) -> list[Tick]:
+    """Return up to nine ticks for an axis from `low` to `high`."""
+    if high <= low:
+        return [Tick(low, 0.0, True)]
     rough = (high - low) / 8
     power = 10 ** math.floor(math.log10(rough))
     step = next(power * n for n in (1, 2, 5, 10) if power * n >= rough)
-    return [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
+    multiples = range(math.ceil(low / step), math.floor(high / step) + 1)
+    few = len(multiples) <= 4
+    return [Tick(n * step, (n * step - low) / (high - low), few or n % 2 == 0) for n in multiples]

@@ -102,7 +102,7 @@ def test_a_filmstrip_shows_which_part_is_damaged():
 
 def test_markup_stays_text_in_the_page(page):
     row = page.locator("#files tr[data-codes=audio_gap]")
-    assert MARKUP in row.inner_text() and "<b>x</b>" in row.locator("svg text").all_text_contents()
+    assert MARKUP in row.inner_text() and "<b>x</b>" in row.locator(".lanes > span").all_text_contents()
     assert row.locator("td").first.get_attribute("title").endswith(NAME)
     assert MARKUP[:16] in page.inner_text("#files tr[data-codes=not_media]")
     assert (page.locator("script").count(), page.locator("[onerror]").count()) == (1, 0)
