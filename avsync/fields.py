@@ -38,7 +38,7 @@ class FrozenMap(Mapping[str, V]):
 
 
 def checked(name: str, value: Any, check: Check, error: type[AVSyncError] = SpecError) -> Any:
-    """`check(value)`, with its complaint turned into an `error` that names the argument."""
+    """Return `check(value)`. If the check fails, raise an `error` that names the argument."""
     try:
         return check(value)
     except (TypeError, ValueError) as problem:
@@ -89,8 +89,14 @@ def positive_rate(value: Any) -> Fraction:
     return exact(value)
 
 
+def positive_seconds(value: Any) -> Fraction:
+    if exact(value) <= 0:
+        raise ValueError(f"{value!r} is not a number of seconds over 0")
+    return exact(value)
+
+
 def number(least: float | None = None, most: float | None = None) -> Check:
-    """A number in a closed range. It stays a plain float unless that would round it."""
+    """Return a check for a number in a closed range. It gives a float unless that would round."""
 
     def check(value: Any) -> float | Fraction:
         amount = exact(int(value) if isinstance(value, bool) else value)
@@ -112,5 +118,5 @@ def picture_size(value: Any) -> int | Size:
 
 
 def height_and_width(size: int | Size) -> Size:
-    """One number means a square."""
+    """Return (height, width). One number means a square."""
     return (size, size) if isinstance(size, int) else size

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, TypeAlias
+from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
 
 from avsync.errors import InvalidRecordError
 from avsync.fields import FrozenMap, instance_of, normalise, number, one_of, optional, whole
+from avsync.history import History, PartHistory
 from avsync.redaction import redact
 from avsync.timeline.exact import Number, exact
+
+_SAME_OFFSET = 1e-6  # seconds; a manifest may have been saved with fewer digits
 
 
 class Embedded(ABC):
@@ -22,11 +27,11 @@ class Embedded(ABC):
 
     @abstractmethod
     def __str__(self) -> str:
-        """Its name in messages."""
+        """Return its name for messages."""
 
     @abstractmethod
     def fetch(self) -> bytes | ByteRange | NDArray[np.uint8]:
-        """An encoded file, where to find one, or RGB frames [T, H, W, 3]."""
+        """Return an encoded file, where to find one, or RGB frames [T, H, W, 3]."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,14 +84,14 @@ CropBox: TypeAlias = tuple[float, float, float, float]
 
 
 def source_name(source: Source) -> str:
-    """How messages, ids and results refer to `source`: without passwords and signatures."""
+    """Return the name of `source` for messages, ids and results, without any credentials."""
     if isinstance(source, bytes):
         return f"<{len(source)} bytes>"
     return str(source) if isinstance(source, Embedded) else redact(os.fspath(source))
 
 
 def source_cell(source: Source) -> str:
-    """How a manifest refers to `source`. It has to stay loadable, so a URL is kept whole."""
+    """Return the manifest cell for `source`. It has to stay loadable, so a URL is kept whole."""
     if isinstance(source, InShard):
         return source.locator
     return str(source) if isinstance(source, str) else source_name(source)
@@ -111,6 +116,16 @@ def crop_box(value: Any) -> CropBox:
 
 def _tracks(value: Any) -> FrozenMap[Source]:
     return FrozenMap({k: _source(v) for k, v in dict(value or {}).items() if v is not None})
+
+
+def _track_offsets(value: Any) -> FrozenMap[Number]:
+    offsets = {name: number()(offset or 0) for name, offset in dict(value or {}).items()}
+    return FrozenMap({name: offset for name, offset in offsets.items() if offset})
+
+
+def _history(value: Any) -> History | None:
+    history = History.from_json(value) if value and isinstance(value, str) else value
+    return instance_of(History)(history) if history else None
 
 
 def as_references(value: Any) -> tuple[Reference, ...]:
@@ -138,6 +153,10 @@ class Reference:
         return f"Reference(type={self.type!r}, path={source_name(self.path)!r})"
 
 
+# A plain default is a class attribute, which also serves pickles from before the field existed.
+_NO_OFFSETS: Mapping[str, Number] = FrozenMap()
+
+
 @dataclass(frozen=True, repr=False)
 class Record:
     """One video and what belongs to it. A source is a path, an fsspec URL or bytes.
@@ -154,6 +173,9 @@ class Record:
         tracks: Sources on the video's clock, by name.
         references: Sources on their own clocks.
         extra: Anything else; passed through to the clip.
+        track_offsets: Seconds by which to delay a track, by its name.
+        history: What `check`, `curate` and `pack` did to the record. They set it themselves.
+            If you replace the sound or a track, an offset that they measured for it is undone.
     """
 
     video: Source
@@ -168,6 +190,8 @@ class Record:
     tracks: Mapping[str, Source] = field(default_factory=dict)
     references: Sequence[Reference] = ()
     extra: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    track_offsets: Mapping[str, Number] = _NO_OFFSETS
+    history: History | None = None
 
     def __post_init__(self) -> None:
         normalise(
@@ -185,13 +209,33 @@ class Record:
             tracks=_tracks,
             references=as_references,
             extra=lambda value: dict(value or {}),
+            track_offsets=_track_offsets,
+            history=_history,
         )
+        if self.history:
+            self._forget_replaced_parts(self.history)
         if self.end is not None and exact(self.end) <= exact(self.start or 0):
             raise InvalidRecordError(
                 f"the segment ends at {self.end} s, not after its start at {self.start or 0} s. "
                 "`end` is a time on the video's clock, not a duration.",
                 self.name,
             )
+
+    def _forget_replaced_parts(self, history: History) -> None:
+        """Drop what is known of a sound or a track that has been replaced, and its correction."""
+        sound = history.sound and _still_true(history.sound, _blank_sound_history(self))
+        if history.sound and not sound:
+            object.__setattr__(self, "audio_offset", _uncorrected(self.audio_offset, history.sound))
+        tracks, offsets = {}, dict(self.track_offsets)
+        for name, part in history.tracks.items():
+            if name in self.tracks and (
+                kept := _still_true(part, blank_history(self.tracks[name]))
+            ):
+                tracks[name] = kept
+            else:
+                offsets[name] = _uncorrected(offsets.get(name, 0), part)
+        object.__setattr__(self, "track_offsets", _track_offsets(offsets))
+        object.__setattr__(self, "history", replace(history, sound=sound, tracks=tracks) or None)
 
     @property
     def name(self) -> str:
@@ -204,9 +248,83 @@ class Record:
                 return "{" + ", ".join(f"{k!r}: {show(v)}" for k, v in value.items()) + "}"
             return source_name(value) if isinstance(value, bytes) else repr(value)
 
-        values = ((f.name, getattr(self, f.name)) for f in fields(self))
+        values = ((f.name, getattr(self, f.name)) for f in fields(self) if f.name != "history")
         return redact(f"Record({', '.join(f'{name}={show(v)}' for name, v in values if v)})")
 
 
 def as_record(value: Record | Source) -> Record:
     return value if isinstance(value, Record) else Record(value)
+
+
+def history_cell(record: Record) -> str | None:
+    """Return the record's history as a manifest stores it."""
+    return record.history.to_json() if record.history else None
+
+
+def track_history(record: Record, name: str) -> PartHistory:
+    """Return what steps have noted about a track, which may be nothing."""
+    noted = record.history and record.history.tracks.get(name)
+    return noted or blank_history(record.tracks[name])
+
+
+def narrowed(record: Record, start: Number | None, end: Number | None) -> Record:
+    """Return a part of the record. Tracks that begin with its segment stay where they were."""
+    tracks = {name: track_history(record, name) for name in record.tracks}
+    for name, part in tracks.items():
+        tracks[name] = replace(part, segment=part.segment or (record.start, record.end))
+    history = replace(record.history or History(), tracks=tracks)
+    return replace(record, start=start, end=end, history=history)
+
+
+def with_sound_corrected(record: Record, delay: Number) -> Record:
+    """Return the record with its sound delayed by a measured amount, which no other sound gets."""
+    if not exact(delay):
+        return record
+    history = record.history or History()
+    part = history.sound or _blank_sound_history(record)
+    offset, part = _corrected(record.audio_offset, delay, part)
+    return replace(record, audio_offset=offset, history=replace(history, sound=part))
+
+
+def with_track_corrected(record: Record, name: str, delay: Number) -> Record:
+    """Return the record with a track delayed by a measured amount, which no other file gets."""
+    if not exact(delay):
+        return record
+    history, part = record.history or History(), track_history(record, name)
+    offset, part = _corrected(record.track_offsets.get(name, 0), delay, part)
+    history = replace(history, tracks={**history.tracks, name: part})
+    return replace(record, track_offsets={**record.track_offsets, name: offset}, history=history)
+
+
+def blank_history(source: Source) -> PartHistory:
+    """Return a history that names `source` and says nothing else."""
+    path = source.member if isinstance(source, ByteRange) else source
+    if not isinstance(path, str):
+        return PartHistory(file="", source=source)
+    path = path.partition("?")[0] if "://" in path else path
+    return PartHistory(file=re.split(r"[/\\]", path.rstrip("/\\"))[-1], source=source)
+
+
+def _blank_sound_history(record: Record) -> PartHistory:
+    embedded = record.audio is None or record.audio == record.video
+    part = PartHistory(file="<video>") if embedded else blank_history(record.audio or "")
+    stream = "" if record.audio_stream is None else f"#{record.audio_stream}"
+    return replace(part, file=part.file + stream)
+
+
+def _still_true(noted: PartHistory, now: PartHistory) -> PartHistory | None:
+    """Return `noted`, tied to the source of `now`, or None if it is about another file."""
+    same = unquote(noted.file) == unquote(now.file) and noted.source in (None, now.source)
+    return replace(noted, source=now.source) if same else None
+
+
+def _corrected(offset: Number, delay: Number, part: PartHistory) -> tuple[float, PartHistory]:
+    corrected = round(float(exact(offset) + exact(delay)), 9)
+    return corrected, replace(part, correction=(_uncorrected(offset, part), corrected))
+
+
+def _uncorrected(offset: Number, part: PartHistory) -> Number:
+    """Return the offset from before the part's correction, unless the user has set another."""
+    if part.correction and abs(exact(offset) - exact(part.correction[1])) < _SAME_OFFSET:
+        return number()(part.correction[0])  # type: ignore[no-any-return]
+    return offset

@@ -14,6 +14,7 @@ import torch
 
 import avsync
 from avsync import ClipSpec
+from avsync.spec.stored import fingerprints_before_0_3, matches_before_0_3
 from tests.support import release_0_1_0
 from tests.support import release_0_2_0 as release
 from tests.support.media import ROOT, STORED
@@ -45,7 +46,10 @@ def test_a_spec_opens_from_json_and_from_a_pickle(name):
     stored, spec = json.loads((SAMPLES / "specs.json").read_text())[name], release.SPECS[name]
     old = unpickled("specs", name)
     assert ClipSpec.from_json(stored["json"]) == spec == old == replace(old)
-    assert old.fingerprint == spec.fingerprint == stored["fingerprint"]
+    assert old.fingerprint == spec.fingerprint
+    assert stored["fingerprint"] in fingerprints_before_0_3(spec)
+    assert matches_before_0_3(spec, stored["json"])
+    assert not matches_before_0_3(replace(spec, max_frame_error=7), stored["json"])
 
 
 def test_pickled_records_are_the_same_records(records):

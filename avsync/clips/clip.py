@@ -44,6 +44,8 @@ class Arrays(Generic[A]):
     follow_found: A | None = None
     follow_inside: A | None = None
     face_points: A | None = None
+    face_boxes: A | None = None
+    face_found: A | None = None
 
     def _describe(self) -> Iterator[str]:
         def line(label: str, array: Any, valid: Any) -> str:
@@ -120,7 +122,7 @@ ArrayClip: TypeAlias = ClipData[NDArray[Any]]
 
 
 def map_arrays(value: Any, convert: Callable[[Any], Any], into: type | None = None) -> Any:
-    """A copy of a clip, a batch or a part of one, with each array passed through `convert`."""
+    """Return a copy of a clip, a batch or a part of one, with `convert` applied to each array."""
     if hasattr(value, "dtype"):
         return convert(value)
     if isinstance(value, dict):

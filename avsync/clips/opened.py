@@ -18,7 +18,7 @@ from avsync.clips.clip import ArrayClip, ClipData
 from avsync.clips.follow import FaceTarget
 from avsync.clips.parts import Media, record_segment
 from avsync.clips.pictures import Allocate, PictureRequests, allocate_private
-from avsync.clips.plan import ClipPlan, Retimed, Start, checked_start
+from avsync.clips.plan import ClipPlan, Retimed, SegmentPlan, Start, checked_start
 from avsync.clips.planner import Planner
 from avsync.clips.randomness import UNSEEDED, Randomness
 from avsync.clips.references import read_references
@@ -222,6 +222,33 @@ class OpenedRecord:
         """Choose a clip's frames and samples. Nothing is decoded."""
         with blaming(self.name):
             return self.planner.plan(start, randomness)
+
+    @property
+    def fps(self) -> Fraction:
+        """The frame rate of the spec's clips from this record."""
+        return self.planner.fps
+
+    @property
+    def window_segment(self) -> Segment:
+        """Where windows may lie: the segment after trimming. With the audio clock, its ticks."""
+        return self.planner.parts.segment
+
+    @property
+    def usable_seconds(self) -> float:
+        """How much of the segment lies in a window that loads."""
+        return self.planner.usable_seconds
+
+    @property
+    def spec_soundtrack(self) -> Soundtrack | None:
+        """The sound that clips get: None if the spec loads none, and silence if it fills."""
+        return self.media.soundtrack
+
+    def plan_segment(self) -> SegmentPlan:
+        """Plan every tick of the segment, however long it is."""
+        return self.planner.parts.plan_segment()
+
+    def window_starts(self) -> list[Fraction]:
+        return self.sweep()
 
     def sweep(self) -> list[Fraction]:
         """The starts of windows that follow each other through the record."""

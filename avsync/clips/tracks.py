@@ -94,7 +94,7 @@ class TrackAligner:
                 f"has {count} frames and the {kind.origin} {frames}, but align='frame' needs "
                 "equal counts. Make the track again, or align it by time."
             )
-        if kind.align != "time" and count == frames:
+        if kind.align != "time" and count == frames and self.goes_with_the_picture:
             return
         if isinstance(source, Video):
             self._times = source.times

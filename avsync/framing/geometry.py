@@ -66,6 +66,21 @@ class Geometry:
     content: Box
     flipped: bool = False
 
+    def to_source(self, frames: int) -> NDArray[np.float64]:
+        """Return a matrix for each frame, [frames, 2, 3], from (x, y, 1) in the clip to the source.
+
+        The source is the displayed picture of the file that is read, even if that is a pack.
+        """
+        crop, content = self.crop, self.content
+        across, down = crop.width / content.width, crop.height / content.height
+        left = crop.left + crop.width if self.flipped else crop.left
+        across = -across if self.flipped else across
+        matrix = [
+            [across, 0, left - across * content.left],
+            [0, down, crop.top - down * content.top],
+        ]
+        return np.tile(np.array(matrix, np.float64), (frames, 1, 1))
+
     def map_points(self, points: ArrayLike) -> NDArray[np.float32]:
         """Move (x, y, ...) from the source's displayed pixels to the clip's.
 

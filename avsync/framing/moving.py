@@ -98,6 +98,9 @@ class MovingGeometry(FollowedGeometry):
         within = (np.abs(x - left - width / 2) <= width / 2 + 1e-6).all(1)
         return np.asarray(within & (np.abs(y - top - height / 2) <= height / 2 + 1e-6).all(1))
 
+    def to_source(self, frames: int) -> NDArray[np.float64]:
+        return self.matrices[:frames].astype(np.float64)
+
     def marks(self) -> Marks:
         points = None
         if self.points:

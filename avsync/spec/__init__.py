@@ -3,6 +3,8 @@
 from avsync.spec.clip import ClipSpec
 from avsync.spec.parts import (
     ArrayTrack,
+    AudioTrack,
+    DepthTrack,
     Follow,
     ImageTrack,
     MaskTrack,
@@ -14,7 +16,9 @@ from avsync.spec.parts import (
 
 __all__ = [
     "ArrayTrack",
+    "AudioTrack",
     "ClipSpec",
+    "DepthTrack",
     "Follow",
     "ImageTrack",
     "MaskTrack",

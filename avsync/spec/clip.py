@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -20,9 +19,11 @@ from avsync.fields import (
     optional,
     picture_size,
     positive_rate,
+    positive_seconds,
     whole,
 )
-from avsync.spec.parts import ArrayTrack, Follow, Mel, References, Track
+from avsync.spec import stored
+from avsync.spec.parts import ArrayTrack, AudioTrack, Follow, Mel, References, Track
 from avsync.spec.presets import PRESETS, REQUIRED
 from avsync.timeline.exact import Number, exact
 from avsync.timeline.frame_rule import FrameRule
@@ -34,7 +35,6 @@ Crop: TypeAlias = Literal["center", "random", "pad", "stretch"]
 Matrix: TypeAlias = Literal["bt601", "bt709", "by_size"]
 Resampler: TypeAlias = Literal["soxr", "torchaudio"]
 
-FORMAT_VERSION = 1
 _PARTS = {kind.__name__: kind for kind in (*get_args(Track), Follow, Mel, References)}
 
 
@@ -78,9 +78,13 @@ class ClipSpec:
         upscale: False keeps a picture whose short side is already under a short-side `size`.
         follow: A window that moves with a face or a box, in place of `crop`.
         flip: The chance of a horizontal flip.
-        deinterlace: Remove the combing from interlaced video. Frame times stay as they are.
-        untagged_matrix: The colour matrix of video that names none: "bt601" as FFmpeg does,
-            "bt709", or "by_size" as players do.
+        face: Give the boxes and points of the face that `curate` tracked, under any crop.
+        deinterlace: Remove the combing from frames that are flagged as interlaced. Frame times
+            stay as they are.
+        untagged_matrix: The colour matrix of video that names none. "by_size" is BT.709 for an HD
+            main video, as in players, and BT.601 for smaller ones and for all tracks. "bt601" and
+            "bt709" apply to every file.
+        convert_gamut: Convert wide-gamut video, and stills with an ICC profile, to BT.709 or sRGB.
         sample_rate: "native" keeps the source's. None loads no audio.
         channels: 1 or 2.
         resampler: "torchaudio" equals a bare slice through `torchaudio.transforms.Resample`.
@@ -118,8 +122,10 @@ class ClipSpec:
     upscale: bool = True
     follow: Follow | None = None
     flip: float = 0.0
-    deinterlace: bool = False
-    untagged_matrix: Matrix = "bt601"
+    face: bool = False
+    deinterlace: bool = True
+    untagged_matrix: Matrix = "by_size"
+    convert_gamut: bool = True
 
     sample_rate: int | Literal["native"] | None = 16_000
     channels: int = 1
@@ -158,8 +164,10 @@ class ClipSpec:
             upscale=instance_of(bool),
             follow=optional(instance_of(Follow)),
             flip=number(0, 1),
+            face=instance_of(bool),
             deinterlace=instance_of(bool),
             untagged_matrix=one_of(*get_args(Matrix)),
+            convert_gamut=instance_of(bool),
             sample_rate=optional(lambda value: value if value == "native" else whole(1000)(value)),
             channels=one_of(1, 2),
             resampler=one_of(*get_args(Resampler)),
@@ -167,7 +175,7 @@ class ClipSpec:
             silent_last_frame=instance_of(bool),
             audio_context=whole(0),
             mel=optional(instance_of(Mel)),
-            mismatch_gap=optional(positive_rate),
+            mismatch_gap=optional(positive_seconds),
             motion_frames=whole(0),
             reference_window=instance_of(bool),
             tracks=_tracks,
@@ -177,6 +185,11 @@ class ClipSpec:
         self._check_length()
         self._check_sound()
         self._check_follow()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "face" not in state:  # pickled before 0.3.0: it opens as its JSON does
+            vars(self).update(vars(stored.with_current_defaults(self)))
 
     def _check_rates(self) -> None:
         if self.fps is None:
@@ -220,6 +233,7 @@ class ClipSpec:
             needs = {name: getattr(self, name) for name in ("audio_context", "mel", "mismatch_gap")}
             needs["clock='audio'"] = self.clock == "audio"
             needs["origin='audio'"] = any(kind.origin == "audio" for kind in arrays)
+            needs["AudioTrack"] = any(isinstance(k, AudioTrack) for k in self.tracks.values())
             if name := next(filter(needs.get, needs), None):
                 raise SpecError(f"`{name}` needs audio, but sample_rate is None.")
         elif self.mel is None:
@@ -252,7 +266,7 @@ class ClipSpec:
 
     @classmethod
     def preset(cls, name: str, **overrides: Any) -> ClipSpec:
-        """The spec that a published model trains on, with any fields replaced."""
+        """Return the spec that a published model trains on, with any fields replaced."""
         if name not in PRESETS:
             raise SpecError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
         values = PRESETS[name] | overrides
@@ -262,15 +276,15 @@ class ClipSpec:
         return cls(**values)
 
     def to_json(self) -> str:
-        """The fields that differ from the defaults, with a format version."""
-        return json.dumps({"version": FORMAT_VERSION, **_plain(_changed(self))}, sort_keys=True)
+        """Return the fields that differ from the defaults, with a format version."""
+        return stored.as_json(self)
 
     @classmethod
     def from_json(cls, text: str) -> ClipSpec:
-        """The inverse of `to_json`."""
+        """Return the spec that `to_json` stored."""
         try:
             values = dict(json.loads(text))
-            if values.pop("version", FORMAT_VERSION) > FORMAT_VERSION:
+            if values.pop("version", 1) > stored.FORMAT_VERSION:
                 raise ValueError("it was written by a newer avsync, so upgrade")
             tracks = {name: _part(part) for name, part in values.pop("tracks", {}).items()}
             return cls(tracks=tracks, **{name: _part(value) for name, value in values.items()})
@@ -280,15 +294,16 @@ class ClipSpec:
     @property
     def fingerprint(self) -> str:
         """A short digest that is equal for equal specs, in every process and release."""
-        return hashlib.sha256(self.to_json().encode()).hexdigest()[:16]
+        return stored.fingerprint(self.to_json())
 
     def __repr__(self) -> str:
-        shown = {k: _plain(v) if isinstance(v, Fraction) else v for k, v in _changed(self).items()}
+        changed = stored.changed_fields(self).items()
+        shown = {k: stored.plain(v) if isinstance(v, Fraction) else v for k, v in changed}
         return f"ClipSpec({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
 
 def clip_rate(spec: ClipSpec, source_rate: Fraction) -> Fraction:
-    """The frame rate of `spec`'s clips from a source at `source_rate`."""
+    """Return the frame rate of `spec`'s clips from a source at `source_rate`."""
     fps, cap, tolerance = (
         None if value is None else exact(value)
         for value in (spec.fps, spec.max_fps, spec.fps_tolerance)
@@ -307,24 +322,6 @@ def audio_gap_limit(spec: ClipSpec, fps: Fraction) -> Fraction:
     if spec.max_audio_gap is None:
         return max(1 / fps, Fraction(1, 20))
     return exact(spec.max_audio_gap)
-
-
-def _changed(value: Any) -> dict[str, Any]:
-    """Leaving out defaults keeps stored fingerprints valid when a release adds a field."""
-    defaults: dict[str, Any] = {
-        f.name: {} if f.name == "tracks" else f.default for f in fields(value)
-    }
-    return {k: getattr(value, k) for k, default in defaults.items() if getattr(value, k) != default}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Fraction):
-        return value.numerator if value.denominator == 1 else str(value)
-    if isinstance(value, Mapping):
-        return {name: _plain(item) for name, item in value.items()}
-    if is_dataclass(value):
-        return {"kind": type(value).__name__, **_plain(_changed(value))}
-    return value
 
 
 def _part(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -16,12 +17,13 @@ from avsync.fields import (
     optional,
     picture_size,
     positive_rate,
+    positive_seconds,
     whole,
 )
 from avsync.timeline.exact import Number
 
 Align: TypeAlias = Literal["time", "frame", "auto"]
-Origin: TypeAlias = Literal["video", "segment", "audio"]
+Origin: TypeAlias = Literal["auto", "video", "segment", "audio"]
 
 
 def _pixel_level(value: Any) -> int:
@@ -30,27 +32,43 @@ def _pixel_level(value: Any) -> int:
     return int(value)
 
 
+def _track_size(value: Any) -> int | Size | str:
+    return "native" if value == "native" else picture_size(value)
+
+
+def _pairs(value: Any) -> tuple[tuple[int, int], ...]:
+    pairs = tuple((whole(0)(left), whole(0)(right)) for left, right in value)
+    if len({point for pair in pairs for point in pair}) < 2 * len(pairs):
+        raise ValueError(f"{value!r} names a point twice")
+    return pairs
+
+
+def _shift(value: Any) -> tuple[float, float]:
+    right, down = (float(number(-20, 20)(part)) for part in value)
+    return right, down
+
+
 @dataclass(frozen=True, kw_only=True)
 class _PictureTrack:
     size: int | Size | Literal["native"] | None = None
     fill: int | None = None
 
     def __post_init__(self) -> None:
-        normalise(
-            self,
-            size=optional(lambda value: value if value == "native" else picture_size(value)),
-            fill=optional(_pixel_level),
-        )
+        normalise(self, size=optional(_track_size), fill=optional(self._checked_fill))
+
+    @staticmethod
+    def _checked_fill(value: Any) -> float:
+        return _pixel_level(value)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _MovingTrack(_PictureTrack):
-    align: Align = "time"
-    origin: Literal["video", "segment"] = "video"
+    align: Align = "auto"
+    origin: Literal["auto", "video", "segment"] = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        normalise(self, align=one_of(*get_args(Align)), origin=one_of("video", "segment"))
+        normalise(self, align=one_of(*get_args(Align)), origin=one_of("auto", "video", "segment"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,9 +79,11 @@ class VideoTrack(_MovingTrack):
         size: None shares the video's crop and size. Anything else gives the track its own
             centre crop: (height, width), a short side, or "native".
         fill: The level for a record without this track, which is otherwise an error.
-        align: "frame" pairs frames by number, and needs equal counts. "auto" does so if the
-            counts are equal, and otherwise goes by time.
-        origin: What the track begins with: the "video", or the record's "segment".
+        align: "frame" pairs frames by number, and needs equal counts. "time" gives each video
+            frame the track's nearest one. "auto" pairs by number if the counts are equal, and
+            otherwise by time.
+        origin: What the track begins with: the "video", or the record's "segment". "auto" means
+            the segment if the track has its length and not the video's.
     """
 
 
@@ -73,36 +93,72 @@ class MaskTrack(_MovingTrack):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DepthTrack(_MovingTrack):
+    """Like `MaskTrack`, for values such as depth: float32 [T, 1, H, W], exactly as stored.
+
+    The source is a video, a still or a folder of frames with up to 16 bits, or a `.npy` array
+    [T, H, W]. An array has no rate, so it needs one row for each frame.
+    """
+
+    fill: float | None = None  # type: ignore[assignment]
+
+    @staticmethod
+    def _checked_fill(value: Any) -> float:
+        return float(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AudioTrack:
+    """A second sound on the clip's clock: float32 [C, S], at the rate and length of `audio`.
+
+    It is placed like a sidecar, so it begins with the video's first frame, and `audio_offset`
+    moves it. With `audio_context`, the clip also has the track `NAME_with_context`.
+
+    Attributes:
+        fill: The sample value for a record without this track, which is otherwise an error.
+        origin: As for `VideoTrack`.
+    """
+
+    fill: float | None = None
+    origin: Literal["auto", "video", "segment"] = "auto"
+
+    def __post_init__(self) -> None:
+        normalise(self, fill=optional(float), origin=one_of("auto", "video", "segment"))
+
+
+@dataclass(frozen=True, kw_only=True)
 class ImageTrack(_PictureTrack):
     """One picture, or a video's first frame: uint8 [3, H, W]. `size` and `fill` as for videos."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ArrayTrack:
-    """A `.npy` array with one row per time step: [T, ...].
+    """An array with one row per time step: [T, ...]. It is a `.npy`, `.npz` or camera file.
 
     Attributes:
-        rate: Rows per second. Not needed with `align="frame"`.
-        align: "frame" pairs row n with source frame n, and needs equal counts.
+        rate: Rows per second. It is not needed if there is one row for each frame.
+        align: As for `VideoTrack`.
         holds: "points" (x, y, ...) and "boxes" (x0, y0, x1, y1, ...) are moved into the clip's
             pixels; "values" are left alone.
         normalized: Whether the stored coordinates run from 0 to 1 rather than in pixels.
         fill: The value for a record without this track, which is otherwise an error.
         shape: The shape of one row. It is checked if given, and `fill` needs it.
-        origin: What row 0 goes with: the "video", the record's "segment", or the first sample
-            of its "audio", which suits features of the whole sound.
+        origin: As for `VideoTrack`, or "audio": row 0 goes with the sound's first sample, which
+            suits features of the whole sound.
         context: Give each frame a window of rows, [T, W, ...], that covers the frame and this
             many frames on either side. None gives the nearest row.
+        mirror: Pairs of points or boxes that change places in a flip, such as the two eyes.
     """
 
     rate: Number | None = None
-    align: Align = "time"
+    align: Align = "auto"
     holds: Literal["values", "points", "boxes"] = "values"
     normalized: bool = False
     fill: float | None = None
     shape: tuple[int, ...] | None = None
-    origin: Origin = "video"
+    origin: Origin = "auto"
     context: int | None = None
+    mirror: Sequence[tuple[int, int]] = ()
 
     def __post_init__(self) -> None:
         normalise(
@@ -115,17 +171,25 @@ class ArrayTrack:
             normalized=instance_of(bool),
             fill=optional(float),
             shape=optional(lambda value: tuple(map(whole(1), value))),
+            mirror=_pairs,
         )
-        if self.align != "frame" and self.rate is None:
-            raise SpecError("An ArrayTrack needs its `rate`, or align='frame'.")
-        by_time_only = self.context is not None or self.origin == "audio"
-        if by_time_only and (self.align != "time" or self.holds != "values"):
+        if self.rate is None and (self.align == "time" or self.follows_sound):
+            raise SpecError("An ArrayTrack that is aligned by time needs its `rate`.")
+        if self.follows_sound and (self.align == "frame" or self.holds != "values"):
             raise SpecError("`context` and origin='audio' are for values that are aligned by time.")
+        if self.mirror and self.holds == "values":
+            raise SpecError("`mirror` swaps points or boxes. Set holds='points' or 'boxes'.")
         if self.fill is not None and self.shape is None:
             raise SpecError("An ArrayTrack with a `fill` needs the `shape` of one row.")
 
+    @property
+    def follows_sound(self) -> bool:
+        """Whether its rows are chosen by the clip's ticks, and not by the video's frames."""
+        return self.context is not None or self.origin == "audio"
 
-Track: TypeAlias = VideoTrack | MaskTrack | ImageTrack | ArrayTrack
+
+PictureTrack: TypeAlias = VideoTrack | MaskTrack | DepthTrack | ImageTrack
+Track: TypeAlias = PictureTrack | ArrayTrack | AudioTrack
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,12 +203,18 @@ class Follow:
         smoothing: Seconds over which the window's motion is smoothed. 0 is none.
         level: Turn the window so that the eyes are level. Of your own points, the first two are
             the eyes, from the picture's left to its right.
+        shift: (right, down) from the box's centre to the window's, in the box's longer side.
+        inside: Keep the window within the picture. It is moved, and shrunk if it does not fit.
+        required: False gives a record with nothing to follow a centre crop, not an error.
     """
 
     track: str = "box"
     scale: float = 1.6
     smoothing: float = 0.1
     level: bool = False
+    shift: tuple[float, float] = (0.0, 0.0)
+    inside: bool = False
+    required: bool = True
 
     def __post_init__(self) -> None:
         normalise(
@@ -153,6 +223,9 @@ class Follow:
             scale=number(0.05, 20),
             smoothing=number(0, 10),
             level=instance_of(bool),
+            shift=_shift,
+            inside=instance_of(bool),
+            required=instance_of(bool),
         )
 
 
@@ -194,7 +267,7 @@ class Mel:
 
     @classmethod
     def preset(cls, name: str) -> Mel:
-        """The features of a published model: "wav2lip", which are also those of "latentsync"."""
+        """Return the features of a published model: "wav2lip", or "latentsync", which equal it."""
         checked("mel preset", name, one_of("wav2lip", "latentsync"))
         return cls(
             n_fft=800,
@@ -220,4 +293,4 @@ class References:
     max_seconds: Number | None = None
 
     def __post_init__(self) -> None:
-        normalise(self, size=optional(picture_size), max_seconds=optional(positive_rate))
+        normalise(self, size=optional(picture_size), max_seconds=optional(positive_seconds))
