@@ -1,4 +1,4 @@
-"""Run each peer in a process of its own, since they bring conflicting builds of FFmpeg."""
+"""The benchmarks' timing loop, and a process for each peer, whose builds of FFmpeg conflict."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ import sys
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from fractions import Fraction
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from benchmarks.peers import PEERS, Job
 
@@ -58,6 +61,29 @@ def _prepare(first_on_path: str | None) -> None:
         sys.path.insert(0, first_on_path)
 
 
+def take_turns(
+    contenders: Mapping[str, Callable[[], float]], rounds: int
+) -> dict[str, NDArray[np.float64]]:
+    """Return what each contender measured in each round.
+
+    They take turns, so that a machine which speeds up or slows down favours none of them.
+    """
+    laps = [[measure() for measure in contenders.values()] for _ in range(rounds)]
+    return dict(zip(contenders, np.array(laps, np.float64).T, strict=True))
+
+
+def median_ratio(these: NDArray[np.float64], those: NDArray[np.float64]) -> float:
+    """Return the median over the rounds of one contender's figure divided by another's."""
+    return float(np.median(these / those))
+
+
+def cpu_time(work: Callable[..., object], *arguments: Any) -> float:
+    """Return the CPU seconds that `work(*arguments)` takes."""
+    began = cpu_seconds()
+    work(*arguments)
+    return cpu_seconds() - began
+
+
 def cpu_seconds() -> float:
     """Includes child processes, because librosa decodes through the ffmpeg command."""
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -76,8 +102,6 @@ def timed(peer: str, job: Job) -> float:
 
 def jobs_in(path: Path, count: int, frames: int, stride: int, side: int) -> list[Job]:
     """`count` clips at seeded random positions, one in each equal part of the file."""
-    import numpy as np
-
     from avsync.media.files import Files
 
     with Files() as files:

@@ -19,7 +19,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any, TypeVar
 
-from avsync.errors import AVSyncError, RecordError, SpecError
+from avsync.errors import AVSyncError, RecordError
+from avsync.jobs.freshness import unpicklable
 from avsync.storage import timing
 
 T = TypeVar("T")
@@ -80,7 +81,7 @@ class _Child:
         try:
             request = pickle.dumps((function, arguments))
         except (pickle.PicklingError, AttributeError, TypeError) as error:
-            raise _pickling_error(error) from None
+            raise unpicklable(error) from None
         with suppress(OSError):  # if it has died, the inbox says so
             pickle.dump(request, self._process.stdin)
             self._process.stdin.flush()
@@ -100,13 +101,6 @@ class _Child:
             if kind == "error":
                 raise value
             wait = timeout
-
-
-def _pickling_error(error: Exception) -> SpecError:
-    return SpecError(
-        f"The job cannot be sent to a worker ({error}). Define your scorer in a module that can "
-        "be imported, not in the script that you run."
-    )
 
 
 def serve() -> None:
@@ -140,7 +134,7 @@ def serve() -> None:
         try:
             function, arguments = pickle.loads(request)
         except Exception as error:
-            send("error", _pickling_error(error))
+            send("error", unpicklable(error))
             continue
         send("alive")
         busy.set()

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
-from avsync.errors import ReadTimeoutError, UnreadableFileError
+from avsync.errors import ReadTimeoutError, RecordError, UnreadableFileError
+from avsync.jobs.freshness import files_version
 from avsync.jobs.isolation import WorkerLost, isolated
-from avsync.record import Record, Source, source_name
-from avsync.storage import places
+from avsync.record import Record, source_name
 
 Row: TypeAlias = dict[str, Any]
 
-KEY_BYTES = 12
 CRASHED = "crashed"
 # These may be the machine's fault and not the file's, so a rerun tries the record again.
 TRANSIENT_CODES = {CRASHED, ReadTimeoutError.code, UnreadableFileError.code}
+
+
+def record_names(record: Record) -> Row:
+    """Return the columns by which a row names its record."""
+    return {"id": record.name, "video": source_name(record.video)}
 
 
 class Job(ABC):
@@ -33,21 +36,29 @@ class Job(ABC):
 
     @abstractmethod
     def settings(self) -> str:
-        """Text that changes whenever a record's result might."""
+        """Return text that changes whenever a record's result might."""
 
     @abstractmethod
     def run(self, record: Record, key: str) -> Row:
-        """The record's row, computed in a worker. Set its "retry" to have a rerun redo it."""
+        """Compute the record's row in a worker. A rerun redoes a row whose "retry" is true."""
 
-    @abstractmethod
     def lost(self, record: Record, code: str, message: str) -> Row:
-        """The row for a record that hung or crashed its worker."""
+        """Return the row of a record that could not be read, or that hung or crashed its worker."""
+        return record_names(record) | {"code": code, "message": message}
+
+    def failed(self, record: Record, error: RecordError) -> Row:
+        """Return the row for `error`. A rerun redoes it if the file may not be at fault."""
+        return self.lost(record, error.code, str(error)) | {"retry": error.code in TRANSIENT_CODES}
+
+    def wrote(self, output: Path) -> bool:
+        """Return whether an existing output is this job's, though it has no format note."""
+        return False
 
     def finish_chunk(self, rows: list[Row]) -> None:  # noqa: B027
-        """Runs once on the new rows of each chunk, before they are saved."""
+        """Complete the new rows of a chunk before they are saved."""
 
     def is_reusable(self, row: Row) -> bool:
-        """Whether an earlier run's row is still valid, given that its inputs are unchanged."""
+        """Return whether a saved row is still valid, given that its inputs are unchanged."""
         return True
 
 
@@ -66,7 +77,7 @@ class SplittingJob(Job):
 
     @abstractmethod
     def run_part(self, record: Record, part: Part) -> Row:
-        """The row of one part, computed in a worker."""
+        """Compute the row of one part in a worker."""
 
 
 @dataclass(frozen=True)
@@ -80,31 +91,8 @@ class Item:
     part: Part | None = None
 
 
-def _sources(record: Record) -> list[Source]:
-    listed = [record.video, record.audio, *record.tracks.values()]
-    return [s for s in (*listed, *(r.path for r in record.references)) if s is not None]
-
-
-def record_key(record: Record, settings: str) -> str:
-    """Identifies a record under a job's settings, from one run to the next."""
-    plain = [f.name for f in fields(record) if f.name not in ("extra", "references", "tracks")]
-    described = [settings, list(record.tracks), [getattr(record, name) for name in plain]]
-    text = json.dumps([described, list(map(source_name, _sources(record)))], default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[: 2 * KEY_BYTES]
-
-
-def _files_version(record: Record) -> str:
-    def version(source: Source) -> str:
-        try:
-            return places.version(source)
-        except Exception:  # reading it will say what is wrong
-            return "absent"
-
-    return " ".join(map(version, _sources(record)))
-
-
 def _run_item(job: Job, item: Item) -> Row | None:
-    version = _files_version(item.record)  # taken first, so a change during the read is seen later
+    version = files_version(item.record)  # taken first, so a change during the read is seen later
     if version == item.known_version:
         return None
     if item.part and isinstance(job, SplittingJob):
@@ -113,7 +101,7 @@ def _run_item(job: Job, item: Item) -> Row | None:
 
 
 def run_chunk(job: Job, items: Iterable[Item], timeout: float) -> list[Row]:
-    """Rows for the items that are new or changed. A hang or a crash fails only its own item."""
+    """Return rows for the new and changed items. A hang or a crash fails only its own item."""
     rows = []
     for item in items:
         if (row := _run_isolated(job, item, timeout)) is not None:

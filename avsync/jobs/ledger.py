@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import AbstractContextManager, suppress
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -10,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from avsync.arrays import Ints
-from avsync.errors import OutputError
-from avsync.jobs.job import KEY_BYTES, Job, Row
+from avsync.errors import OutputError, StateError
+from avsync.jobs.freshness import KEY_BYTES
+from avsync.jobs.job import Job, Row
 from avsync.jobs.stored import StoredTable, format_note
-from avsync.storage.output import PARTIAL_SUFFIX
+from avsync.storage.output import remove_abandoned, taking_turns
 from avsync.storage.parquet.writer import table_writer
 
 NOT_FOUND = -1
@@ -25,29 +27,38 @@ _CACHED_PARTS = 16
 
 
 class Ledger:
+    """A job's finished rows in the `parts` of its output folder. Several runs may add to them."""
+
     def __init__(
         self, folder: Path, job: Job, outputs: list[Path], *, remove_partial: bool = True
     ) -> None:
-        """`outputs` are the other files that the job will write into `folder`.
-
-        Turn `remove_partial` off if another run may be writing there.
-        """
+        """Open the rows, and raise if `outputs`, which the job will write, are someone else's."""
         self._folder, self._job = folder / "parts", job
         self._schema = pa.schema([*job.schema, *_BOOKKEEPING])
         self._names = sorted(part.stem for part in self._folder.glob("*.parquet"))
-        if not self._names and (taken := next(filter(Path.exists, outputs), None)):
+        taken = list(filter(Path.exists, outputs))
+        if taken and not self._names and not any(map(self._is_own, taken)):
             raise OutputError(
                 f"exists, and is not from an earlier avsync {job.name}. Choose another folder.",
-                str(taken),
+                str(taken[0]),
             )
         self._part = lru_cache(_CACHED_PARTS)(partial(_read_part, self._folder, job))
         self._keys, self._places = self._index()
-        for where in (folder, self._folder) if remove_partial else ():
-            for leftover in where.glob(f".*{PARTIAL_SUFFIX}"):
-                leftover.unlink(missing_ok=True)
+        remove_abandoned(folder)
+        remove_abandoned(self._folder)
+
+    def _is_own(self, output: Path) -> bool:
+        with suppress(StateError):
+            StoredTable(output, self._job)
+            return True
+        return self._job.wrote(output)
+
+    def writing_outputs(self) -> AbstractContextManager[None]:
+        """Keep other runs from writing their outputs, so that all of them come from one run."""
+        return taking_turns(self._folder.parent)
 
     def _index(self) -> tuple[np.ndarray, Ints]:
-        """The stored keys, sorted, and their addresses. Of equal keys, the newest is last."""
+        """Return the stored keys, sorted, and their addresses. Of equal keys the newest is last."""
         keys, addresses = [np.zeros(0, _KEY)], [np.zeros(0, np.int64)]
         for number, name in enumerate(self._names):
             own = _read_part(self._folder, self._job, name, ["key"])["key"].to_pylist()
@@ -56,8 +67,8 @@ class Ledger:
         order = np.argsort(joined := np.concatenate(keys), kind="stable")
         return joined[order], np.concatenate(addresses)[order]
 
-    def earlier(self, key: str) -> tuple[int, str | None]:
-        """The address and files' version of a reusable row, or else `NOT_FOUND` and None."""
+    def find(self, key: str) -> tuple[int, str | None]:
+        """Return the address and files' version of a reusable row, or `NOT_FOUND` and None."""
         wanted = np.frombuffer(bytes.fromhex(key), _KEY)[0]
         at = self._keys.searchsorted(wanted, "right") - 1
         if at < 0 or self._keys[at] != wanted:
@@ -80,7 +91,7 @@ class Ledger:
         return {row["key"]: address for address, row in enumerate(rows, first)}
 
     def rows(self, addresses: Ints) -> pa.Table:
-        """The rows at `addresses`, in that order, with only the job's own columns."""
+        """Return the rows at `addresses`, in that order, with only the job's own columns."""
         order = np.argsort(addresses, kind="stable")
         parts, numbers = np.divmod(addresses[order], 1 << _ROW_BITS)
         distinct, firsts = np.unique(parts, return_index=True)

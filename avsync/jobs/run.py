@@ -19,7 +19,8 @@ from avsync.arrays import Ints
 from avsync.clips.opened import usable_cores
 from avsync.errors import AVSyncError, SpecError, require
 from avsync.fields import normalise, optional, positive_rate, whole
-from avsync.jobs.job import Item, Job, Part, Row, SplittingJob, record_key, run_chunk
+from avsync.jobs.freshness import record_key
+from avsync.jobs.job import Item, Job, Part, Row, SplittingJob, run_chunk
 from avsync.jobs.ledger import NOT_FOUND, Ledger
 from avsync.record import Record
 
@@ -51,7 +52,7 @@ class Runner:
         normalise(self, workers=optional(whole(1)), timeout=lambda v: float(positive_rate(v)))
 
     def run(self, job: Job, take: TakeChunks) -> Finished:
-        """Each chunk with its new rows, as it finishes."""
+        """Yield each chunk with its new rows, as it finishes."""
         return self._on_ray(job, take) if self.ray else self._locally(job, take)
 
     def _locally(self, job: Job, take: TakeChunks) -> Finished:
@@ -120,7 +121,7 @@ class Results:
         return self.ledger.rows(self.addresses[positions])
 
     def part_rows(self, position: int) -> Iterator[Row]:
-        """The row of each part of a split record, in order and one at a time."""
+        """Yield the row of each part of a split record, in order and one at a time."""
         for address in self.part_addresses[position]:
             yield from self.ledger.rows(np.array([address])).to_pylist()
 
@@ -159,7 +160,7 @@ class _Work:
         self._parts: deque[Item] = deque()
 
     def take(self, count: int) -> list[list[Item]]:
-        """Records come before parts, so that the total is known early."""
+        """Return up to `count` chunks. Records come before parts, so the total is known early."""
         chunks = list(islice(self._chunks, count))
         while self._parts and len(chunks) < count:
             chunks.append([self._parts.popleft()])
@@ -187,7 +188,7 @@ class _Work:
 
     def _item(self, position: int, record: Record, part: Part | None = None) -> Item:
         key = record_key(record, f"{self._settings}{part or ''}")
-        address, version = self._ledger.earlier(key)
+        address, version = self._ledger.find(key)
         self._note(item := Item(position, key, record, version, part), address)
         return item
 

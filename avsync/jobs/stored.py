@@ -16,7 +16,7 @@ from avsync.storage.tables import rows_of
 
 
 def format_note(job: type[Job] | Job) -> dict[str, str]:
-    """The Parquet metadata that marks a file as written by `job`."""
+    """Return the Parquet metadata that marks a file as written by `job`."""
     return {"avsync.format": job.name, "avsync.version": str(job.format_version)}
 
 
@@ -46,7 +46,7 @@ class StoredTable:
             return self._file.read(columns, use_threads=False).replace_schema_metadata()
 
     def pieces(self, columns: Sequence[str] | None = None) -> Iterator[tuple[int, pa.Table]]:
-        """Each row group, with the number of its first row."""
+        """Yield each row group, with the number of its first row."""
         first = 0
         for group in range(self._file.num_row_groups):
             with self._reading():
@@ -55,7 +55,7 @@ class StoredTable:
             first += len(piece)
 
     def rows(self, columns: Sequence[str]) -> Iterator[Row]:
-        """Each row as a dict, with one row group in memory at a time."""
+        """Yield each row as a dict, with one row group in memory at a time."""
         for _, piece in self.pieces(columns):
             yield from rows_of(piece)
 

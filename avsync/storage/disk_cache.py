@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import time
 import zlib
 from collections.abc import Callable, Hashable
 from contextlib import suppress
@@ -19,14 +18,13 @@ from typing import Protocol, TypeVar
 from avsync.errors import OutputError
 from avsync.storage import compact
 from avsync.storage.cache import SizedCache, indexes
-from avsync.storage.output import PARTIAL_SUFFIX, write_bytes
+from avsync.storage.output import remove_abandoned, write_bytes
 
 VARIABLE = "AVSYNC_INDEX_CACHE"  # a folder, or "off"
 MAX_BYTES = 1 << 30
 _WORTH_KEEPING = 256 << 10  # bytes of an index in memory, which is a minute or two of video
 _SUFFIX = ".avsync-index"
 _CHECKSUM_BYTES = 4
-_ABANDONED_AFTER = 3600  # seconds, for the partial file of a writer that was killed
 
 # Apart from the other indexes, so that a run of short files cannot push these out.
 _long_indexes = SizedCache(128 << 20)
@@ -114,17 +112,13 @@ def _write(digest: bytes, content: bytes) -> None:
 
 def _trim(folder: Path) -> None:
     """Remove the entries that were used longest ago. Other files in the folder are left alone."""
+    remove_abandoned(folder)
     entries = []
     for path in folder.iterdir():
         with suppress(OSError):  # another process may be trimming too
             facts = path.stat()
             if path.suffix == _SUFFIX:
                 entries.append((facts.st_mtime_ns, facts.st_size, path))
-            elif (
-                path.match(f".*{PARTIAL_SUFFIX}")
-                and facts.st_mtime < time.time() - _ABANDONED_AFTER
-            ):
-                path.unlink()
     used = 0
     for _, size, path in sorted(entries, reverse=True):
         used += size

@@ -90,6 +90,10 @@ class Input(io.RawIOBase):
         self.identity = identity  # changes when the content does; None if that is unknown
         self._file, self._offset, self._position = file, offset, 0
 
+    @property
+    def version(self) -> str | None:
+        return getattr(self._file, "version", None)
+
     def part(self, label: str, offset: int, size: int) -> Input:
         """An input on part of this one, which takes over the file."""
         identity = None if self.identity is None else (self.identity, offset, size)

@@ -1,3 +1,4 @@
+import copy
 import errno
 import json
 import os
@@ -9,10 +10,13 @@ import time
 
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 import avsync
 from avsync import Record
 from avsync.jobs import Ledger, Runner, run_job
+from avsync.jobs.freshness import files_version, model_digest
+from avsync.storage.output import atomically
 from tests.support.jobs import Unruly
 from tests.support.media import CORPUS, video
 
@@ -110,3 +114,41 @@ def test_inputs_and_strangers_files_are_never_overwritten(tmp_path):
     assert (tmp_path / "report.html").read_text() == "mine"
     with pytest.raises(avsync.StateError, match="not written by avsync pack"):
         avsync.pack([video("mp4_25")], tmp_path / "out", avsync.ClipSpec())
+
+
+def test_a_file_replaced_by_one_of_its_size_and_time_is_not_current(tmp_path):
+    file = tmp_path / "a.mp4"
+    file.write_bytes(b"one take")
+    before, times = files_version(Record(file)), file.stat()
+    file.write_bytes(b"two take")
+    os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert files_version(Record(file)) != before
+
+
+def test_a_changed_frame_changes_its_folders_version(tmp_path):
+    (tmp_path / "1.png").write_bytes(b"one")
+    before = files_version(Record(tmp_path))
+    assert files_version(Record(tmp_path)) == before
+    (tmp_path / "1.png").write_bytes(b"other")
+    assert files_version(Record(tmp_path)) != before
+
+
+def test_a_models_digest_follows_its_weights_and_nothing_else():
+    model = torch.nn.Linear(2, 2)
+    twin = copy.deepcopy(model)
+    assert model_digest(model) == model_digest(twin)
+    twin.bias.data[0] += 1e-3
+    assert model_digest(model) != model_digest(twin)
+
+
+def test_a_rerun_after_parts_was_deleted_starts_afresh(tmp_path):
+    avsync.check([video("mp4_25")], tmp_path, quick=True, workers=1)
+    shutil.rmtree(tmp_path / "parts")
+    again = avsync.check([video("mp4_25")], tmp_path, quick=True, workers=1)
+    assert (again.reused, again.counts["ok"]) == (0, 1)
+
+
+def test_opening_a_folder_spares_another_runs_temporary_files(tmp_path):
+    with atomically(tmp_path / "parts/0.parquet.bak") as partial:
+        Ledger(tmp_path, Unruly(tmp_path / "log"), [])
+        assert partial.exists()
