@@ -25,6 +25,7 @@ from .errors import NoAudioError as NoAudioError
 from .errors import NotMediaError as NotMediaError
 from .errors import NoVideoError as NoVideoError
 from .errors import OutputError as OutputError
+from .errors import PackMismatchError as PackMismatchError
 from .errors import ReadTimeoutError as ReadTimeoutError
 from .errors import RecordError as RecordError
 from .errors import ShortAudioError as ShortAudioError
@@ -53,7 +54,9 @@ from .packing import pack as pack
 from .record import Record as Record
 from .record import Reference as Reference
 from .spec import ArrayTrack as ArrayTrack
+from .spec import AudioTrack as AudioTrack
 from .spec import ClipSpec as ClipSpec
+from .spec import DepthTrack as DepthTrack
 from .spec import Follow as Follow
 from .spec import ImageTrack as ImageTrack
 from .spec import MaskTrack as MaskTrack

@@ -185,6 +185,12 @@ class TrackError(RecordError):
     code = "track"
 
 
+class PackMismatchError(RecordError):
+    """The spec asks a pack for something that the pack did not keep."""
+
+    code = "pack_mismatch"
+
+
 class SyncError(RecordError):
     """What was decoded does not match what was planned."""
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 from avsync.arrays import Ints
 from avsync.clips.opened import usable_cores
 from avsync.errors import AVSyncError, SpecError, require
-from avsync.fields import normalise, optional, positive_rate, whole
+from avsync.fields import normalise, optional, positive_seconds, whole
 from avsync.jobs.freshness import record_key
 from avsync.jobs.job import Item, Job, Part, Row, SplittingJob, run_chunk
 from avsync.jobs.ledger import NOT_FOUND, Ledger
@@ -49,7 +49,7 @@ class Runner:
     timeout: float = 60.0
 
     def __post_init__(self) -> None:
-        normalise(self, workers=optional(whole(1)), timeout=lambda v: float(positive_rate(v)))
+        normalise(self, workers=optional(whole(1)), timeout=positive_seconds)
 
     def run(self, job: Job, take: TakeChunks) -> Finished:
         """Yield each chunk with its new rows, as it finishes."""
