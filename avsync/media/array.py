@@ -1,9 +1,14 @@
-"""The array reader."""
+"""Arrays in .npy and .npz files, and camera poses in text files."""
 
 from __future__ import annotations
 
+import codecs
+import io
+import json
 import math
+import re
 import tokenize
+import zipfile
 from typing import Any
 
 import numpy as np
@@ -11,14 +16,109 @@ from numpy.typing import NDArray
 
 from avsync.errors import LimitError, TrackError
 from avsync.limits import check_clip_bytes
-from avsync.storage.sources import Input
+from avsync.storage.sources import Input, open_input
 
 MAX_ARRAY_BYTES = 1 << 40
 MAX_DIMENSIONS = 16
+MAX_CAMERA_BYTES = 256 << 20
+CAMERA_COLUMNS = 19  # a timestamp, fx, fy, cx, cy, two unused numbers, and a 3x4 matrix
+
+_ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+_PICKLE = re.compile(rb"\x80[\x02-\x05][\x8a\x95c}\](]")
+# A line of anything, such as the video's URL, and then numbers.
+_CAMERA_TEXT = re.compile(rb"[^\0\n]*\n\s*([-+.\deE]+[ \t]+){3}|([-+.\deE]+[ \t]+){6}")
+_CONVERT_PICKLE = (
+    "it is a pickle, as .pt and .pkl files are, and avsync unpickles nothing because that can run "
+    "code. Convert it once: numpy.save('name.npy', torch.load('name.pt').numpy()), or with "
+    "pickle.load in place of torch.load."
+)
+
+
+def is_numpy_file(head: bytes) -> bool:
+    """Return whether a file that begins with `head` is a .npy or .npz file, or a pickle."""
+    if head.startswith(_ZIP[0]):  # the first member's name follows 30 bytes of header
+        return head[30:][: int.from_bytes(head[26:28], "little")].endswith((b".npy", b".pkl"))
+    return head.startswith(np.lib.format.MAGIC_PREFIX) or bool(_PICKLE.match(head))
+
+
+def is_array_file(head: bytes, name: str) -> bool:
+    """Return whether a file is for `open_array`, which reads it or says why it cannot."""
+    return is_numpy_file(head) or _is_pickle(head, name) or _is_camera_file(head, name)
+
+
+def _is_pickle(head: bytes, name: str) -> bool:
+    return name.lower().endswith((".pkl", ".pickle")) or bool(_PICKLE.match(head))
+
+
+def _is_camera_file(head: bytes, name: str) -> bool:
+    text = head.removeprefix(codecs.BOM_UTF8)
+    return name.lower().endswith(".txt") or bool(_CAMERA_TEXT.match(text))
+
+
+def open_array(data: Input, head: bytes) -> ArrayFile:
+    """Return the array in a .npy file, a .npz file with one array, or a camera file."""
+    if head.startswith(_ZIP):
+        return ArrayFile(_only_member(data))
+    if head.startswith(np.lib.format.MAGIC_PREFIX):
+        return ArrayFile(data)
+    if _is_pickle(head, data.label):
+        raise TrackError(_CONVERT_PICKLE)
+    if _is_camera_file(head, data.label):
+        np.save(content := io.BytesIO(), _camera_poses(data))
+        return ArrayFile(open_input(content.getvalue(), data.label))
+    return ArrayFile(data)
+
+
+def _only_member(data: Input) -> Input:
+    try:
+        archive = zipfile.ZipFile(data)
+        names = archive.namelist()
+        if any(name.endswith(".pkl") for name in names):
+            raise TrackError(_CONVERT_PICKLE)
+        if len(names) != 1:
+            listed = ", ".join(repr(name.removesuffix(".npy")) for name in names[:5])
+            raise TrackError(
+                f"it holds {len(names)} arrays ({listed}), and a track is one. Save the one that "
+                "you want with numpy.save."
+            )
+        return Input(data.label, archive.open(names[0]), archive.getinfo(names[0]).file_size, None)
+    except (zipfile.BadZipFile, NotImplementedError, RuntimeError, UnicodeError) as error:
+        raise TrackError(f"not a whole .npz file ({error}). Save or fetch it again.") from error
+
+
+def _camera_poses(data: Input) -> NDArray[np.float64]:
+    """Return [poses, 19], from the text form of RealEstate10K and CameraCtrl."""
+    if data.size > MAX_CAMERA_BYTES:
+        raise LimitError(
+            f"it is over the limit of {MAX_CAMERA_BYTES >> 20} MiB for a camera file. Save the "
+            "poses with numpy.save."
+        )
+    content, poses = data.read_at(0, data.size), []
+    lines = content.decode(json.detect_encoding(content), "replace").splitlines()
+    for number, line in enumerate(lines, 1):
+        try:
+            pose = [float(word) for word in line.split()]
+        except ValueError:
+            pose = []
+        if len(pose) == CAMERA_COLUMNS and all(map(math.isfinite, pose)):
+            poses.append(pose)
+        elif number > 1 and line.strip():  # the first line names the video
+            raise TrackError(
+                f"line {number} is {line.strip()[:60]!r}, but each line of a camera file after "
+                f"the first has {CAMERA_COLUMNS} finite numbers. Correct it, or save other values "
+                "with numpy.save."
+            )
+    if not poses:
+        raise TrackError(f"it has no line of {CAMERA_COLUMNS} numbers, so it is no camera file.")
+    return np.array(poses)
 
 
 def read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """A .npy file's shape, whether it is stored by column, and its type. Raises `ValueError`."""
+    """Return a .npy file's shape, whether it is stored by column, and its type.
+
+    Raises:
+        ValueError: It is not a .npy file.
+    """
     formats = np.lib.format
     try:
         old = formats.read_magic(file) == (1, 0)

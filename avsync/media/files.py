@@ -2,28 +2,46 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from fractions import Fraction
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import soundfile
 
-from avsync.errors import NoAudioError, NoVideoError, blaming
+from avsync.errors import (
+    EmptyFileError,
+    MissingFileError,
+    NoAudioError,
+    NoVideoError,
+    TrackError,
+    UnreadableFileError,
+    blaming,
+)
+from avsync.media import array
 from avsync.media.array import ArrayFile
 from avsync.media.audio.reader import AudioStream, Sound, SoundFile
 from avsync.media.containers import headers
 from avsync.media.containers.container import Container
+from avsync.media.packs.checked_arrays import with_checksums
 from avsync.media.packs.readers import PackedSound, PackedVideo
 from avsync.media.packs.stored_index import StoredIndex, read_index
-from avsync.media.video.image import Pictures, read_still
+from avsync.media.video import folder
+from avsync.media.video.arrays import DenseArray
+from avsync.media.video.image import ASSUMED_RATE, Pictures, at_rate, read_image
 from avsync.media.video.reader import Video
 from avsync.media.video.stream import VideoStream
 from avsync.record import Embedded, Source, source_name
+from avsync.storage import places
 from avsync.storage.sources import Input, open_input, reporting_io
+from avsync.storage.urls import is_url
 
 T = TypeVar("T")
+
+_FILE_SUFFIXES = {*places.VIDEO_SUFFIXES, *places.IMAGE_SUFFIXES, *places.AUDIO_SUFFIXES, ".npy"}
 
 
 class Files:
@@ -43,7 +61,7 @@ class Files:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Puts `close` off: closing a file under a read that has timed out crashes FFmpeg."""
+        """Delay `close` until the block ends. Closing a file during a read crashes FFmpeg."""
         with self._lock:
             self._users += 1
         try:
@@ -74,7 +92,8 @@ class Files:
             content = self._content(source)
             if isinstance(content, np.ndarray):
                 raise NoAudioError("decoded frames have no sound. Set sample_rate=None.")
-            return self._closing.enter_context(open_input(content, source_name(source)))
+            data = self._closing.enter_context(open_input(content, source_name(source)))
+            return with_checksums(data)
 
         return self._once("input", source, open_it)
 
@@ -84,6 +103,11 @@ class Files:
                 return source.fetch() if isinstance(source, Embedded) else source
 
         return self._once("content", source, fetch)
+
+    def encoded(self, source: Source) -> bytes | None:
+        """Return the bytes of the source's file. A folder and decoded frames have none."""
+        data = self._input(source) if self._is_file(source) else None
+        return None if data is None else data.read_at(0, data.size)
 
     def _head(self, source: Source) -> bytes:
         return self._once(
@@ -95,41 +119,75 @@ class Files:
             "index", source, lambda: read_index(self._input(source), self._head(source))
         )
 
+    def is_folder(self, source: Source) -> bool:
+        return self._once("folder", source, lambda: self._folder_listing(source)) is not None
+
+    def _folder_listing(self, source: Source) -> list[str] | None:
+        """Return the names in a folder, or None if `source` is no folder."""
+        if not isinstance(source, str):
+            return None
+        if not is_url(source):
+            return folder.listing(source) if os.path.isdir(os.path.expanduser(source)) else None
+        if places.suffix(source) in _FILE_SUFFIXES:
+            return None
+        # An object store has no folders to open, and a web server answers with an index page.
+        with suppress(MissingFileError, EmptyFileError, UnreadableFileError):
+            if not self._head(source).lstrip().startswith(b"<"):
+                return None
+        with suppress(MissingFileError, UnreadableFileError):
+            names = folder.listing(source)
+            return names if any(map(folder.is_frame, names)) else None
+        return None
+
+    def _is_file(self, source: Source) -> bool:
+        return not (isinstance(self._content(source), np.ndarray) or self.is_folder(source))
+
     def container(self, source: Source) -> Container | None:
-        """None for a still, or for frames that are already decoded."""
+        """Return the source's demuxer. Pictures, folders and arrays have none."""
 
         def open_it() -> Container | None:
-            if isinstance(self._content(source), np.ndarray) or headers.is_still(
-                self._head(source)
-            ):
+            if not self._is_file(source):
                 return None
+            if headers.is_still(head := self._head(source)) or array.is_numpy_file(head):
+                return None
+            self._stored_index(source)  # raises for a damaged pack, which is no plain file
             return self._closing.enter_context(closing(Container(self._input(source))))
 
         return self._once("container", source, open_it)
 
-    def video(self, source: Source) -> Video:
-        def open_it() -> Video:
-            if isinstance(frames := self._content(source), np.ndarray):
-                return Pictures(source_name(source), frames)
-            if headers.is_sound_file(self._head(source)):
-                raise NoVideoError("it is a sound file, which belongs in the record's `audio`.")
-            if index := self._stored_index(source):
-                return PackedVideo(self._input(source), index, self._threads)
-            container = self.container(source)
-            return (
-                VideoStream(container, self._threads)
-                if container
-                else read_still(self._input(source))
-            )
+    def video(self, source: Source, rate: Fraction = ASSUMED_RATE) -> Video:
+        """Return the source's frames. `rate` is for a folder or an array, which states none."""
+        video = self._once("video", source, lambda: self._open_video(source))
+        if video.has_clock or video.times.rate == rate:
+            return video
+        return self._once(("video", rate), source, lambda: at_rate(video, rate))
 
-        return self._once("video", source, open_it)
+    def _open_video(self, source: Source) -> Video:
+        if isinstance(frames := self._content(source), np.ndarray):
+            return Pictures(source_name(source), frames)
+        if isinstance(source, str) and self.is_folder(source):
+            return folder.FrameFolder(source, self._once("folder", source, list))
+        data, head = self._input(source), self._head(source)
+        if headers.is_sound_file(head):
+            raise NoVideoError("it is a sound file, which belongs in the record's `audio`.")
+        if array.is_numpy_file(head):
+            return DenseArray(self.array(source))
+        if index := self._stored_index(source):
+            return PackedVideo(data, index, self._threads)
+        container = self.container(source)
+        return VideoStream(container, self._threads) if container else read_image(data)
 
     def sound(self, source: Source, stream: int | str | None = None) -> Sound:
         def open_it() -> Sound:
+            if self.is_folder(source):
+                raise NoAudioError(
+                    "a folder of frames has no sound. Give the record an `audio` sidecar, or set "
+                    "sample_rate=None."
+                )
             if headers.is_sound_file(self._head(source)) and (file := self._sound_file(source)):
                 file.check(stream)
                 return file
-            if stream is None and (index := self._stored_index(source)) and index.sound:
+            if stream in (None, 0) and (index := self._stored_index(source)) and index.sound:
                 return PackedSound(self._input(source), index, index.sound)
             if container := self.container(source):
                 return AudioStream(container, stream)
@@ -147,8 +205,14 @@ class Files:
         return file if file.knows_length else None
 
     def is_array(self, source: Source) -> bool:
-        encoded = not isinstance(self._content(source), np.ndarray)
-        return encoded and self._head(source).startswith(np.lib.format.MAGIC_PREFIX)
+        """Return whether the source is for `array`, which reads it or says why it cannot."""
+        name = source_name(source)
+        return self._is_file(source) and array.is_array_file(self._head(source), name)
 
     def array(self, source: Source) -> ArrayFile:
-        return self._once("array", source, lambda: ArrayFile(self._input(source)))
+        def open_it() -> ArrayFile:
+            if not self._is_file(source):
+                raise TrackError("it holds pictures, not rows. Load it as a track of pictures.")
+            return array.open_array(self._input(source), self._head(source))
+
+        return self._once("array", source, open_it)

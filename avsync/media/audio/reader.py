@@ -51,6 +51,9 @@ class Sound(ABC):
     def _pieces(self, first: int, stop: int) -> Iterator[Piece]:
         """Pieces that together cover what exists of the range."""
 
+    def expect(self, first: int, count: int) -> None:  # noqa: B027
+        """Start fetching the bytes that `read` needs for these samples, if the file is remote."""
+
     def read(self, first: int, count: int, channels: int) -> tuple[Wave, Flags]:
         """`count` samples from `first`, and which were really decoded. The rest are zero."""
         wave, decoded = np.zeros((channels, count), np.float32), np.zeros(count, bool)

@@ -11,11 +11,13 @@ HEAD_BYTES = 256
 
 _STILL = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*", re.DOTALL)
 _EBML, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+_PNG_PALETTE = 3  # the colour type
 _STREAMED_RIFF = 0x7FFF0000  # writers that cannot seek back leave a size from here up
 
 
 def is_still(head: bytes) -> bool:
-    animated_png = head.startswith(b"\x89PNG") and b"acTL" in head
+    """Return whether Pillow reads the file. FFmpeg reads animated PNG, but for its palettes."""
+    animated_png = head.startswith(b"\x89PNG") and b"acTL" in head and head[25] != _PNG_PALETTE
     return (bool(_STILL.match(head)) and not animated_png) or _is_avif_still(head)
 
 

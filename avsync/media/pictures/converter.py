@@ -7,24 +7,25 @@ import re
 from collections.abc import Callable
 from fractions import Fraction
 from time import perf_counter
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import av
+import numpy as np
+from numpy.typing import NDArray
 
-from avsync.arrays import Pixels
 from avsync.errors import UnsupportedMediaError
 from avsync.fields import Size
-from avsync.framing.geometry import Box, Geometry, same_shape
+from avsync.framing.geometry import Box, Geometry
+from avsync.media.pictures import channels
+from avsync.media.pictures.colour_tags import BT2020, FULL_RANGE, YCGCO, ColourTags
 from avsync.media.pictures.filters import FilterChain, Step, plane_arrays
-from avsync.media.pictures.picture_format import Orientation, PictureFormat, Rendering, is_untagged
+from avsync.media.pictures.picture_format import PictureFormat, Rendering, is_untagged
 from avsync.media.pictures.tone_mapping import BlockToneMapper, ToneMap, blank_result, hdr_kind
 from avsync.storage import timing
 
 _Stage: TypeAlias = Callable[[av.VideoFrame], av.VideoFrame]
 
 _GBR_CHANNELS = (1, 2, 0)  # FFmpeg's planar RGB is green, blue, red
-_FULL_RANGE = 2
-_UPRIGHT = Orientation()
 _EXACT_RGB: list[Step] = [
     ("scale", "flags=bilinear+accurate_rnd+full_chroma_int"),
     ("format", "gbrp"),
@@ -40,26 +41,27 @@ _BLOCK_SPEEDUP = 2  # of tone mapping by blocks, against pixel by pixel
 
 
 class Converter:
-    """Writes frames through one geometry, keeping its filters for as long as the frames match."""
+    """Writes frames through one geometry, and keeps the filters for each kind of frame."""
+
+    dtype = np.uint8
 
     def __init__(
         self, geometry: Geometry, picture: PictureFormat, rendering: Rendering, *, mask: bool
     ) -> None:
         self.shape = (1 if mask else 3, *geometry.size)
+        self.converts_gamut = rendering.convert_gamut and not mask
         self._geometry, self._picture, self._rendering = geometry, picture, rendering
         self._mask = mask
+        self._plain_kind: tuple[object, ...] = ()  # of the frames that go straight to `_stages`
         self._built_for: tuple[object, ...] = ()
         self._stages: list[_Stage] = []
 
-    def write(self, frame: av.VideoFrame, pixel_aspect: Fraction, out: Pixels) -> None:
+    def write(self, frame: av.VideoFrame, pixel_aspect: Fraction, out: NDArray[Any]) -> None:
         """Fill `out`, which is [channels, height, width]."""
-        began = perf_counter()
-        colours = frame.colorspace, frame.color_range, frame.color_trc, frame.color_primaries
-        kind = frame.width, frame.height, frame.format.name, colours
-        if kind != self._built_for:
-            self._stages, self._built_for = self._plan(frame, pixel_aspect), kind
-        converted = frame
+        began, converted = perf_counter(), frame
         try:
+            if _kind(frame) != self._plain_kind:
+                converted = self._prepared(frame, pixel_aspect)
             for stage in self._stages:
                 converted = stage(converted)
         except av.FFmpegError as error:
@@ -67,31 +69,43 @@ class Converter:
                 f"its {frame.format.name} frames with colour matrix {frame.colorspace} cannot be "
                 "converted to RGB. Re-encode the file."
             ) from error
-        top, left, height, width = self._geometry.content
-        if (height, width) != self._geometry.size:
-            out[:] = 0
-            out = out[:, top : top + height, left : left + width]
-        channels = (0,) if self._mask else _GBR_CHANNELS
-        for channel, plane in zip(channels, plane_arrays(converted), strict=False):
+        out = inside_padding(out, self._geometry)
+        order = (0,) if self._mask else _GBR_CHANNELS
+        for channel, plane in zip(order, plane_arrays(converted), strict=False):
             out[channel] = plane
         timing.charge("convert", began)
 
+    def _prepared(self, frame: av.VideoFrame, pixel_aspect: Fraction) -> av.VideoFrame:
+        """Return the frame's colours or its mask, and set up the stages that convert them."""
+        ColourTags.of(frame).for_swscale().put_on(frame)
+        if self._mask:
+            prepared = channels.mask(frame, by_alpha=self._picture.transparent)
+        else:
+            prepared = channels.colours(frame, self._matrix_steps(frame))
+        kind = _kind(prepared)
+        if kind != self._built_for:
+            self._stages, self._built_for = self._plan(prepared, pixel_aspect), kind
+        is_plain = prepared is frame and not channels.may_be_transparent(frame)
+        self._plain_kind = kind if is_plain else ()
+        return prepared
+
     def _plan(self, frame: av.VideoFrame, pixel_aspect: Fraction) -> list[_Stage]:
-        box = self._stored_box((frame.height, frame.width), pixel_aspect)
+        box = self._picture.stored_box(self._geometry, (frame.height, frame.width), pixel_aspect)
         size = self._geometry.content.size
         stored_size = (size[1], size[0]) if self._picture.orientation.transposed else size
         turn = self._turning_steps()
         if self._mask:  # its levels are labels, so its colour tags mean nothing
-            return [FilterChain([*_mask_steps(box, stored_size), *turn])]
+            known: list[Step] = [("setparams", "colorspace=bt709")] * (frame.colorspace == YCGCO)
+            return [FilterChain([*known, *_mask_steps(box, stored_size), *turn])]
 
         matrix, precise = self._matrix_steps(frame), self._rendering.precise
-        hdr = hdr_kind(frame)
-        if hdr is None and self._rendering.rough and frame.format.name in _SUBSAMPLED:
+        # A rough picture is only measured, for which its gamut does not matter.
+        tone_map = ToneMap.of(frame, self.converts_gamut and not self._rendering.rough)
+        if tone_map is None and self._rendering.rough and frame.format.name in _SUBSAMPLED:
             return [FilterChain([*matrix, *_rough_steps(frame, box, stored_size), *turn])]
-        if hdr is None:
+        if tone_map is None:
             return [FilterChain([*matrix, *_sdr_steps(frame, box, stored_size, precise), *turn])]
 
-        tone_map = ToneMap(hdr, frame.color_primaries)
         blocks = None if precise else _plan_blocks(frame, box, stored_size)
         if blocks is None:
             steps = [*_crop_and_scale(frame, box, stored_size), *tone_map.rgb_steps()]
@@ -104,25 +118,11 @@ class Converter:
             FilterChain([*_sdr_steps(blank_result(width, height), rest, stored_size), *turn]),
         ]
 
-    def _stored_box(self, stored: Size, pixel_aspect: Fraction) -> Box:
-        """The part of a frame of size `stored` that the geometry asks for."""
-        picture, geometry = self._picture, self._geometry
-        is_plain = pixel_aspect == 1 and picture.crop is None and picture.orientation == _UPRIGHT
-        if is_plain and stored == picture.stored_size == geometry.source_size:
-            return geometry.crop
-        visible = picture.visible_part(stored)
-        shown = picture.orientation.display_size(visible.size, pixel_aspect)
-        whole, first_size = Box(0, 0, *shown), picture.display_size
-        if not same_shape(shown, first_size):  # it changed mid-stream: crop, never distort
-            whole = whole.covering(first_size)
-        box = geometry.crop.rescaled(geometry.source_size, whole)
-        return picture.orientation.stored_box(box, shown, visible)
-
     def _matrix_steps(self, frame: av.VideoFrame) -> list[Step]:
-        """Name the colour matrix if the frame does not. FFmpeg by itself assumes BT.601."""
+        """Return the steps that give an untagged frame its matrix. FFmpeg would assume BT.601."""
         if not is_untagged(frame):
             return []
-        if hdr_kind(frame):
+        if hdr_kind(frame) or frame.color_primaries == BT2020:
             return [("setparams", "colorspace=bt2020nc")]
         choice = self._rendering.untagged_matrix
         bt709 = choice == "bt709" or (choice == "by_size" and self._picture.is_hd)
@@ -139,12 +139,26 @@ class Converter:
         return steps
 
 
+def _kind(frame: av.VideoFrame) -> tuple[object, ...]:
+    tags = frame.colorspace, frame.color_range, frame.color_trc, frame.color_primaries
+    return frame.width, frame.height, frame.format.name, tags
+
+
+def inside_padding(out: NDArray[Any], geometry: Geometry) -> NDArray[Any]:
+    """Return the part of `out` that the picture fills, after zeroing the padding around it."""
+    top, left, height, width = geometry.content
+    if (height, width) == geometry.size:
+        return out
+    out[:] = 0
+    return out[:, top : top + height, left : left + width]
+
+
 def _crop(box: Box) -> Step:
     return "crop", f"{box.width}:{box.height}:{box.left}:{box.top}:exact=1"
 
 
 def _plan_blocks(frame: av.VideoFrame, box: Box, size: Size) -> tuple[Box, Size, Box] | None:
-    """How to tone-map by blocks of 2x2 pixels, where that is faster and loses no chroma.
+    """Plan tone mapping by blocks of 2x2 pixels, where that is faster and loses no chroma.
 
     Returns:
         The part of the frame to map, the even size to map it at, and the part of the result
@@ -171,7 +185,7 @@ def _mask_steps(box: Box, size: Size) -> list[Step]:
 
 
 def _crop_and_scale(frame: av.VideoFrame, box: Box, size: Size, options: str = "") -> list[Step]:
-    """Ends in a "scale" with `options`, so the next step chooses the pixel format."""
+    """Return steps that end in a "scale" with `options`. The next step chooses the pixel format."""
     resize = f"{size[1]}:{size[0]}:flags=bilinear{options}"
     pixel_format = frame.format
     shares_chroma = pixel_format.chroma_width(2) == 1
@@ -190,7 +204,7 @@ def _crop_and_scale(frame: av.VideoFrame, box: Box, size: Size, options: str = "
 
 
 def _rough_steps(frame: av.VideoFrame, box: Box, size: Size) -> list[Step]:
-    """Scaling costs by the rows that it reads, and "field" drops every other one for nothing."""
+    """Return steps that skip rows, since scaling costs by the rows that it reads."""
     *crop, scale = _crop_and_scale(frame, box, size)
     halvings = max(0, (box.height // max(size[0], _ROUGH_ROWS)).bit_length() - 1)
     return [*crop, *[("field", "")] * halvings, scale, ("format", "gbrp")]
@@ -209,7 +223,7 @@ def _sdr_steps(frame: av.VideoFrame, box: Box, size: Size, precise: bool = False
         return [*rgb_first, *_crop_and_scale(frame, box, size), ("format", "gbrp")]
     # Scaling in YUV and converting after is twice as fast. Through 4:2:2 it costs no more
     # than through 4:2:0, and is up to 5 dB closer to an exact resize.
-    levels = "full" if frame.color_range == _FULL_RANGE else "limited"
+    levels = "full" if frame.color_range == FULL_RANGE else "limited"
     in_yuv = _crop_and_scale(frame, box, size, f":out_range={levels}:out_h_chr_pos=128")
     return [*in_yuv, ("format", "yuv422p"), *_to_rgb("yuv422p", height, width)]
 

@@ -4,34 +4,43 @@ from __future__ import annotations
 
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Any
 
 import av
+from numpy.typing import NDArray
 
 from avsync.errors import UnsupportedMediaError
 from avsync.fields import Size
-from avsync.framing.geometry import Box
+from avsync.framing.geometry import Box, Geometry, same_shape
 from avsync.limits import check_frame_size
 from avsync.media.containers.container import Container, as_fraction, codec_name
 from avsync.media.containers.packets import side_data
+from avsync.media.pictures.channels import is_transparent
+from avsync.media.pictures.colour_tags import UNSPECIFIED, ColourTags
 from avsync.media.pictures.tone_mapping import check_base_layer, hdr_kind
 from avsync.spec.clip import Matrix
-
-_UNSPECIFIED_MATRIX = 2
 
 
 @dataclass(frozen=True)
 class Rendering:
-    """`ClipSpec` describes the first two.
+    """How frames become RGB. `ClipSpec` describes the first three fields.
 
-    `precise` is for pictures that are encoded again, and `rough` for those that are only measured.
+    Attributes:
+        precise: Give up speed, for pictures that are encoded again.
+        rough: Give up some accuracy, for pictures that are only measured.
     """
 
-    deinterlace: bool = False
-    untagged_matrix: Matrix = "bt601"
+    deinterlace: bool = True
+    untagged_matrix: Matrix = "by_size"
+    convert_gamut: bool = True
     precise: bool = False
     rough: bool = False
+
+    def for_tracks(self) -> Rendering:
+        """Return the rendering of tracks, which programs write from RGB as BT.601 at any size."""
+        return replace(self, untagged_matrix="bt601") if self.untagged_matrix == "by_size" else self
 
 
 @dataclass(frozen=True)
@@ -70,8 +79,13 @@ class Orientation:
             width = max(1, round(width * pixel_aspect))
         return (width, height) if self.transposed else (height, width)
 
+    def shown(self, stored: NDArray[Any]) -> NDArray[Any]:
+        """Return a view of the picture `stored`, [height, width, ...], as it is displayed."""
+        turned = stored.swapaxes(0, 1) if self.transposed else stored
+        return turned[:: -1 if self.upended else 1, :: -1 if self.mirrored else 1]
+
     def stored_box(self, box: Box, shown: Size, visible: Box) -> Box:
-        """Where `box` of the displayed picture lies in the stored one, of which `visible` shows."""
+        """Return where `box` of the displayed picture lies in the stored part `visible`."""
         top = shown[0] - box.top - box.height if self.upended else box.top
         left = shown[1] - box.left - box.width if self.mirrored else box.left
         if self.transposed:
@@ -79,6 +93,9 @@ class Orientation:
         else:
             box = Box(top, left, box.height, box.width)
         return box.rescaled(shown, visible)
+
+
+_UPRIGHT = Orientation()
 
 
 @dataclass(frozen=True)
@@ -96,6 +113,8 @@ class PictureFormat:
     reorder_depth: int = 0
     untagged: bool = False  # it is YUV, and names no colour matrix
     crop: Box | None = None  # the part of the stored picture that the container says to show
+    transparent: bool = False
+    container_tags: ColourTags | None = None  # only if they add to the bitstream's
 
     @property
     def display_size(self) -> Size:
@@ -104,7 +123,7 @@ class PictureFormat:
 
     @property
     def is_hd(self) -> bool:
-        """Larger than any standard-definition picture, so players assume BT.709 for it."""
+        """Whether it is larger than standard definition, so that players assume BT.709."""
         return self.stored_size[1] >= 1280 or self.stored_size[0] > 576
 
     @property
@@ -113,13 +132,26 @@ class PictureFormat:
         return self.untagged and self.is_hd and not self.hdr
 
     def visible_part(self, stored: Size) -> Box:
-        """What is shown of a frame of size `stored`, which may differ from the first frame's."""
+        """Return the shown part of a frame of size `stored`, which may change mid-stream."""
         whole = Box(0, 0, *stored)
         return self.crop.rescaled(self.stored_size, whole) if self.crop else whole
 
+    def stored_box(self, geometry: Geometry, stored: Size, pixel_aspect: Fraction) -> Box:
+        """Return the part of a frame of size `stored` that `geometry` asks for."""
+        is_plain = pixel_aspect == 1 and self.crop is None and self.orientation == _UPRIGHT
+        if is_plain and stored == self.stored_size == geometry.source_size:
+            return geometry.crop
+        visible = self.visible_part(stored)
+        shown = self.orientation.display_size(visible.size, pixel_aspect)
+        whole, first_size = Box(0, 0, *shown), self.display_size
+        if not same_shape(shown, first_size):  # it changed mid-stream: crop, never distort
+            whole = whole.covering(first_size)
+        box = geometry.crop.rescaled(geometry.source_size, whole)
+        return self.orientation.stored_box(box, shown, visible)
+
 
 def is_untagged(frame: av.VideoFrame) -> bool:
-    if frame.colorspace != _UNSPECIFIED_MATRIX:
+    if frame.colorspace != UNSPECIFIED:
         return False
     pixel_format = frame.format
     return not (pixel_format.is_rgb or pixel_format.name.startswith(("gray", "ya", "pal", "mono")))
@@ -131,8 +163,12 @@ def read_format(
     decoder: av.VideoCodecContext,
     frame: av.VideoFrame,
     declared_aspect: Fraction | None,
+    declared_tags: ColourTags,
 ) -> PictureFormat:
-    """From the first `frame` that `decoder` gave for stream `number`."""
+    """Return the format of stream `number`, from its first frame and the container's claims."""
+    own_tags = ColourTags.of(frame)
+    tags = own_tags.completed_by(declared_tags)
+    tags.put_on(frame)
     check_base_layer(frame)
     coded_aspect = as_fraction(decoder.sample_aspect_ratio)
     picture = PictureFormat(
@@ -147,6 +183,8 @@ def read_format(
         reorder_depth=decoder.reorder_depth,
         untagged=is_untagged(frame),
         crop=container.crop(number, (frame.height, frame.width)),
+        transparent=is_transparent(frame),
+        container_tags=None if tags == own_tags else declared_tags,
     )
     check_frame_size(*picture.display_size)
     return picture

@@ -1,4 +1,4 @@
-"""Map HDR pictures (BT.2100 PQ and HLG) to BT.709.
+"""Map HDR pictures (BT.2100 PQ and HLG) and wide-gamut SDR pictures to BT.709.
 
 The mapping is computed once, as a colour table, which FFmpeg applies after the picture is scaled.
 """
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from avsync.errors import UnsupportedMediaError
 from avsync.media.containers.packets import side_data
+from avsync.media.pictures.colour_tags import BT709, FULL_RANGE
 from avsync.media.pictures.filters import FilterChain, Step, plane_arrays
 
 Colours: TypeAlias = NDArray[np.float32]  # [3, count]: red, green and blue
@@ -28,13 +29,15 @@ _TABLE_LEVEL = 7  # a Hald table of level n has n * n points a side, and is n **
 _STRIP_PIXELS = 65_536  # few enough to stay in the processor's cache
 
 HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
+_WIDE_PRIMARIES = {9, 11, 12}
+_SDR_TRANSFERS = {13: "sRGB"}  # any other is taken as BT.1886
 _IPT_MATRIX = 15
-_BT709, _FULL_RANGE = 1, 2
 _BT709_LUMA = (0.2126, 0.7152, 0.0722)
 _BT2020_LUMA = (0.2627, 0.6780, 0.0593)
 _FROM_BT2020 = ((1.6605, -0.5876, -0.0729), (-0.1246, 1.1329, -0.0083), (-0.0182, -0.1006, 1.1188))
 _FROM_OTHER_PRIMARIES = {
     1: ((1, 0, 0), (0, 1, 0), (0, 0, 1)),  # BT.709
+    11: ((1.1575, -0.155, -0.0025), (-0.0415, 1.0456, -0.0041), (-0.018, -0.0786, 1.0966)),  # DCI
     12: ((1.2249, -0.2249, 0), (-0.0421, 1.0421, 0), (-0.0196, -0.0786, 1.0982)),  # Display P3
 }
 
@@ -60,17 +63,34 @@ def check_base_layer(frame: av.VideoFrame) -> None:
 
 @dataclass(frozen=True)
 class ToneMap:
-    """The mapping for one kind of HDR. `primaries` is the code from H.273."""
+    """The mapping to BT.709 from one transfer and one set of primaries."""
 
-    kind: str
-    primaries: int
+    transfer: str  # "PQ", "HLG", "sRGB" or "BT.1886"
+    primaries: int  # the code from H.273
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame, convert_gamut: bool) -> ToneMap | None:
+        """Return the mapping that `frame` needs, if any. SDR needs one only to `convert_gamut`."""
+        if hdr := hdr_kind(frame):
+            return cls(hdr, frame.color_primaries)
+        if convert_gamut and frame.color_primaries in _WIDE_PRIMARIES:
+            return cls(_SDR_TRANSFERS.get(frame.color_trc, "BT.1886"), frame.color_primaries)
+        return None
 
     def apply(self, signal: Colours) -> Colours:
-        """HDR signal to BT.709 signal, both from 0 to 1."""
-        nits = _pq_nits(signal) if self.kind == "PQ" else _hlg_nits(signal)
+        """Return the BT.709 signal for `signal`, both from 0 to 1."""
+        if self.transfer == "sRGB":
+            return _srgb_signal(self._in_bt709(_srgb_light(signal)).clip(max=1))
+        if self.transfer == "BT.1886":
+            light = self._in_bt709(signal**_DISPLAY_GAMMA).clip(max=1)
+        else:
+            nits = _pq_nits(signal) if self.transfer == "PQ" else _hlg_nits(signal)
+            light = _roll_off(self._in_bt709(nits) / _REFERENCE_WHITE)
+        return np.asarray(light ** (1 / _DISPLAY_GAMMA))
+
+    def _in_bt709(self, light: Colours) -> Colours:
         matrix = _FROM_OTHER_PRIMARIES.get(self.primaries, _FROM_BT2020)
-        light = np.stack([_mix(row, nits) for row in matrix]).clip(0) / _REFERENCE_WHITE
-        return np.asarray(_roll_off(light) ** (1 / _DISPLAY_GAMMA))
+        return np.stack([_mix(row, light) for row in matrix]).clip(0)
 
     def rgb_steps(self) -> list[Step]:
         """Filters that follow a "scale". They give planar floats whose whole part is the level."""
@@ -79,6 +99,14 @@ class ToneMap:
 
 def _mix(weights: tuple[float, float, float], colours: Colours) -> NDArray[np.float32]:
     return np.asarray(weights[0] * colours[0] + weights[1] * colours[1] + weights[2] * colours[2])
+
+
+def _srgb_light(signal: Colours) -> Colours:
+    return np.where(signal <= 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4)
+
+
+def _srgb_signal(light: Colours) -> Colours:
+    return np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
 
 
 def _pq_nits(signal: Colours) -> Colours:
@@ -179,5 +207,5 @@ class BlockToneMapper:
 def blank_result(width: int, height: int) -> av.VideoFrame:
     """A frame of the kind that `BlockToneMapper` gives."""
     frame = av.VideoFrame(width, height, "yuv420p")
-    frame.colorspace, frame.color_range = _BT709, _FULL_RANGE
+    frame.colorspace, frame.color_range = BT709, FULL_RANGE
     return frame

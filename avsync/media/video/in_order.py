@@ -23,6 +23,7 @@ class InOrder(Video):
     def __init__(self, video: Video, overlap: int) -> None:
         self.name, self.picture, self.times = video.name, video.picture, video.times
         self.origin, self.is_still, self._video = video.origin, video.is_still, video
+        self.has_clock = video.has_clock
         self._recent: deque[DecodedFrame] = deque(maxlen=overlap)
         self._running: Iterator[DecodedFrame] | None = None
         self._next = 0  # the index of the frame that `_running` gives next

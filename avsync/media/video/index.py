@@ -17,6 +17,7 @@ from avsync.media.containers.container import Container, as_fraction, time_base
 from avsync.media.containers.edits import Edit
 from avsync.media.containers.packets import UNSET, Packet, PacketTable, undecodable
 from avsync.media.containers.restarts import edits_of
+from avsync.media.pictures.colour_tags import ColourTags
 from avsync.media.pictures.picture_format import PictureFormat, read_format
 from avsync.media.video.order import (
     OutputOrder,
@@ -88,6 +89,8 @@ def _first_picture(container: Container, number: int, threads: int) -> PictureFo
     packets = container.from_start(number)
     stream = container.stream(number)
     declared_aspect = as_fraction(stream.sample_aspect_ratio) if stream.codec_context else None
+    # Until it decodes, the stream's decoder holds the container's tags.
+    declared_tags = ColourTags.of(stream.codec_context or av.VideoFrame())
     held: list[Packet] = []  # a keyframe that gave no frame, since it may be half of one
     failure = None
     for packet in islice(packets, _FIRST_FRAME_WITHIN):
@@ -101,7 +104,9 @@ def _first_picture(container: Container, number: int, threads: int) -> PictureFo
             held, failure = [], error
             continue
         if frames:
-            return read_format(container, number, decoder, frames[0], declared_aspect)
+            return read_format(
+                container, number, decoder, frames[0], declared_aspect, declared_tags
+            )
     raise undecodable("frame", failure)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
+from typing import cast
 
 import av
 import numpy as np
@@ -19,6 +20,8 @@ from avsync.media.containers.edits import Edit
 from avsync.media.containers.packets import UNSET, Packet, PacketTable
 from avsync.media.containers.seeking import packets_from
 
+# WebM stores alpha beside each packet, where only libvpx looks for it.
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 WORTH_THREADS = 640 * 360  # pixels; in smaller frames, handing work over costs more than it saves
 
 
@@ -30,15 +33,28 @@ class OutputOrder:
 
 
 def video_decoder(container: Container, number: int, threads: int) -> av.VideoCodecContext:
-    """The stream's decoder, with nothing left in it from an earlier read."""
+    """Return the stream's decoder, with no frames left in it from an earlier read."""
     container.check_not_encrypted(number)
-    decoder: av.VideoCodecContext | None = container.stream(number).codec_context
+    stream = container.stream(number)
+    decoder: av.VideoCodecContext | None = stream.codec_context
     if decoder is None:
         raise UnsupportedMediaError("FFmpeg has no decoder for its video. Re-encode the file.")
+    if decoder.name in _ALPHA_DECODERS and _declares_alpha(stream):
+        decoder = _new_decoder(_ALPHA_DECODERS[decoder.name], decoder)
     if not decoder.is_open:
         set_up(decoder, threads)
     decoder.flush_buffers()
     decoder.skip_frame = "DEFAULT"
+    return decoder
+
+
+def _declares_alpha(stream: av.VideoStream) -> bool:
+    return any(key.lower() == "alpha_mode" and on == "1" for key, on in stream.metadata.items())
+
+
+def _new_decoder(name: str, like: av.VideoCodecContext) -> av.VideoCodecContext:
+    decoder = cast(av.VideoCodecContext, av.CodecContext.create(name, "r"))
+    decoder.extradata, decoder.height, decoder.width = like.extradata, like.height, like.width
     return decoder
 
 

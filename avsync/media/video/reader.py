@@ -9,18 +9,23 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
+from typing import Any, TypeAlias
 
 import av
 import numpy as np
+from numpy.typing import NDArray
 
-from avsync.arrays import Ints, Pixels
+from avsync.arrays import Ints
 from avsync.errors import CorruptMediaError, blaming
 from avsync.framing.geometry import Geometry
 from avsync.media.containers.packets import in_bursts
 from avsync.media.pictures.converter import Converter
 from avsync.media.pictures.deinterlace import Deinterlacer
+from avsync.media.pictures.depth import DepthConverter
 from avsync.media.pictures.picture_format import PictureFormat, Rendering
 from avsync.timeline.frames import FrameTimes
+
+AnyConverter: TypeAlias = Converter | DepthConverter
 
 _BURST_PIXELS, _LONGEST_BURST = 1_500_000, 32
 _GEOMETRIES_PER_STREAM = 16
@@ -28,11 +33,14 @@ _GEOMETRIES_PER_STREAM = 16
 
 @dataclass(frozen=True, eq=False)
 class FrameRequest:
-    """Frames `indices` are wanted in `out`, [len(indices), channels, H, W]. -1 is skipped."""
+    """Frames `indices` are wanted in `out`, [len(indices), channels, H, W]. -1 is skipped.
+
+    `out` says what is read: RGB into 3 channels of uint8, a mask into 1, and depths into float32.
+    """
 
     indices: Ints
     geometry: Geometry
-    out: Pixels
+    out: NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,11 @@ class DecodedFrame:
     index: int
     frame: av.VideoFrame
     pixel_aspect: Fraction = Fraction(1)
+    in_srgb: Callable[[], av.VideoFrame] | None = None  # for a picture with an ICC profile
+
+    def write(self, converter: AnyConverter, out: NDArray[Any]) -> None:
+        frame = self.in_srgb() if self.in_srgb and converter.converts_gamut else self.frame
+        converter.write(frame, self.pixel_aspect, out)
 
 
 @dataclass(frozen=True)
@@ -48,35 +61,42 @@ class Frame:
 
     index: int
     _decoded: DecodedFrame
-    _converter_for: Callable[[Geometry | None, bool], Converter]
+    _converter_for: Callable[[Geometry | None, bool], AnyConverter]
     _name: str
 
     def pixels(
-        self, out: Pixels | None = None, geometry: Geometry | None = None, *, rough: bool = False
-    ) -> Pixels:
-        """[channels, H, W], in `out` if that is given. `geometry` replaces the stream's own.
+        self,
+        out: NDArray[Any] | None = None,
+        geometry: Geometry | None = None,
+        *,
+        rough: bool = False,
+    ) -> NDArray[Any]:
+        """Return the frame as [channels, H, W], in `out` if that is given.
 
-        `rough` may skip rows when shrinking, which is faster and aliases a little.
+        Args:
+            geometry: Replaces the stream's own.
+            rough: Skip rows when shrinking, which is faster and aliases a little.
         """
         converter = self._converter_for(geometry, rough)
-        out = np.empty(converter.shape, np.uint8) if out is None else out
+        out = np.empty(converter.shape, converter.dtype) if out is None else out
         with blaming(self._name):
-            converter.write(self._decoded.frame, self._decoded.pixel_aspect, out)
+            self._decoded.write(converter, out)
         return out
 
 
 class StaleIndexError(CorruptMediaError):
-    """The decoder's frames are not those that the stamps promised. Plan again, then read."""
+    """The decoder's frames are not those that the timestamps promised. Plan again, then read."""
 
 
 class Video(ABC):
-    """Anything that has frames: a video stream or a still."""
+    """Anything that has frames: a video stream, a still, a folder of frames or an array."""
 
     name: str
     picture: PictureFormat
     times: FrameTimes
     origin: Fraction = Fraction(0)
     is_still: bool = False
+    has_clock: bool = True  # False if nothing states its rate, so that `times` are only assumed
 
     @property
     def keyframes(self) -> Ints:
@@ -85,26 +105,31 @@ class Video(ABC):
 
     @property
     def _burst(self) -> int:
-        """How many frames are small enough to keep in memory at once."""
+        """How many frames to decode before converting them. Large frames go one by one."""
         return min(_BURST_PIXELS // math.prod(self.picture.stored_size), _LONGEST_BURST)
 
     @abstractmethod
     def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
-        """The frames with the sorted, distinct indices `wanted`."""
+        """Yield the frames with the sorted, distinct indices `wanted`."""
 
-    def _pictures(self, wanted: Ints, rendering: Rendering) -> Iterator[DecodedFrame]:
-        return self._deinterlaced(wanted) if rendering.deinterlace else self.decode(wanted)
+    def expect(self, indices: Ints) -> None:  # noqa: B027
+        """Start fetching the bytes that these frames need, if the file is remote."""
+
+    def _pictures(self, wanted: Ints, deinterlace: bool) -> Iterator[DecodedFrame]:
+        if not deinterlace:
+            return self.decode(wanted)
+        if self.picture.interlaced:
+            return self._deinterlaced(wanted)
+        return _deinterlaced_alone(self.decode(wanted))
 
     def _deinterlaced(self, wanted: Ints) -> Iterator[DecodedFrame]:
-        """Each frame is decoded with its neighbours, so it looks the same in every clip."""
-        # Progressive video does not pay for them. Its odd interlaced frame is treated alone.
-        reach = 1 if self.picture.interlaced else 0
-        needed = np.unique(np.concatenate([wanted - reach, wanted + reach, wanted]))
+        """Deinterlace each frame with its two neighbours, so that it is the same in every clip."""
+        needed = np.unique(np.concatenate([wanted - 1, wanted + 1, wanted]))
         frames = self.decode(needed[(needed >= 0) & (needed < len(self.times))])
         deinterlace = Deinterlacer()
-        recent: deque[DecodedFrame] = deque(maxlen=2 * reach + 1)
+        recent: deque[DecodedFrame] = deque(maxlen=3)
         for index in wanted.tolist():
-            last_needed = min(index + reach, len(self.times) - 1)
+            last_needed = min(index + 1, len(self.times) - 1)
             while not recent or recent[-1].index < last_needed:
                 recent.append(next(frames))
             near = {one.index - index: one for one in recent}
@@ -112,35 +137,66 @@ class Video(ABC):
             yield replace(near[0], frame=deinterlace(before, near[0].frame, after))
         next(frames, None)  # lets the decoder finish
 
+    def _converter(
+        self, geometry: Geometry, rendering: Rendering, channels: int, depth: bool
+    ) -> AnyConverter:
+        if depth:
+            return DepthConverter(geometry, self.picture)
+        return Converter(geometry, self.picture, rendering, mask=channels == 1)
+
     def stream(
-        self, wanted: Ints, geometry: Geometry, channels: int, rendering: Rendering
+        self,
+        wanted: Ints,
+        geometry: Geometry,
+        channels: int,
+        rendering: Rendering,
+        *,
+        depth: bool = False,
     ) -> Iterator[Frame]:
+        """Yield the frames `wanted`: as RGB, as a mask of one channel, or as float32 `depth`."""
+
         @lru_cache(_GEOMETRIES_PER_STREAM)
-        def converter_for(other: Geometry | None, rough: bool) -> Converter:
+        def converter_for(other: Geometry | None, rough: bool) -> AnyConverter:
             how = replace(rendering, rough=rough)
-            return Converter(other or geometry, self.picture, how, mask=channels == 1)
+            return self._converter(other or geometry, how, channels, depth)
 
         with blaming(self.name):
-            for decoded in self._pictures(wanted, rendering):
+            for decoded in self._pictures(wanted, rendering.deinterlace and channels == 3):
                 yield Frame(decoded.index, decoded, converter_for, self.name)
 
     def read(self, requests: Sequence[FrameRequest], rendering: Rendering) -> None:
-        """Serve all `requests` in one pass."""
-        converters: dict[tuple[Geometry, bool], Converter] = {}
-        targets: dict[int, dict[Converter, list[Pixels]]] = {}
+        """Serve all `requests`, decoding each frame once."""
+        # Deinterlacing blends values, which would make false labels and depths.
+        labels = [request for request in requests if request.out.shape[1] == 1]
+        if labels and rendering.deinterlace and self.picture.interlaced:
+            self.read(labels, replace(rendering, deinterlace=False))
+            requests = [request for request in requests if request not in labels]
+
+        converters: dict[tuple[Geometry, int, bool], AnyConverter] = {}
+        targets: dict[int, dict[AnyConverter, list[NDArray[Any]]]] = {}
         for request in requests:
-            geometry, mask = request.geometry, request.out.shape[1] == 1
-            if (converter := converters.get((geometry, mask))) is None:
-                converter = Converter(geometry, self.picture, rendering, mask=mask)
-                converters[geometry, mask] = converter
+            key = request.geometry, request.out.shape[1], request.out.dtype == np.float32
+            if (converter := converters.get(key)) is None:
+                converter = converters[key] = self._converter(key[0], rendering, *key[1:])
             for index, out in zip(request.indices.tolist(), request.out, strict=True):
                 if index >= 0:
                     targets.setdefault(index, {}).setdefault(converter, []).append(out)
 
         wanted = np.array(sorted(targets), np.int64)
+        deinterlace = rendering.deinterlace and any(key[1] == 3 for key in converters)
         with blaming(self.name):
-            for decoded in in_bursts(self._pictures(wanted, rendering), self._burst):
+            for decoded in in_bursts(self._pictures(wanted, deinterlace), self._burst):
                 for converter, (first, *copies) in targets[decoded.index].items():
-                    converter.write(decoded.frame, decoded.pixel_aspect, first)
+                    decoded.write(converter, first)
                     for out in copies:
                         out[:] = first
+
+
+def _deinterlaced_alone(frames: Iterator[DecodedFrame]) -> Iterator[DecodedFrame]:
+    """Deinterlace the odd frame of a progressive video, which does not decode any neighbours."""
+    deinterlace = Deinterlacer()
+    for decoded in frames:
+        if decoded.frame.interlaced_frame:
+            yield replace(decoded, frame=deinterlace(None, decoded.frame, None))
+        else:
+            yield decoded

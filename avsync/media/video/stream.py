@@ -16,6 +16,7 @@ from avsync.limits import check_frame_size
 from avsync.media.containers.container import Container, as_fraction
 from avsync.media.containers.packets import UNSET, in_bursts
 from avsync.media.containers.seeking import packets_from
+from avsync.media.pictures.colour_tags import ColourTags
 from avsync.media.video import index as video_index
 from avsync.media.video.order import damaged, video_decoder
 from avsync.media.video.reader import DecodedFrame, StaleIndexError, Video
@@ -151,6 +152,8 @@ class VideoStream(Video):
                     if at != wanted[-remaining]:
                         raise StaleIndexError(f"a frame {self._near(source)} is missing")
                     self._check_stamp(at, demuxed.pop(source), index.packets.listed_stamp(source))
+                    if declared := self.picture.container_tags:
+                        ColourTags.of(frame).completed_by(declared).put_on(frame)
                     yield DecodedFrame(at, frame, self._pixel_aspect(decoder, frame))
                     remaining -= 1
                     if not remaining:

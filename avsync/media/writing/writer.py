@@ -35,6 +35,7 @@ class Encoding:
     audio_codec: str = "aac"
     pixel_format: str | None = None  # by default 4:2:0, or 4:4:4 for an odd size
     threads: int = 1  # 0 is one for each core
+    video_codec: str = "libx264"
 
 
 VIEWING = Encoding({"crf": "16", "preset": "fast"})
@@ -52,13 +53,13 @@ class Mp4Writer:
     def __init__(
         self,
         path: Path,
-        size: Size,
+        size: Size | None,
         fps: Fraction,
         sound: tuple[int, int] | None = None,
         encoding: Encoding = VIEWING,
     ) -> None:
-        """`sound` is (sample rate, channels)."""
-        if max(size) > _LONGEST_SIDE:
+        """`sound` is (sample rate, channels). Without a `size`, the file holds sound alone."""
+        if size and max(size) > _LONGEST_SIDE:
             raise LimitError(
                 f"a picture of {size[1]}x{size[0]} is over H.264's limit of {_LONGEST_SIDE:,} "
                 "pixels a side. Scale it down."
@@ -69,15 +70,7 @@ class Mp4Writer:
         options["movie_timescale"] = str(scale if scale < 1 << 24 else 90_000)
         self._file = av.open(str(path.absolute()), "w", "mp4", options)
         self._tick, self._reformatter = 1 / fps, VideoReformatter()
-        self._video: Any = self._file.add_stream("libx264", fps, dict(encoding.video_options))
-        context = self._video.codec_context
-        context.height, context.width = size
-        odd = size[0] % 2 or size[1] % 2
-        self._format = context.pix_fmt = encoding.pixel_format or ("yuv444p" if odd else "yuv420p")
-        self._levels = ColorRange.JPEG if self._format == "gray" else ColorRange.MPEG
-        context.time_base, context.thread_count = self._tick, encoding.threads
-        context.colorspace = context.color_primaries = context.color_trc = _BT709
-        context.color_range = self._levels
+        self._video: Any = self._add_video(size, fps, encoding) if size else None
         self._audio: Any = None
         self._encoder: Any = None
         self._next_sample: int | None = None
@@ -89,6 +82,18 @@ class Mp4Writer:
             self._audio.codec_context.options = dict(_SOUND_OPTIONS[encoding.audio_codec])
             if encoding.audio_codec == "flac":
                 self._audio.codec_context.format = "s32"
+
+    def _add_video(self, size: Size, fps: Fraction, encoding: Encoding) -> Any:
+        stream: Any = self._file.add_stream(encoding.video_codec, fps, dict(encoding.video_options))
+        context = stream.codec_context
+        context.height, context.width = size
+        odd = size[0] % 2 or size[1] % 2
+        self._format = context.pix_fmt = encoding.pixel_format or ("yuv444p" if odd else "yuv420p")
+        self._levels = ColorRange.JPEG if self._format == "gray" else ColorRange.MPEG
+        context.time_base, context.thread_count = self._tick, encoding.threads
+        context.colorspace = context.color_primaries = context.color_trc = _BT709
+        context.color_range = self._levels
+        return stream
 
     def write_frame(self, tick: int, pixels: Pixels) -> None:
         """`pixels` is [3, H, W] RGB, or [1, H, W] for a mask."""
@@ -145,5 +150,5 @@ class Mp4Writer:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         with self._file:
             if failure is None:
-                self._mux_frames(self._video.encode(None))
+                self._mux_frames(self._video.encode(None) if self._video else [])
                 self._end_sound()

@@ -206,5 +206,5 @@ def test_a_full_disk_is_named_and_cannot_be_written_past(tmp_path, monkeypatch):
 
 
 def test_saving_needs_no_torch():
-    code = "import sys, avsync.media.saving; sys.exit('torch' in sys.modules)"
+    code = "import sys, avsync.media.writing.saving; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
