@@ -17,35 +17,36 @@ from avsync.clips.plan import ClipPlan
 from avsync.errors import SpecError
 from avsync.storage import buffers
 from avsync.tensors.clip import Clip, Tensors
+from avsync.tensors.precision import OpaqueList as OpaqueList  # saved batches name them here
+from avsync.tensors.precision import OpaqueTuple as OpaqueTuple
+from avsync.tensors.precision import PrecisionGuard
 
 Empty: TypeAlias = Callable[[Sequence[int], torch.dtype], Tensor]
 
+_BLOCKING_DEVICES = ("cpu", "mps")  # a copy to these could be read before it has arrived
+_NOT_PARTS = ("coordinate_tracks", "precision_guard")
+
 
 class Movable:
-    """A dataclass whose tensors, however deep, move together."""
+    """A dataclass whose tensors, however deeply nested, move together."""
 
-    def to(self, device: torch.device | str | int, *, non_blocking: bool = False) -> Self:
-        """The batch with every tensor on `device`, and each dtype as it was."""
+    def to(self, device: torch.device | str | int, *, non_blocking: bool | None = None) -> Self:
+        """Return a copy with every tensor on `device`. No dtype changes.
+
+        Args:
+            non_blocking: By default, copies do not block unless they go to the CPU or to MPS.
+                Lightning, which calls this method without the argument, copies tensors that way.
+        """
         target = torch.device(device)
+        if non_blocking is None:
+            non_blocking = target.type not in _BLOCKING_DEVICES
         moved: Self = map_arrays(self, lambda tensor: tensor.to(target, non_blocking=non_blocking))
         return moved
 
     def pin_memory(self) -> Self:
-        """The batch in page-locked memory. A DataLoader with `pin_memory=True` calls this."""
+        """Return a copy in page-locked memory. A DataLoader with `pin_memory=True` calls this."""
         pinned: Self = map_arrays(self, lambda tensor: tensor.pin_memory())
         return pinned
-
-
-# Lightning converts a batch's precision by rebuilding all that it holds, and fails on frozen
-# dataclasses such as plans. It copies a dataclass without fields as it is, so these hide them.
-@dataclass(init=False, eq=False, repr=False)
-class OpaqueList(list[Any]):
-    pass
-
-
-@dataclass(init=False, eq=False, repr=False)
-class OpaqueTuple(tuple[Any, ...]):
-    pass
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -56,6 +57,9 @@ class Batch(Tensors, Movable):
         lengths, audio_lengths: Each clip's frames and samples before that padding.
         ids, texts, fps, plans, extras, references, indices: One entry per clip.
         failures: The records that were replaced to fill this batch.
+        coordinate_tracks: The tracks that hold points, boxes, depth or cameras. When Lightning or
+            FSDP converts the batch to half precision, these keep their dtype, and so do
+            `follow_transforms`, `face_points` and `face_boxes`.
     """
 
     lengths: Tensor
@@ -69,6 +73,9 @@ class Batch(Tensors, Movable):
     references: list[tuple[LoadedReference[Tensor], ...]]
     indices: list[int | None]
     failures: tuple[Failure, ...]
+    coordinate_tracks: tuple[str, ...] = ()
+    # Last, so that it is assigned after all other fields.
+    precision_guard: Any = PrecisionGuard()  # noqa: RUF009
 
     def __post_init__(self) -> None:
         self.plans, self.references = OpaqueList(self.plans), OpaqueList(self.references)
@@ -78,11 +85,12 @@ class Batch(Tensors, Movable):
         return len(self.ids)
 
     def keys(self) -> list[str]:
-        """The names of the parts that are not None, so that `model(**batch)` works."""
-        return [part.name for part in fields(self) if getattr(self, part.name) is not None]
+        """Return the names of the parts that are not None, so that `model(**batch)` works."""
+        names = (part.name for part in fields(self) if part.name not in _NOT_PARTS)
+        return [name for name in names if getattr(self, name) is not None]
 
     def get(self, name: str, default: Any = None) -> Any:
-        """The part of that name, or `default` if the batch has none."""
+        """Return the part of that name, or `default` if the batch has none."""
         return getattr(self, name) if name in self else default
 
     def __contains__(self, name: object) -> bool:
@@ -101,7 +109,7 @@ class Batch(Tensors, Movable):
 
 
 def empty_tensor(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """In a DataLoader's worker, shared memory, so that handing the tensor over copies nothing."""
+    """Allocate a tensor. A DataLoader's worker gets shared memory, which saves a copy later."""
     size = torch.Size(shape).numel() * dtype.itemsize
     if not size:
         return torch.empty(shape, dtype=dtype)
@@ -120,16 +128,17 @@ class BatchMemory:
         self._lent: set[tuple[str, int]] = set()
 
     def place(self, slot: int, part: str, shape: tuple[int, ...]) -> Pixels:
+        """Return the memory into which the batch's clip number `slot` decodes `part`."""
         if part not in self._parts:
             self._parts[part] = self.empty((self._size, *shape), torch.uint8)
-        # A place is lent once: a read that timed out may still be writing to it.
+        # A row is handed out only once, since a read that timed out may still be writing to it.
         if self._parts[part].shape[1:] != shape or (part, slot) in self._lent:
             return torch.empty(shape, dtype=torch.uint8).numpy()
         self._lent.add((part, slot))
         return self._parts[part][slot].numpy()
 
     def holding(self, part: str, tensors: Sequence[Tensor]) -> Tensor | None:
-        """The stacked tensor, if `tensors` still are its rows."""
+        """Return the stacked tensor of `part` if `tensors` are still its rows, or else None."""
         whole = self._parts.get(part)
         if whole is None or len(whole) != len(tensors):
             return None
@@ -146,6 +155,8 @@ def collate(clips: Sequence[Clip]) -> Batch:
 
 
 def collate_in(clips: Sequence[Clip], memory: BatchMemory) -> Batch:
+    """Stack clips into a `Batch`, without copying the pictures that were decoded into `memory`."""
+
     def stack(part: str, tensors: list[Tensor | None]) -> Tensor | None:
         present = [tensor for tensor in tensors if tensor is not None]
         if not present:
@@ -179,13 +190,28 @@ def collate_in(clips: Sequence[Clip], memory: BatchMemory) -> Batch:
         references=[clip.references for clip in clips],
         indices=[clip.index for clip in clips],
         failures=tuple(failure for clip in clips for failure in clip.failures),
+        coordinate_tracks=tuple(
+            name for name in clips[0].tracks if _track_content(clips[0], name) == "coordinates"
+        ),
     )
 
 
+def _track_content(clip: Clip, name: str) -> str | None:
+    return getattr(clip, "track_contents", {}).get(name)
+
+
+def _has_time_last(part: str, clip: Clip) -> bool:
+    """Return whether `part`, such as "mel" or "tracks.vocals", is laid out like a waveform."""
+    field, _, track = part.partition(".")
+    if track:
+        return _track_content(clip, track) == "sound"
+    return ("audio" in field or "mel" in field) and not field.endswith("_windows")
+
+
 def _padded(part: str, tensors: list[Tensor], clips: Sequence[Clip], empty: Empty) -> Tensor:
+    """Stack `tensors`, padding those that are shorter in time with zeros."""
     first = tensors[0]
-    is_sound = not part.startswith("tracks") and ("audio" in part or "mel" in part)
-    time = first.ndim - 1 if is_sound else 0
+    time = first.ndim - 1 if _has_time_last(part, clips[0]) else 0
 
     def across(tensor: Tensor) -> list[int]:
         return [length for axis, length in enumerate(tensor.shape) if axis != time]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
@@ -14,26 +14,27 @@ from avsync.clips.opened import ReadOptions, read_clip, usable_cores
 from avsync.clips.plan import Start
 from avsync.clips.tracks import rows_in_window
 from avsync.errors import SpecError
-from avsync.fields import checked, positive_rate
+from avsync.fields import checked, one_of, positive_rate
 from avsync.record import Record, Source
 from avsync.spec import ClipSpec
 from avsync.storage.deadline import DEFAULT_TIMEOUT
 from avsync.storage.urls import StorageOptions, with_options
+from avsync.tensors.face_masks import FacePart, draw_face_mask
 from avsync.timeline.exact import Number, round_half_up
 
-_MOST_THREADS = 8  # more decode a clip no faster
+_MOST_THREADS = 8  # more threads do not decode a clip faster
 _PICTURES = ("video", "motion", "reference_window")
 
 
 class Tensors(Arrays[Tensor]):
-    """What `Clip` and `Batch` can both do."""
+    """The methods that `Clip` and `Batch` share."""
 
     fps: Any
     sample_rate: int | None
 
     def _repr_html_(self) -> str:
-        """For Jupyter: a clip plays with its sound, and a batch lists its clips."""
-        from avsync.tensors import notebook  # a training run never needs Jinja
+        """Return HTML for Jupyter, in which a clip plays and a batch lists its clips."""
+        from avsync.tensors import notebook  # imported late, so that training never loads Jinja
 
         return notebook.clip_html(self) if self.video.ndim == 4 else notebook.batch_html(self)
 
@@ -45,7 +46,7 @@ class Tensors(Arrays[Tensor]):
         layout: str = "TCHW",
         dtype: torch.dtype = torch.float32,
     ) -> Tensor:
-        """Pictures as contiguous floats. Call it after the workers, where it costs least.
+        """Return pictures as contiguous floats. Call it in the training loop, not in a worker.
 
         Args:
             part: "video", "motion", "reference_window" or the name of a track.
@@ -67,10 +68,27 @@ class Tensors(Arrays[Tensor]):
         )
         return floats.div_(255).mul_(range[1] - range[0]).add_(range[0]).to(dtype)
 
+    def face_mask(self, part: FacePart = "face") -> Tensor:
+        """Return a mask of the tracked "face" or its "lips": bool [T, 1, H, W].
+
+        It is drawn from `face_points` on each call, on their device. It is empty in frames where
+        the face was not found, and in a batch's padding.
+        """
+        checked("part", part, one_of(*get_args(FacePart)))
+        if self.face_points is None:
+            raise SpecError(
+                "The clip has no `face_points` to draw a mask from. Load a curated record with "
+                "ClipSpec(face=True)."
+            )
+        height, width = self.video.shape[-2:]
+        mask = draw_face_mask(part, self.face_points, (height, width))
+        found = self.follow_found if self.face_found is None else self.face_found
+        return mask if found is None else mask & found[..., None, None, None]
+
     def audio_windows(
         self, features: Tensor | None = None, rate: Number | None = None
     ) -> tuple[Tensor, Tensor]:
-        """One window per frame, covering the frame and the spec's `audio_context` either side.
+        """Return each frame's sound, with the spec's `audio_context` frames on either side.
 
         A batch has its own axis first, in the features and in both results.
 
@@ -93,7 +111,7 @@ class Tensors(Arrays[Tensor]):
         if len(rates) > 1:
             raise SpecError("The batch's clips differ in frame rate. Give the spec an `fps`.")
         rows = wave.transpose(-1, -2) if features is None else features
-        time = self.video.ndim - 4  # the axis
+        time = self.video.ndim - 4  # the index of the time axis
         if rows.ndim <= time or rows.shape[:time] != self.video.shape[:time]:
             raise SpecError(f"Features of shape {list(rows.shape)} are not [batch, rows, ...].")
         per_second: Fraction = checked("rate", rate or self.sample_rate, positive_rate)
@@ -110,7 +128,10 @@ class Tensors(Arrays[Tensor]):
 
 
 def _check_rows(count: int, spanned: int, width: int, rate: Fraction) -> None:
-    """Encoders give a few rows more or less than their input spans, but not many."""
+    """Raise if `count` feature rows are far from the `spanned` rows that the sound lasts.
+
+    A small difference is allowed, since encoders give a few rows more or fewer.
+    """
     seconds = f"{float(spanned / rate):.2f} s of audio"
     if spanned - count > max(2, width):
         raise SpecError(
@@ -139,17 +160,21 @@ class Clip(ClipData[Tensor], Tensors):
         follow_transforms: With `follow`, [T, 2, 3] from (x, y, 1) in each frame to the source.
         follow_found, follow_inside: [T]. False where the target was lost, and where the window
             reaches past the picture and is black there.
-        face_points: [T, 16, 2], the key points of a curated face that is followed.
+        face_points: [T, 16, 2], a curated face's key points in the frames' pixels, if the spec
+            has `face=True` or follows that face.
+        face_boxes, face_found: With `face=True`, [T, 4] as (x0, y0, x1, y1), and [T], which is
+            False where the face was lost.
     """
 
 
 def as_tensors(arrays: ArrayClip) -> Clip:
+    """Return a clip of numpy arrays as a `Clip` that shares their memory."""
     clip: Clip = map_arrays(arrays, torch.from_numpy, Clip)
     return clip
 
 
 def default_threads() -> int:
-    """torch's own setting, which is 1 in DataLoader workers and under torchrun."""
+    """Return the decoder threads to use: torch's count, which is 1 in workers and in torchrun."""
     return min(torch.get_num_threads(), usable_cores(), _MOST_THREADS)
 
 

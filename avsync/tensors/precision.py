@@ -1,0 +1,73 @@
+"""Keep a batch whole and its coordinates exact while a framework converts its precision.
+
+Lightning and FSDP rebuild a batch field by field, and convert each float tensor that they find.
+Neither has a way to exempt a field, and bfloat16 rounds a landmark at 1101.3 to 1104.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import InitVar, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_COORDINATE_FIELDS = ("follow_transforms", "face_points", "face_boxes")
+
+
+# Lightning raises on frozen dataclasses such as plans, but does not look into a dataclass without
+# fields. FSDP copies one with `dataclasses.replace`, which passes `items` back to the constructor.
+@dataclass(init=False, eq=False, repr=False)
+class OpaqueList(list[Any]):
+    """A list whose items Lightning and FSDP leave as they are."""
+
+    items: InitVar[Any] = property(list)  # noqa: RUF009
+
+    def __init__(self, items: Iterable[Any] = ()) -> None:
+        super().__init__(items)
+
+
+@dataclass(init=False, eq=False, repr=False)
+class OpaqueTuple(tuple[Any, ...]):
+    """A tuple whose items Lightning and FSDP leave as they are."""
+
+    items: InitVar[Any] = property(tuple)  # noqa: RUF009
+
+    def __new__(cls, items: Iterable[Any] = ()) -> OpaqueTuple:
+        return super().__new__(cls, items)
+
+
+class _Coordinates:
+    """A batch's coordinates, in an object that frameworks do not look into."""
+
+    def __init__(self, batch: Any) -> None:
+        self._fields = {name: getattr(batch, name, None) for name in _COORDINATE_FIELDS}
+        self._tracks = {k: v for k, v in batch.tracks.items() if k in batch.coordinate_tracks}
+
+    def restore(self, batch: Any) -> None:
+        vars(batch).update(self._fields, tracks=batch.tracks | self._tracks)
+
+
+@dataclass(eq=False)
+class _Snapshot:
+    probe: Tensor  # empty and float32, until a framework converts it
+    coordinates: _Coordinates
+
+
+class PrecisionGuard:
+    """A batch's last field, which undoes a framework's rounding of the coordinates.
+
+    Reading it gives the coordinates and a probe. If the probe is assigned back in half precision,
+    the whole batch has been converted, and the coordinates are restored. Nothing is stored, so
+    what a user converts or replaces stays as the user made it.
+    """
+
+    def __get__(self, batch: Any, owner: type | None = None) -> Any:
+        if batch is None:
+            return None  # the field's default
+        return _Snapshot(torch.empty(0, dtype=torch.float32, device="cpu"), _Coordinates(batch))
+
+    def __set__(self, batch: Any, snapshot: _Snapshot | None) -> None:
+        if snapshot is not None and snapshot.probe.itemsize < 4:
+            snapshot.coordinates.restore(batch)
