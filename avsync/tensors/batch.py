@@ -16,7 +16,7 @@ from avsync.clips.clip import ARRAY_FIELDS, Failure, LoadedReference, map_arrays
 from avsync.clips.plan import ClipPlan
 from avsync.errors import SpecError
 from avsync.storage import buffers
-from avsync.tensors.clip import Clip, Tensors
+from avsync.tensors.clip import Clip, Tensors, as_tensor
 from avsync.tensors.precision import OpaqueList as OpaqueList  # saved batches name them here
 from avsync.tensors.precision import OpaqueTuple as OpaqueTuple
 from avsync.tensors.precision import PrecisionGuard
@@ -114,7 +114,7 @@ def empty_tensor(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     if not size:
         return torch.empty(shape, dtype=dtype)
     if get_worker_info() is None:
-        return torch.from_numpy(buffers.empty((size,))).view(dtype).view(shape)
+        return as_tensor(buffers.empty((size,))).view(dtype).view(shape)
     storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]  # noqa: SLF001
     return torch.empty(0, dtype=dtype).set_(storage).view(shape)
 

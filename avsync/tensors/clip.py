@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Any, get_args
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from avsync.clips.clip import ArrayClip, Arrays, ClipData, map_arrays
@@ -167,9 +168,17 @@ class Clip(ClipData[Tensor], Tensors):
     """
 
 
+def as_tensor(array: NDArray[Any]) -> Tensor:
+    """Return a tensor on `array`, whose memory is not reused while any view of the tensor lives."""
+    tensor = torch.from_numpy(array)
+    # Sending a tensor to another process moves its storage, but older numpy views still point here.
+    vars(tensor.untyped_storage())["array"] = array
+    return tensor
+
+
 def as_tensors(arrays: ArrayClip) -> Clip:
     """Return a clip of numpy arrays as a `Clip` that shares their memory."""
-    clip: Clip = map_arrays(arrays, torch.from_numpy, Clip)
+    clip: Clip = map_arrays(arrays, as_tensor, Clip)
     return clip
 
 
