@@ -1,7 +1,7 @@
 """From the files that users bring to a sequence of records held in Arrow."""
 
 from avsync.manifests.manifest import Manifest
-from avsync.manifests.mixture import Mixture, as_mixture, earlier_identity, mix
+from avsync.manifests.mixture import Mixture, as_mixture, mix
 from avsync.manifests.read import ManifestSource, as_manifest, read_manifest
 
 __all__ = [
@@ -10,7 +10,6 @@ __all__ = [
     "Mixture",
     "as_manifest",
     "as_mixture",
-    "earlier_identity",
     "mix",
     "read_manifest",
 ]

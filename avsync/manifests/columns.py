@@ -9,10 +9,13 @@ from typing import Any
 
 from avsync.errors import ManifestError
 
-TRACK = "tracks."
+TRACK, TRACK_OFFSET = "tracks.", "track_offsets."  # each is followed by a track's name
 # Columns with this prefix are written by avsync, and overrule any others for their field.
 OWN = "avsync_"
 ROOT_COLUMN = OWN + "root"
+# Where a manifest was written, and how large each video was. They show whether the videos moved.
+FOLDER_COLUMN, SIZE_COLUMN = OWN + "folder", OWN + "video_size"
+BOOKKEEPING = (ROOT_COLUMN, FOLDER_COLUMN, SIZE_COLUMN)
 
 _STANDARD_TRACKS = ("control", "face", "background", "mask", "ref")
 NAMES: dict[str, tuple[str, ...]] = {
@@ -26,6 +29,7 @@ NAMES: dict[str, tuple[str, ...]] = {
     "audio_stream": ("audio_stream",),
     "crop": ("crop_box",),
     "references": ("references",),
+    "history": (),  # only avsync writes it
     **{TRACK + name: (f"{name}_file_path",) for name in _STANDARD_TRACKS},
 }
 # These count only where no name above does, and their columns stay in `Record.extra` too.
@@ -54,6 +58,26 @@ def is_source(field: str) -> bool:
     return field in ("video", "audio") or field.startswith(TRACK)
 
 
+def holds_stills(column: str) -> bool:
+    return "image" in canonical(column).split("_")
+
+
+def is_time(field: str) -> bool:
+    return field in ("start", "end", "audio_offset", DURATION) or field.startswith(TRACK_OFFSET)
+
+
+def written_fields(present: Sequence[str]) -> list[str]:
+    """Return the tracks and track offsets that have a column of avsync's own."""
+    prefixes = OWN + TRACK, OWN + TRACK_OFFSET
+    return [column.removeprefix(OWN) for column in present if column.startswith(prefixes)]
+
+
+def sources(present: Sequence[str]) -> dict[str, str]:
+    """Return the column of the video, the sound and each track, in a manifest that avsync wrote."""
+    fields = filter(is_source, (*NAMES, *written_fields(present)))
+    return {field: column for field in fields for column in candidates(field, present)}
+
+
 def placeholders(choice: str) -> list[str]:
     """The columns that a template names; none if `choice` is a plain column name."""
     try:
@@ -66,15 +90,17 @@ def flatten_choices(columns: Mapping[str, Any] | None) -> dict[str, str | None]:
     """The `columns=` argument, with each track as "tracks.NAME"."""
     choices: dict[str, str | None] = {}
     for field, choice in (columns or {}).items():
-        if field == "tracks" and isinstance(choice, Mapping):
-            choices |= {TRACK + name: column for name, column in choice.items()}
-        elif field in (*NAMES, DURATION) or field.startswith(TRACK) or TRACK + field in NAMES:
-            choices[TRACK + field if TRACK + field in NAMES else field] = choice
+        if f"{field}." in (TRACK, TRACK_OFFSET) and isinstance(choice, Mapping):
+            choices |= {f"{field}.{name}": column for name, column in choice.items()}
+        elif TRACK + field in NAMES:
+            choices[TRACK + field] = choice
+        elif field in (*NAMES, DURATION) or field.startswith((TRACK, TRACK_OFFSET)):
+            choices[field] = choice
         else:
-            fields = ", ".join(name for name in NAMES if not name.startswith(TRACK))
+            fields = ", ".join(name for name in NAMES if NAMES[name] and TRACK not in name)
             raise ManifestError(
-                f"columns= names {field!r}, which is not a field. Use {fields}, {DURATION} "
-                "or tracks.NAME."
+                f"columns= names {field!r}, which is not a field. Use {fields}, {DURATION}, "
+                "tracks.NAME or track_offsets.NAME."
             )
     return choices
 
@@ -97,14 +123,20 @@ def candidates(field: str, present: Sequence[str]) -> list[str]:
     found = find(NAMES.get(field, ()), present)
     if not found and field == "video":
         found = find(STILL_NAMES, present) or _interleaved(present)[:1]
-    # What avsync wrote says itself which columns count, and release 0.1.0 knew no fallbacks.
+    # In a manifest that avsync wrote, these would be in columns of its own if they counted.
     if not found and ROOT_COLUMN not in present:
-        found = find(FALLBACK_NAMES.get(field, ()), present)
+        found = find(_fallback_names(field), present)
     return found
 
 
+def _fallback_names(field: str) -> Sequence[str]:
+    if field.startswith(TRACK_OFFSET):
+        return field, f"{field.removeprefix(TRACK_OFFSET)}_offset"
+    return FALLBACK_NAMES.get(field, ())
+
+
 def is_fallback(field: str, column: str) -> bool:
-    return canonical(column) in FALLBACK_NAMES.get(field, ())
+    return bool(find(_fallback_names(field), [column]))
 
 
 def _interleaved(present: Sequence[str]) -> list[str]:
@@ -119,7 +151,6 @@ def stand_ins(video: str, present: Sequence[str]) -> list[str]:
 
 def resolve(present: Sequence[str], choices: Mapping[str, str | None], name: str) -> dict[str, str]:
     """For each field that has one, its column or template."""
-    written = [column.removeprefix(OWN) for column in present if column.startswith(OWN + TRACK)]
     resolved, taken = {}, []
     for field, choice in choices.items():
         if choice is not None:
@@ -128,7 +159,8 @@ def resolve(present: Sequence[str], choices: Mapping[str, str | None], name: str
             resolved[field] = choice if wanted else columns[0]
             taken += [] if wanted or field == "id" else columns
     free = [column for column in present if column not in taken]
-    for field in (*NAMES, *written):
+
+    def choose(field: str) -> None:
         found = [] if field in choices else candidates(field, free)
         if len(found) > 1:
             raise ManifestError(
@@ -138,6 +170,20 @@ def resolve(present: Sequence[str], choices: Mapping[str, str | None], name: str
             )
         if found:
             resolved[field] = found[0]
+
+    for field in (*NAMES, *written_fields(present)):
+        choose(field)
+    tracks = [field.removeprefix(TRACK) for field in resolved if field.startswith(TRACK)]
+    for track in tracks:
+        choose(TRACK_OFFSET + track)
+    for offset in (*filter(choices.get, choices), *(free if ROOT_COLUMN not in free else ())):
+        track = offset.removeprefix(TRACK_OFFSET)
+        if track != offset and track not in tracks and choices.get(offset, True):
+            raise ManifestError(
+                f"it has an offset for the track {track!r}, but no such track. Name the track's "
+                f"column with columns={{'{TRACK}{track}': ...}}.",
+                name,
+            )
     if "video" not in resolved and QUESTION not in present:
         raise ManifestError(
             f"no column names the video: it has {_listed(present)}. Name one of them "

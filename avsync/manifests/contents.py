@@ -20,12 +20,16 @@ from avsync.errors import InvalidRecordError
 from avsync.fields import FrozenMap
 from avsync.manifests import columns
 from avsync.manifests.cells import paths
-from avsync.manifests.columns import OWN, ROOT_COLUMN, TRACK
+from avsync.manifests.columns import BOOKKEEPING, OWN, TRACK, TRACK_OFFSET
 from avsync.manifests.rows import is_json
 from avsync.manifests.shards import embedded
 from avsync.record import Embedded, Record, Reference, Source
 from avsync.storage import places, tables
 from avsync.storage.urls import StorageOptions, with_options
+
+# The suffix may be followed by a query, or by a tar member's place.
+_STILL_SUFFIX = places.suffix_pattern(places.IMAGE_SUFFIXES)
+_NAMES_A_STILL = rf"(?i){_STILL_SUFFIX}(\?[^?]*=.*|@\d+\+\d+(~\w+)?)?$"
 
 
 @dataclass(frozen=True)
@@ -65,8 +69,8 @@ class Contents:
         cells, objects: The user's columns.
         fields: The fields, parsed. A source that is in `objects` is not here.
         origin_of: Each row's place in `origins`.
-        earlier: The fields as release 0.1.0 read them, if that differs.
-        encoding: The one that the user named, which that release could not be told.
+        listed: For a folder or a glob, the file that each run of rows came from, and its length.
+        signed: The names of the input's files that hold a password or a signature.
     """
 
     name: str
@@ -76,8 +80,8 @@ class Contents:
     origins: tuple[Origin, ...]
     origin_of: NDArray[np.int32]
     bad_rows: Mapping[int, BadRow]
-    earlier: Mapping[str, pa.ChunkedArray] | None = None
-    encoding: str | None = None
+    listed: tuple[tuple[str, int], ...] = ()
+    signed: frozenset[str] = dataclasses.field(default=frozenset(), repr=False)
     storage_options: StorageOptions | None = dataclasses.field(default=None, repr=False)
 
     @cached_property
@@ -96,7 +100,7 @@ class Contents:
         return not all(paths(chunk).equals(chunk) for chunk in chunks)
 
     @cached_property
-    def _video_columns(self) -> list[list[str]]:
+    def video_columns(self) -> list[list[str]]:
         """For each origin, the columns that are tried for a row's video."""
         firsts = (origin.chosen.get("video") for origin in self.origins)
         return [[one, *columns.stand_ins(one, self.columns)] if one else [] for one in firsts]
@@ -104,8 +108,8 @@ class Contents:
     @cached_property
     def _extra_columns(self) -> list[list[str]]:
         used = (
-            {*origin.chosen.values(), *videos, ROOT_COLUMN} - origin.also_extra
-            for origin, videos in zip(self.origins, self._video_columns, strict=True)
+            {*origin.chosen.values(), *videos, *BOOKKEEPING} - origin.also_extra
+            for origin, videos in zip(self.origins, self.video_columns, strict=True)
         )
         return [[name for name in self.columns if name not in own] for own in used]
 
@@ -130,7 +134,7 @@ class Contents:
                 values[field] = self.source(column, row)
             elif columns.is_source(field):
                 values[field] = self.located(values[field], row) if values[field] else None
-        for column in self._video_columns[origin][1:]:
+        for column in self.video_columns[origin][1:]:
             values["video"] = values["video"] or self.source(column, row)
         empty = "its video is empty. Fill it in, or remove the row."
         values["video"] = values["video"] or BadRow(f"{self.name}, record {row}", empty)
@@ -139,8 +143,10 @@ class Contents:
         if stream := values.get("audio_stream"):
             values["audio_stream"] = int(stream) if stream.isdecimal() else stream
         listed = json.loads(values.pop("references", None) or "[]")
+        tracks, offsets = _popped(values, TRACK), _popped(values, TRACK_OFFSET)
         return Record(
-            tracks={f.removeprefix(TRACK): values.pop(f) for f in list(values) if TRACK in f},
+            tracks=tracks,
+            track_offsets={name: by for name, by in offsets.items() if name in tracks},
             references=[Reference(kind, self.located(path, row)) for kind, path in listed],
             extra=extra,
             **values,
@@ -148,7 +154,7 @@ class Contents:
 
     def main_column(self, row: int) -> str | None:
         """The column that a record's video is from."""
-        tried = self._video_columns[self.origin_of[row]]
+        tried = self.video_columns[self.origin_of[row]]
         filled = (name for name in tried if not tried[1:] or self.cell(name, row) is not None)
         return next(filled, tried[0] if tried else None)
 
@@ -165,6 +171,12 @@ class Contents:
             found = tries[1:] and places.first_existing(with_options(tries, self.storage_options))
             file = found or tries[0]
         return source_in(with_options(file, self.storage_options))
+
+
+def _popped(values: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """Remove the fields that begin with `prefix`, and return those that have a value."""
+    found = {f.removeprefix(prefix): values.pop(f) for f in list(values) if f.startswith(prefix)}
+    return {name: value for name, value in found.items() if value}
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,6 +209,23 @@ class Selection:
             left, top, right, bottom = np.asarray(pc.list_flatten(crops)).reshape(-1, 4).T
             factors[np.asarray(crops.is_valid())] = (right - left) / (bottom - top)
         return factors
+
+    def stills(self) -> Flags:
+        """Return which records are stills, going by their column or their file's suffix."""
+        contents = self.contents
+        tried = {name for names in contents.video_columns for name in names}
+        stills = np.zeros(len(self.rows), bool)
+        for name in filter(columns.holds_stills, contents.columns):
+            if name in tried or (OWN + "video" in tried and name in columns.STILL_NAMES):
+                stills |= self.filled(name)
+        videos = {*tried, *columns.find(columns.NAMES["video"], contents.columns)} - {OWN + "video"}
+        for name in videos:
+            if stills.any() and not columns.holds_stills(name):
+                stills &= ~self.filled(name)
+        if "video" in contents.fields:
+            named = pc.match_substring_regex(self.field("video"), _NAMES_A_STILL)
+            stills |= np.asarray(named.fill_null(False))
+        return stills
 
     def blocks(self) -> Ints | None:
         """For videos embedded in Parquet, a number shared by those that are fetched together."""

@@ -17,7 +17,6 @@ from avsync.manifests import cells, columns
 from avsync.manifests.rows import Rows
 from avsync.storage.tables import TEXT, thread_count
 
-TIMES = ("start", "end", "audio_offset")
 MAX_BAD_CELLS = 10_000  # with more, it is the column that is wrong
 
 Parser = Callable[[cells.Cells], pa.Array]
@@ -87,7 +86,7 @@ class FieldParser:
     def _field(self, field: str, column: str) -> pa.ChunkedArray:
         rows = self._rows
         parse: Parser = cells.paths if columns.is_source(field) else cells.names
-        if field in (*TIMES, columns.DURATION):
+        if columns.is_time(field):
             parse = partial(cells.seconds, decimal_comma=rows.delimiter == ";")
         elif columns.is_source(field) and self._has_real_names(field, column):
             parse = cells.texts

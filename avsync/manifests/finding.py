@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from avsync.errors import ManifestError
 from avsync.manifests import folders
-from avsync.manifests.columns import OWN, TRACK
+from avsync.manifests.columns import OWN, TRACK, TRACK_OFFSET
 from avsync.manifests.formats import reading as formats
 from avsync.manifests.formats.reading import Reading
 from avsync.manifests.rows import Rows
 from avsync.manifests.shards import embedded
-from avsync.record import Embedded, Record
+from avsync.record import Embedded, Record, history_cell
 from avsync.storage import places
 from avsync.storage.urls import is_url
 
@@ -23,16 +23,24 @@ _FILES_AT_ONCE = 8
 
 
 class Found(NamedTuple):
-    """A corpus's name, the rows of each of its files, and the folder that shards are cited from."""
+    """The rows of a corpus.
+
+    Attributes:
+        parts: The rows of each of its files.
+        folder: The folder that the names of its shards are relative to.
+        listed: For a folder or a glob, the file that each run of rows came from, and its length.
+    """
 
     name: str
     parts: list[Rows]
     folder: str | None = None
+    listed: tuple[tuple[str, int], ...] = ()
 
 
-def find_rows(source: Any, reading: Reading) -> Found:
+def find_rows(source: Any, reading: Reading, exclude: Sequence[str] = ()) -> Found:
+    """Return the rows that `source` names. A folder or a glob skips the paths in `exclude`."""
     if isinstance(source, str | os.PathLike):
-        return _find_in_place(os.fspath(source), reading)
+        return _find_in_place(os.fspath(source), reading, exclude)
     if embedded.is_hugging_face(source):
         table, objects = embedded.split_dataset(source)
         rows = Rows("the dataset", table, range(1, len(source) + 1), objects)
@@ -46,7 +54,7 @@ def find_rows(source: Any, reading: Reading) -> Found:
     return Found(rows.name, [rows])
 
 
-def _find_in_place(name: str, reading: Reading) -> Found:
+def _find_in_place(name: str, reading: Reading, exclude: Sequence[str]) -> Found:
     place, kinds = places.absolute(name), [places.VIDEO_SUFFIXES, formats.SHARDS]
     if is_folder := places.is_folder(place):
         files, folder = folders.files_under(place), place
@@ -55,16 +63,18 @@ def _find_in_place(name: str, reading: Reading) -> Found:
         kinds += [formats.TEXT_FILES, places.IMAGE_SUFFIXES]
     else:
         return _read_one(name, place, reading)
-    visible = [file for file in files if not os.path.basename(file).startswith(".")]
+    is_excluded = folders.exclusion(exclude)
+    visible = [f for f in files if not (os.path.basename(f).startswith(".") or is_excluded(f))]
     of_a_kind = ([file for file in visible if formats.kind_of(file) in kind] for kind in kinds)
     if not (found := next(filter(None, of_a_kind), None)):
         raise ManifestError("no videos or shards are there. Check the path.", name)
     if formats.is_named_as_table(found[0]):
-        return _read_tables(name, found, folder, reading)
+        tables = _read_tables(name, found, folder, reading)
+        return tables._replace(listed=tuple((rows.name, len(rows)) for rows in tables.parts))
     if not (is_folder or is_url(place)):
         visible += filter(os.path.isfile, (os.path.splitext(file)[0] + ".txt" for file in found))
     rows = folders.with_captions(folders.rows_of(name, found, folder), found, set(visible), reading)
-    return Found(name, [rows], folder)
+    return Found(name, [rows], folder, tuple((file, 1) for file in found))
 
 
 def _read_one(name: str, file: str, reading: Reading) -> Found:
@@ -73,18 +83,16 @@ def _read_one(name: str, file: str, reading: Reading) -> Found:
     if not (is_table or places.first_existing([file])):
         raise ManifestError("no such file or folder. Check the path.", name)
     if not (is_table or formats.looks_like_table(file, reading)):
-        return Found(name, [folders.rows_of(name, [file], folder)], folder)
-    (rows,) = _read_tables(name, [file], folder, reading).parts
-    if not is_table or file.endswith(".GZ"):  # release 0.1.0 took these for videos
-        rows = replace(rows, earlier=folders.rows_of(name, [file], folder).earlier)
-    return Found(file, [rows], folder)
+        rows = folders.rows_of(name, [file], folder)
+        return Found(name, [replace(rows, cited=rows.values("video")[0])], folder)
+    return _read_tables(name, [file], folder, reading)
 
 
 def _read_tables(name: str, files: Sequence[str], folder: str, reading: Reading) -> Found:
     def read(file: str) -> Rows:
         is_below = file.startswith(places.without_query(folder) + "/")
         return formats.read_file(
-            file, places.relative_to(folder, file) if is_below else file, reading
+            file, places.name_under(folder, file) if is_below else file, reading
         )
 
     with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
@@ -111,8 +119,11 @@ def _as_mapping(item: Any) -> Any:
     if not isinstance(item, Record):
         return item
     row = {OWN + f.name: getattr(item, f.name) for f in fields(item)}
-    del row[OWN + "tracks"], row[OWN + "extra"]
+    del row[OWN + "tracks"], row[OWN + "track_offsets"], row[OWN + "extra"]
+    row[OWN + "history"] = history_cell(item)
     for time in ("start", "end", "audio_offset"):
         row[OWN + time] = row[OWN + time] and float(row[OWN + time])
     row[OWN + "references"] = [{"type": r.type, "path": r.path} for r in item.references] or None
-    return {**item.extra, **row, **{OWN + TRACK + name: t for name, t in item.tracks.items()}}
+    row |= {OWN + TRACK + name: track for name, track in item.tracks.items()}
+    row |= {OWN + TRACK_OFFSET + name: float(by) for name, by in item.track_offsets.items()}
+    return {**item.extra, **row}

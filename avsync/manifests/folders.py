@@ -6,9 +6,10 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cache
 from pathlib import PurePath
 
 import pyarrow as pa
@@ -53,6 +54,22 @@ def matching(pattern: str) -> tuple[list[str], str]:
     return [str(file) for file in below if file.relative_to(folder).match(deep[2] or "*")], folder
 
 
+def exclusion(excluded: Sequence[str]) -> Callable[[str], bool]:
+    """Return a test of whether a file is one of `excluded` or lies below one, also by a link."""
+    if not excluded:
+        return lambda _: False
+    real_folder = cache(os.path.realpath)
+    tops = [top if is_url(top) else os.path.realpath(top) for top in excluded]
+
+    def is_excluded(file: str) -> bool:
+        if not is_url(file):
+            folder, name = os.path.split(file)
+            file = os.path.join(real_folder(folder), name)
+        return any(places.is_within(top, file) for top in tops)
+
+    return is_excluded
+
+
 def _scan(tops: Sequence[str], name: str) -> list[str]:
     """Pass each real folder once, under its own name if it has one there, and else a link's."""
     # A link to a folder above would bring in all that lies beside the one that was asked for.
@@ -92,15 +109,14 @@ def _report(name: str, found: Sequence[str], problem: str, remedy: str) -> None:
 
 def rows_of(name: str, videos: Sequence[str], folder: str) -> Rows:
     """A row for each file, with its real name."""
-    paths = [places.relative_to(folder, file) for file in videos]
+    paths = [places.name_under(folder, file) for file in videos]
     if odd := [path for path in paths if not places.is_utf8(path)]:
         more = f", like {len(odd) - 1:,} more" * (len(odd) > 1)
         problem = f"the name {os.fsencode(odd[0])!r} is not UTF-8{more}. Rename the file."
         raise ManifestError(problem, name)
-    plain = Rows(name, pa.table({"video": paths}), range(1, len(paths) + 1), folder=folder)
     # Without the dot, a folder called ~ would be the home folder.
     table = pa.table({"video": [f"./{path}" if path[:2] == "~/" else path for path in paths]})
-    return replace(plain, table=table, verbatim=True, earlier=plain)
+    return Rows(name, table, range(1, len(paths) + 1), folder=folder, verbatim=True)
 
 
 def with_captions(rows: Rows, videos: Sequence[str], listed: Set[str], reading: Reading) -> Rows:

@@ -34,32 +34,10 @@ def fingerprint(contents: Contents, rows: Ints) -> str:
     return digest.hexdigest()[:16]
 
 
-def earlier_fingerprint(contents: Contents, rows: Ints) -> tuple[int, str] | None:
-    """The length and the fingerprint that release 0.1.0 gave these records, if they are known."""
-    fields = contents.fields if contents.earlier is None else contents.earlier
-    count = len(next(iter(fields.values()), contents.origin_of))
-    if count != len(contents.origin_of):  # it made other records, so only the whole compares
-        if not np.array_equal(rows, np.arange(len(contents.origin_of))):
-            return None
-        rows = np.arange(count)
-    if encoding := contents.encoding:
-        fields = {field: _as_windows_1252(values, encoding) for field, values in fields.items()}
-    return len(rows), _of_fields(fields, rows).hexdigest()[:16]
-
-
-def _as_windows_1252(values: pa.ChunkedArray, encoding: str) -> pa.ChunkedArray:
-    """Text as release 0.1.0 read it, which knew only UTF and Windows-1252."""
-    if values.type != tables.TEXT or "utf" in encoding.lower():
-        return values
-    texts = values.to_pylist()
-    misread = [t and t.encode(encoding, "replace").decode("cp1252", "replace") for t in texts]
-    return pa.chunked_array([misread], tables.TEXT)
-
-
 def _of_fields(fields: Mapping[str, pa.ChunkedArray], rows: Ints) -> hashlib._Hash:
     digest = hashlib.sha256(str(len(rows)).encode())
     for field, values in sorted(fields.items()):
-        if values.null_count < len(values):
+        if values.null_count < len(values) and field != "history":
             digest.update(field.encode())
             for at in range(0, len(rows), _HASHED_AT_ONCE):
                 cells = tables.take_cells(values, rows[at : at + _HASHED_AT_ONCE])

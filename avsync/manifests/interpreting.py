@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,20 +12,18 @@ from numpy.typing import NDArray
 
 from avsync.errors import ManifestError
 from avsync.fields import FrozenMap
-from avsync.manifests import columns, joining
-from avsync.manifests.columns import DURATION, ROOT_COLUMN
+from avsync.manifests import cells, columns, joining, roots
+from avsync.manifests.columns import DURATION, OWN, ROOT_COLUMN, TRACK_OFFSET
 from avsync.manifests.contents import BadRow, Contents, Origin
 from avsync.manifests.fields import FieldParser
 from avsync.manifests.formats import layouts
 from avsync.manifests.joining import Fields
+from avsync.manifests.roots import Roots
 from avsync.manifests.rows import Rows, stacked, warn
 from avsync.manifests.shards import embedded
 from avsync.redaction import redact
-from avsync.storage import places
-from avsync.storage.tables import TEXT
+from avsync.storage.tables import TEXT, with_column
 from avsync.storage.urls import StorageOptions, with_options
-
-Roots = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -51,6 +47,11 @@ def interpret(name: str, files: Sequence[Rows], folder: str | None, request: Req
         for rows in files:
             layouts.refuse_unnamed_layout(rows)
     files = [layouts.expand(layout, rows) for rows in files]
+    if request.roots is None or request.beside:
+        files = list(map(roots.after_moving, files))
+    files = list(map(_with_offset_columns, files))
+    if "video" not in request.columns:
+        files = list(map(_with_stills, files))
     # A column that the caller names may be missing from some of the files.
     named = _columns_in(request.columns)
     shared = dict.fromkeys(one for rows in files for one in columns.find(named, rows.columns))
@@ -61,7 +62,47 @@ def interpret(name: str, files: Sequence[Rows], folder: str | None, request: Req
         for column in columns.find(_columns_in(part.chosen), rows.columns)
         if column not in part.origins[0].also_extra
     }
-    return joining.joined(redact(name), parts, stacked(files, as_text))
+    contents = joining.joined(redact(name), parts, stacked(files, as_text))
+    cited = (rows.cited for rows in files if rows.cited)
+    signed = frozenset(name for name in cited if embedded.unsigned(name) != name)
+    return replace(contents, signed=signed)
+
+
+def _with_offset_columns(rows: Rows) -> Rows:
+    """Return `rows` with a column for each track that a column of mappings gives an offset."""
+    column = TRACK_OFFSET.rstrip(".")
+    if column not in rows.table.column_names or ROOT_COLUMN in rows.columns:
+        return rows
+    mappings = []
+    for row, cell in enumerate(rows.values(column)):
+        try:
+            mappings.append(dict(cells.literal(cell or {})))
+        except (ValueError, TypeError):
+            problem = f'in {column!r}, {cell!r:.60} is not a mapping such as {{"control": 0.08}}.'
+            raise rows.error(row, problem) from None
+    table = rows.table.drop_columns(column)
+    for track in dict.fromkeys(track for mapping in mappings for track in mapping):
+        offsets = [None if one.get(track) is None else str(one[track]) for one in mappings]
+        table = with_column(table, f"{TRACK_OFFSET}{track}", pa.array(offsets, TEXT))
+    return replace(rows, table=table)
+
+
+def _with_stills(rows: Rows) -> Rows:
+    """Return `rows` with one column for both, if some rows have a video and the others an image.
+
+    If any row has both, the images only accompany the videos.
+    """
+    videos = columns.candidates("video", rows.columns)
+    images = columns.find(columns.STILL_NAMES, rows.columns)
+    if len(videos) != 1 or len(images) != 1 or videos[0] in (*images, OWN + "video"):
+        return rows
+    if columns.stand_ins(videos[0], rows.columns) or not all(map(rows.is_text, videos + images)):
+        return rows
+    chunks = (rows.table[name].chunks for name in videos + images)
+    video, image = (pa.chunked_array(list(map(cells.paths, own)), TEXT) for own in chunks)
+    if image.null_count == len(rows) or pc.any(pc.and_(video.is_valid(), image.is_valid())).as_py():
+        return rows
+    return replace(rows, table=with_column(rows.table, OWN + "video", pc.coalesce(video, image)))
 
 
 def _columns_in(choices: Mapping[str, str | None]) -> list[str]:
@@ -79,36 +120,25 @@ def _with_columns(rows: Rows, names: Sequence[str]) -> Rows:
 def _interpret_one(rows: Rows, shard_folder: str | None, request: Request) -> Contents:
     parser = FieldParser(rows, tolerant=request.tolerant)
     all_roots, origin_of = _roots(rows, request)
-    chosen, new = _choose(rows, request, [root for roots in all_roots for root in roots])
+    chosen, new = _choose(rows, request, [root for own in all_roots for root in own])
     fields = parser.parse(chosen)
     also_extra = frozenset(chosen[field] for field in new)
     if DURATION in chosen:
         chosen["end"] = f"{chosen.get('start', 0)} + {chosen.pop(DURATION)}"
-        new.add("end")
     elif DURATION not in request.columns:
         _warn_of_unused_duration(rows, fields)
 
-    all_roots = [
-        _with_shard_folder(roots, rows, fields, shard_folder, request) for roots in all_roots
-    ]
-    origins = tuple(Origin(roots, FrozenMap(chosen), also_extra) for roots in all_roots)
+    all_roots = [_with_shard_folder(own, rows, fields, shard_folder, request) for own in all_roots]
+    origins = tuple(Origin(own, FrozenMap(chosen), also_extra) for own in all_roots)
     bad_rows = {
         row: BadRow(f"{redact(rows.name)}, row {rows.numbers[row]}", problem)
         for row, problem in parser.problems.items()
     }
-    earlier: Fields = {
-        field: values for field, values in fields.items() if field not in new - {"video"}
-    }
-    if rows.earlier is not None:
-        with suppress(ManifestError):  # then release 0.1.0 refused the file, and stored nothing
-            earlier = _earlier_fields(rows.earlier, request)
-    return Contents(
-        rows.name, rows.table, rows.objects, fields, origins, origin_of, bad_rows, earlier
-    )
+    return Contents(rows.name, rows.table, rows.objects, fields, origins, origin_of, bad_rows)
 
 
 def _choose(rows: Rows, request: Request, roots: Sequence[str]) -> tuple[dict[str, str], set[str]]:
-    """The column or template of each field, and the fields that release 0.1.0 did not fill."""
+    """The column or template of each field, and the fields whose columns stay in `extra`."""
     layout, from_layout = layouts.layout_choices(request.layout, request.cut)
     usual = request.usual
     if ROOT_COLUMN in rows.columns and usual:  # avsync wrote it, so its paths and times are meant
@@ -126,14 +156,6 @@ def _choose(rows: Rows, request: Request, roots: Sequence[str]) -> tuple[dict[st
     return chosen, new | ({DURATION} & set(chosen))
 
 
-def _earlier_fields(rows: Rows, request: Request) -> Fields:
-    """Of a file whose rows release 0.1.0 split otherwise. It knew none of the layouts for those."""
-    usable = {f: c for f, c in request.columns.items() if f == "video" or rows.columns[1:]}
-    chosen, new = _choose(rows, replace(request, layout=None, columns=usable), ())
-    known = {field: column for field, column in chosen.items() if field not in new}
-    return FieldParser(rows, tolerant=False).parse(known)
-
-
 def _warn_of_unused_duration(rows: Rows, fields: Fields) -> None:
     starts, found = fields.get("start"), columns.find([DURATION], rows.columns)
     if starts is None or starts.null_count == len(starts) or "end" in fields:
@@ -149,35 +171,13 @@ def _warn_of_unused_duration(rows: Rows, fields: Fields) -> None:
 
 
 def _roots(rows: Rows, request: Request) -> tuple[list[Roots], NDArray[np.int32]]:
-    """The different sets of roots, and which of them each row has."""
+    """Return the different sets of roots, and which of them each row has."""
     default = () if rows.folder is None else (rows.folder,)
-    is_written = ROOT_COLUMN in rows.table.column_names and (
-        request.roots is None or request.beside
-    )
-    if not is_written:
-        found, numbers = [request.roots or default], np.zeros(len(rows), np.int32)
+    if ROOT_COLUMN in rows.table.column_names and (request.roots is None or request.beside):
+        found, numbers = roots.written(rows)
     else:
-        cells = rows.table[ROOT_COLUMN]
-        if not rows.is_plain(ROOT_COLUMN) or pa.types.is_nested(cells.type):
-            values = rows.values(ROOT_COLUMN)
-            texts = [json.dumps(one) if isinstance(one, list) else str(one or "") for one in values]
-            cells = pa.array([text.encode(errors="replace") for text in texts], TEXT)
-        cells = cells.cast(TEXT).fill_null("")
-        distinct = cells.unique()
-        found = [_written_roots(text, rows) or default for text in distinct.to_pylist()]
-        numbers = np.asarray(pc.index_in(cells, distinct), np.int32)
-    return [tuple(with_options(roots, request.storage_options)) for roots in found], numbers
-
-
-def _written_roots(text: str, rows: Rows) -> Roots:
-    """A cell of `avsync_root`: a root or a JSON list of them. A relative one starts at the file."""
-    roots = [text] if text else []
-    if text.startswith('["'):
-        with suppress(ValueError, RecursionError):
-            roots = list(map(str, json.loads(text)))
-    folder = rows.folder or places.absolute(".")
-    joined = (places.join(folder, root) if places.is_relative(root) else root for root in roots)
-    return tuple(places.absolute(root.removesuffix("/.")) for root in joined)
+        found, numbers = [request.roots or default], np.zeros(len(rows), np.int32)
+    return [tuple(with_options(own or default, request.storage_options)) for own in found], numbers
 
 
 def _with_shard_folder(
@@ -187,8 +187,8 @@ def _with_shard_folder(
     sources = [values for field, values in fields.items() if columns.is_source(field)]
     folder = rows.folder
     if shard_folder and folder != shard_folder:
-        cells = pa.chunked_array([chunk for values in sources for chunk in values.chunks], TEXT)
-        in_own_file = pc.starts_with(cells, f"{rows.cited}#")
+        paths = pa.chunked_array([chunk for values in sources for chunk in values.chunks], TEXT)
+        in_own_file = pc.starts_with(paths, f"{rows.cited}#")
         # One of several shards is cited from their common folder, so that ids differ.
         if roots == (folder,) and pc.all(in_own_file).as_py():
             return (shard_folder,)

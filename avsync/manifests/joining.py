@@ -24,7 +24,6 @@ def joined(name: str, parts: Sequence[Contents], cells: pa.Table) -> Contents:
         origin_of.append(np.array(numbers, np.int32)[part.origin_of])
         bad_rows |= {count + row: bad for row, bad in part.bad_rows.items()}
         count += len(part.origin_of)
-    earlier = [part.fields if part.earlier is None else part.earlier for part in parts]
     return Contents(
         name,
         cells,
@@ -33,7 +32,6 @@ def joined(name: str, parts: Sequence[Contents], cells: pa.Table) -> Contents:
         origins=tuple(origins),
         origin_of=np.concatenate(origin_of),
         bad_rows=bad_rows,
-        earlier=_concatenated(earlier),
     )
 
 

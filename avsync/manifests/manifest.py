@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import json
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
@@ -13,16 +14,16 @@ from numpy.typing import NDArray
 
 from avsync.arrays import Ints
 from avsync.caching import cached_property
-from avsync.errors import ManifestError
+from avsync.errors import ManifestError, SpecError
 from avsync.fields import checked, whole
-from avsync.manifests import columns, identity, sharing
-from avsync.manifests.columns import OWN, ROOT_COLUMN
+from avsync.manifests import columns, identity, rewriting, sharing, splitting
+from avsync.manifests.columns import OWN
 from avsync.manifests.contents import Contents, Selection
-from avsync.manifests.fields import TIMES
 from avsync.record import Record
 from avsync.redaction import redact
-from avsync.storage import places, tables
+from avsync.storage import tables
 from avsync.storage.tables import with_column
+from avsync.storage.urls import is_url
 
 _SHOWN_ROWS = 5
 _PICKLED = ("name", "objects", "origins", "bad_rows", "storage_options")
@@ -72,7 +73,6 @@ class Manifest(Sequence[Record]):
         contents = self._contents
         if not sharing.starting_a_worker():
             return Manifest, (contents, self._rows)
-        # Only the parent compares fingerprints, so workers do without `earlier`.
         small = {name: getattr(contents, name) for name in _PICKLED}
         return _with_shared, (small, self._shared)
 
@@ -102,7 +102,7 @@ class Manifest(Sequence[Record]):
         position = OWN + "position"
         cells = tables.take(self._contents.cells, self._rows)
         written = timed = cells.append_column(position, [np.arange(len(self))])
-        for field in TIMES:
+        for field in filter(columns.is_time, self._contents.fields):
             if (column := self._contents.chosen.get(field, "")) and column in cells.column_names:
                 timed = with_column(timed, column, self.selection.field(field))
         try:
@@ -118,44 +118,47 @@ class Manifest(Sequence[Record]):
         count = min(checked("count", count, whole(0)), len(self))
         return self[np.sort(np.random.default_rng(seed).choice(len(self), count, replace=False))]
 
-    def to_arrow(self) -> pa.Table:
-        """The user's columns, and whatever `read_manifest` needs to give these records again."""
-        contents = self._contents
-        if any(columns.is_source(f) and c in contents.objects for f, c in contents.chosen.items()):
-            raise ManifestError(
-                "its media is held in memory, so a manifest file cannot point to it. "
-                "Write the rows to Parquet, and read that.",
-                contents.name,
-            )
-        table = tables.take(contents.cells, self._rows)
-        present = [*contents.cells.column_names, ROOT_COLUMN]
-        for field in dict.fromkeys([*columns.NAMES, *contents.fields]):
-            found = columns.candidates(field, present)
-            chosen = {origin.chosen.get(field) for origin in contents.origins}
-            is_found = not found[1:] and chosen - {None} == set(found)
-            if not is_found or (field == "video" and contents.has_untidy_names):
-                table = with_column(table, OWN + field, self._written(field))
-            elif found and field in TIMES:
-                # Decimal commas and clock times would not mean the same in every format.
-                table = with_column(table, found[0], self._written(field))
-        all_roots = (origin.roots or (places.absolute("."),) for origin in contents.origins)
-        written = [roots[0] if len(roots) == 1 else json.dumps(roots) for roots in all_roots]
-        roots = pa.array(list(map(str.__str__, written))).take(contents.origin_of[self._rows])
-        return with_column(table, ROOT_COLUMN, roots)
+    def split(
+        self, share: float, by: str | Callable[[Record], Any] | None = None, seed: int = 0
+    ) -> tuple[Manifest, Manifest]:
+        """Return (the rest, about `share` of the records), with no group on both sides.
 
-    def _written(self, field: str) -> Any:
-        if field not in self._contents.fields:
-            return pa.nulls(len(self), pa.string())
-        if field != "references":
-            return self.selection.field(field)
-        lists = (json.loads(text or "[]") for text in self.selection.field(field).to_pylist())
-        texts = [json.dumps([{"type": t, "path": p} for t, p in one]) for one in lists]
-        return pa.array(texts, pa.string())
+        Args:
+            by: A column, or a function of the record, whose value is the group: a speaker, say.
+                By default a group is one upload: the records of one video file or one `source_id`.
+            seed: With the same seed, a group stays on its side however the rows are ordered.
+        """
+        keys = pa.array([_or_none(by(record)) for record in self]) if callable(by) else by
+        held_out = splitting.held_out(self.selection, share, keys, seed)
+        return self[~held_out], self[held_out]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .parquet, .csv or .jsonl file from which `read_manifest` gives these records.
+
+        The file may be moved afterwards, alone or with its videos. Passwords and signatures of
+        the roots are left out. If the rows hold their own, only the file's owner can read it.
+        """
+        if is_url(os.fspath(path)):
+            raise SpecError(f"{path} is a URL. Save the manifest to a local file, and upload that.")
+        table = self.to_arrow()
+        with rewriting.manifest_writer(Path(path).expanduser()) as write:
+            write(table)
+
+    def to_arrow(self) -> pa.Table:
+        """Return the user's columns, and those that `read_manifest` needs for the same records.
+
+        A password or signature that was given in a root, or in the input's URL, is left out.
+        """
+        return rewriting.as_table(self.selection)
 
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the records in order. Moving the files to another root keeps it."""
         return identity.fingerprint(self._contents, self._rows)
+
+
+def _or_none(key: Any) -> str | None:
+    return None if key is None else str(key)
 
 
 def _with_shared(small: dict[str, Any], shared: Any) -> Manifest:

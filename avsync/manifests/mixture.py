@@ -12,7 +12,6 @@ import numpy as np
 from avsync.arrays import Ints
 from avsync.errors import SpecError
 from avsync.fields import checked, number, optional, whole
-from avsync.manifests.identity import earlier_fingerprint
 from avsync.manifests.manifest import Manifest
 from avsync.manifests.read import ManifestSource, as_manifest
 from avsync.record import Record
@@ -52,23 +51,8 @@ class Mixture(Sequence[Record]):
 
     @property
     def fingerprint(self) -> str:
-        return _of_parts([part.fingerprint for part in self.parts], self.draws)
-
-
-def _of_parts(fingerprints: Sequence[str], draws: Sequence[int]) -> str:
-    described = repr(list(zip(fingerprints, draws, strict=True)))
-    return hashlib.sha256(described.encode()).hexdigest()[:16]
-
-
-def earlier_identity(manifest: Manifest | Mixture) -> tuple[int, str] | None:
-    """The length and fingerprint that release 0.1.0 gave `manifest`, which it may have misread."""
-    selections = [part.selection for part in as_mixture(manifest).parts]
-    found = [earlier_fingerprint(one.contents, one.rows) for one in selections]
-    if isinstance(manifest, Manifest) or None in found:
-        return None if None in found else found[0]
-    counts, fingerprints = zip(*filter(None, found), strict=True)
-    unweighted = manifest.draws == tuple(map(len, manifest.parts))
-    return sum(counts), _of_parts(fingerprints, counts if unweighted else manifest.draws)
+        pairs = zip((part.fingerprint for part in self.parts), self.draws, strict=True)
+        return hashlib.sha256(repr(list(pairs)).encode()).hexdigest()[:16]
 
 
 def as_mixture(manifest: Manifest | Mixture) -> Mixture:

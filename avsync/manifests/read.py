@@ -11,7 +11,7 @@ import numpy as np
 
 from avsync.errors import ManifestError, RecordError
 from avsync.manifests import columns as naming
-from avsync.manifests import finding
+from avsync.manifests import finding, folders
 from avsync.manifests.formats import layouts
 from avsync.manifests.formats.reading import Reading
 from avsync.manifests.interpreting import Request, interpret
@@ -32,6 +32,7 @@ def read_manifest(
     cut: bool | None = None,
     encoding: str | None = None,
     storage_options: StorageOptions | None = None,
+    exclude: Place | Sequence[Place] = (),
 ) -> Manifest:
     """Read a manifest, or raise a `ManifestError` that names the file, the row and the cause.
 
@@ -50,9 +51,10 @@ def read_manifest(
         encoding: A text file's encoding, such as "gbk". Any UTF and Windows-1252 need none.
         storage_options: Arguments of the fsspec back end, for every URL: the manifest's own,
             the roots' and the rows'.
+        exclude: Files and folders to leave out when `source` is a folder or a glob.
     """
     request = Request(_as_roots(root), naming.flatten_choices(columns), layout, cut)
-    return _read(source, request, encoding, storage_options)
+    return _read(source, request, encoding, storage_options, _as_roots(exclude) or ())
 
 
 def read_preferring(
@@ -84,7 +86,11 @@ def _as_roots(root: Place | Sequence[Place] | None) -> tuple[str, ...] | None:
 
 
 def _read(
-    source: ManifestSource, request: Request, encoding: str | None, options: StorageOptions | None
+    source: ManifestSource,
+    request: Request,
+    encoding: str | None,
+    options: StorageOptions | None,
+    exclude: Sequence[str] = (),
 ) -> Manifest:
     source = list(source) if isinstance(source, Iterator) else source
     options = checked_options(options)
@@ -97,21 +103,31 @@ def _read(
     names = naming.header_names({**from_layout, **request.usual, **request.columns})
     reading = Reading(names, layout, encoding, request.columns.get("video"), request.tolerant)
     try:
-        found = finding.find_rows(with_options(source, options), reading)
+        found = finding.find_rows(with_options(source, options), reading, exclude)
     except RecordError as error:
         raise ManifestError(error.message, error.source) from error
     # One of many files may well be empty, such as a clean manifest whose records all failed.
     if not (files := [rows for rows in found.parts if len(rows)]):
         raise ManifestError("it lists no records. Check the path and the file.", found.name)
     contents = interpret(found.name, files, found.folder, replace(request, storage_options=options))
-    contents = replace(contents, encoding=encoding, storage_options=options)
+    contents = replace(contents, listed=found.listed, storage_options=options)
     return Manifest(contents, np.arange(len(contents.origin_of)))
 
 
-def as_manifest(source: ManifestSource, storage_options: StorageOptions | None = None) -> Manifest:
+def as_manifest(
+    source: ManifestSource,
+    storage_options: StorageOptions | None = None,
+    *,
+    exclude: Place | Sequence[Place] = (),
+) -> Manifest:
+    """Return `source` as a manifest, without what a folder or a glob found in `exclude`."""
     if not isinstance(source, Manifest):
-        return read_manifest(source, storage_options=storage_options)
+        return read_manifest(source, storage_options=storage_options, exclude=exclude)
+    contents, rows = source.selection.contents, source.selection.rows
     if options := checked_options(storage_options):
-        selection = source.selection
-        return Manifest(replace(selection.contents, storage_options=options), selection.rows)
+        source = Manifest(replace(contents, storage_options=options), rows)
+    if exclude and contents.listed:
+        files, counts = zip(*contents.listed, strict=True)
+        excluded = list(map(folders.exclusion(_as_roots(exclude) or ()), files))
+        source = source[~np.repeat(excluded, counts)[rows]]
     return source

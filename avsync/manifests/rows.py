@@ -43,11 +43,10 @@ class Rows:
         objects: Columns that Arrow should not hold, such as embedded media.
         delimiter: Set if the cells are untyped text from a delimited file.
         folder: Where relative paths start by default.
-        cited: The name by which a shard's rows point into it.
+        cited: The name by which the rows point at the file itself, if it is a shard or a video.
         problems: The rows that could not be read, by position, each with its cause.
         verbatim: Whether the paths are real file names, which must not be tidied.
         choices: The column of each field, where the source decides that.
-        earlier: The rows as release 0.1.0 read them, if that differs.
     """
 
     name: str
@@ -60,7 +59,6 @@ class Rows:
     problems: Mapping[int, str] = field(default_factory=dict)
     verbatim: bool = False
     choices: Mapping[str, str | None] = field(default_factory=dict)
-    earlier: Rows | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -72,6 +70,10 @@ class Rows:
     def is_plain(self, column: str) -> bool:
         """Whether Arrow holds the column's values as they are."""
         return column not in self.objects and not is_json(self.table.field(column))
+
+    def is_text(self, column: str) -> bool:
+        """Return whether Arrow holds the column as plain text."""
+        return self.is_plain(column) and self.table[column].type in (TEXT, pa.string())
 
     def values(self, column: str) -> list[Any]:
         if column in self.objects:

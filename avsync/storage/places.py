@@ -6,9 +6,9 @@ import glob
 import os
 import re
 from collections.abc import Iterable
+from urllib.parse import quote, unquote
 
-from avsync.errors import ManifestError
-from avsync.record import InShard, Source, source_cell
+from avsync.errors import AVSyncError, ManifestError
 from avsync.storage import remote
 from avsync.storage.retries import retrying
 from avsync.storage.sources import open_input, reporting_io
@@ -20,9 +20,12 @@ VIDEO_SUFFIXES = {
 }
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif"}
 AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".m4a", ".aac", ".ogg", ".opus"}
+MEDIA_SUFFIXES = VIDEO_SUFFIXES | IMAGE_SUFFIXES | AUDIO_SUFFIXES
 MAX_NAMED_FILES = 1_000_000
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}")
 _ENDS_IN_SHARD = re.compile(r"\.(tar|parquet)\}?$", re.IGNORECASE)
+_QUERY = re.compile(r"\?[\w.%-]+=[^?]*$")
+_SAFE_IN_URL = "/!$&'()*+,;=:@"
 _UNDECODED_BYTE = re.compile(r"[\udc80-\udcff]")
 
 
@@ -63,16 +66,50 @@ def is_relative(place: str) -> bool:
 
 
 def join(root: str, relative: str) -> str:
-    """A root's query, such as a signature for a whole folder, goes to each file in it."""
+    """Return the path or URL of the file that is named `relative` under `root`.
+
+    Under an HTTP root the name is escaped, and the root's query, such as a signature for the
+    whole folder, is added to the file's own.
+    """
     relative = relative.removeprefix("./")
     if not is_url(root):
         return os.path.join(root, relative)
-    folder, query = split_query(root)
-    place = f"{folder}/{relative}"
-    if query and (own := split_query(place)[1]):
+    if not is_http(root):
+        return _like(root, f"{root}/{relative}")
+    (folder, query), (name, own) = split_query(root), _name_and_query(relative)
+    if query and own:
         names = {pair.partition("=")[0] for pair in own[1:].split("&")}
         query = "".join(f"&{p}" for p in query[1:].split("&") if p.partition("=")[0] not in names)
-    return _like(root, place + query)
+    escaped = quote(name, _SAFE_IN_URL, errors="surrogateescape")
+    return _like(root, f"{folder}/{escaped}{own}{query}")
+
+
+def _name_and_query(relative: str) -> tuple[str, str]:
+    """Split `a.mp4?sig=1`, but not `why?.mp4` or `watch?v=abc.mp4`, which are names of files."""
+    if not (query := _QUERY.search(relative)):
+        return relative, ""
+    name = relative[: query.start()]
+    if suffix(relative) in MEDIA_SUFFIXES and suffix(name) not in MEDIA_SUFFIXES:
+        return relative, ""
+    return name, query[0]
+
+
+def name_under(root: str, place: str) -> str:
+    """Return the name that `join` turns back into `place`, or else `place` itself."""
+    name = relative_to(root, place)
+    if not is_http(place):
+        return name
+    path, mark, query = name.partition("?")
+    name = unquote(path) + mark + query
+    # A signature covers the exact bytes of its URL, so another way to escape it will not do.
+    is_exact = ("%" not in path and not query) or join(without_query(root), name) == place
+    return name if is_exact else place
+
+
+def is_within(folder: str, place: str) -> bool:
+    """Return whether `place` is `folder` or lies below it, going by their text."""
+    separator = "/" if is_url(folder) else os.sep
+    return (place + separator).startswith(folder.rstrip(separator) + separator)
 
 
 def parent(place: str) -> str:
@@ -88,6 +125,11 @@ def relative_to(root: str, place: str) -> str:
 
 def suffix(place: str) -> str:
     return os.path.splitext(place.partition("?")[0] if is_url(place) else place)[1].lower()
+
+
+def suffix_pattern(suffixes: Iterable[str]) -> str:
+    """Return a regular expression that matches any of `suffixes`."""
+    return f"(?:{'|'.join(map(re.escape, sorted(suffixes)))})"
 
 
 def is_utf8(name: str) -> bool:
@@ -147,15 +189,15 @@ def is_folder(place: str) -> bool:
     return not is_http(place) and len(_listed(place)) == 1 and _kind(place) == "directory"
 
 
-def version(source: Source) -> str:
-    """Text that changes when the source's file does."""
-    place = source.container if isinstance(source, InShard) else source
-    place = place if isinstance(place, str) else source_cell(place)
-    if not is_url(place):
-        facts = os.stat(os.path.expanduser(place))
-        return f"{facts.st_size}:{facts.st_mtime_ns}"
-    details = remote.details_of(place)
-    return f"{details['size']}:{remote.version_in(details)}"
+def size_of(place: str) -> int | None:
+    """Return a file's size in bytes, or None if it cannot be found out."""
+    try:
+        with reporting_io(place):
+            if is_url(place):
+                return int(remote.details_of(place)["size"])
+            return 0 if os.path.isdir(place) else os.path.getsize(place)
+    except AVSyncError:
+        return None
 
 
 def read_bytes(place: str) -> bytes:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from avsync.arrays import Ints
@@ -49,6 +50,12 @@ def take(table: pa.Table, rows: Ints) -> pa.Table:
 
 def take_cells(column: pa.ChunkedArray, rows: Ints) -> pa.ChunkedArray:
     return take(pa.table({"": column}), rows)[0]
+
+
+def first_match(text: pa.ChunkedArray, pattern: str) -> int | None:
+    """Return the first row whose cell holds a match of the regular expression, if any does."""
+    row: int = pc.index(pc.match_substring_regex(text, pattern), True).as_py()
+    return None if row < 0 else row
 
 
 def text_bytes(text: pa.LargeStringArray) -> tuple[NDArray[np.uint8], Ints]:

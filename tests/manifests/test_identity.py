@@ -6,7 +6,6 @@ from PIL import Image
 
 import avsync
 from avsync import Record, read_manifest
-from avsync.manifests import earlier_identity
 from tests.support.manifests import AWKWARD, READ_BETTER, write_files
 from tests.support.media import STORED
 
@@ -20,22 +19,9 @@ def folder(tmp_path_factory):
     return write_files(tmp_path_factory.mktemp("awkward"), AWKWARD)
 
 
-@pytest.mark.parametrize("name", READ_BETTER)
-def test_a_manifest_knows_what_the_release_called_it(folder, name):
-    manifest = read_manifest(folder / name, **READ_BETTER[name])
-    assert list(earlier_identity(manifest)) == RELEASED[name]
-    assert (manifest.fingerprint == RELEASED[name][1]) == (name == "numbers.csv")
-
-
-def test_so_do_slices_mixtures_and_rows_in_memory(folder):
-    manifests = {
-        "slice": read_manifest(folder / "videofolder")[1:],
-        "mixture": avsync.mix([folder / "captions", folder / "commented.txt"]),
-        "in memory": read_manifest([{"video": b"one"}, {"video": b"two"}]),
-    }
-    for name, manifest in manifests.items():
-        assert list(earlier_identity(manifest)) == RELEASED[name]
-    assert earlier_identity(read_manifest(folder / "filelist")[1:]) is None
+def test_an_unchanged_manifest_keeps_the_fingerprint_that_it_was_released_with(folder):
+    manifest = read_manifest(folder / "numbers.csv")
+    assert [len(manifest), manifest.fingerprint] == RELEASED["numbers.csv"]
 
 
 def frames(level):
@@ -68,13 +54,12 @@ def test_different_videos_in_a_dataset_have_different_fingerprints():
 
 
 @pytest.mark.parametrize("name", READ_BETTER)
-def test_a_loader_state_of_the_release_is_accepted(folder, name):
-    def loader(manifest):
-        return avsync.ClipLoader(avsync.ClipDataset(manifest, SPEC), 1, num_workers=0)
-
+def test_a_loader_state_of_the_first_release_resumes_over_as_many_records(folder, name):
     state = json.loads((STORED / "release_0_1_0/manifest_states.json").read_text())[name]
-    resumed = loader(read_manifest(folder / name, **READ_BETTER[name]))
-    resumed.load_state_dict(state)
-    assert 0 < resumed.state_dict()["batches"] <= state["batches"]
-    with pytest.raises(avsync.StateError, match="manifest was"):
-        loader(read_manifest(["other.mp4"])).load_state_dict(state)
+    manifest = read_manifest(folder / name, **READ_BETTER[name])
+    resumed = avsync.ClipLoader(avsync.ClipDataset(manifest, SPEC), 1, num_workers=0)
+    if len(manifest) != RELEASED[name][0]:
+        with pytest.raises(avsync.StateError, match="strict=False"):
+            resumed.load_state_dict(state)
+    resumed.load_state_dict(state, strict=len(manifest) == RELEASED[name][0])
+    assert resumed.state_dict()["batches"] == state["batches"]

@@ -89,7 +89,7 @@ def read_delimited(
     remedy = "Put a cell that has a quote in quotes, and double those inside it."
     meaning = "ordinary characters" if delimiter == "\t" else "a pair"
     warn(name, f"{problem} The quotes were read as {meaning}. {remedy}")
-    return replace(by_line, earlier=rows) if delimiter == "\t" else rows
+    return by_line if delimiter == "\t" else rows
 
 
 def _swallowing_row(rows: Rows) -> int | None:

@@ -204,7 +204,7 @@ def read_lines(form: Lines, content: bytes, file: str) -> Rows:
             raise ManifestError(f"row {number}: {problem}", file)
         items.append(found.groupdict())
     rows = Rows.from_mappings(file, items, list(lines))
-    return replace(rows, folder=folder, earlier=text_files.whole_lines(content, file))
+    return replace(rows, folder=folder)
 
 
 def optional_choices(layout: Layout, rows: Rows) -> dict[str, str]:
@@ -232,7 +232,7 @@ def expand(layout: Layout, rows: Rows) -> Rows:
             raise rows.error(at, f"{problem}. Correct the row, or check `layout`.") from None
         numbers += [int(rows.numbers[at])] * (len(flat) - len(numbers))
     expanded = Rows.from_mappings(rows.name, flat, numbers)
-    return replace(expanded, folder=rows.folder, earlier=rows.earlier)
+    return replace(expanded, folder=rows.folder)
 
 
 def files_on_disk(name: str | None, rows: Rows, roots: Sequence[str]) -> Mapping[str, str]:

@@ -20,7 +20,6 @@ from avsync.storage.sources import open_input
 SHARDS = {".parquet", ".tar"}
 TEXT_FILES = {".csv", ".tsv", ".txt", ".lst", ".list", ".json", ".jsonl", ".ndjson"}
 _SPREADSHEETS = {".xlsx", ".xls", ".ods"}
-_MEDIA = places.VIDEO_SUFFIXES | places.IMAGE_SUFFIXES | places.AUDIO_SUFFIXES
 # A gzip may expand to the larger of these two.
 MAX_UNZIPPED_BYTES, MAX_EXPANSION = 128 << 20, 100
 _PIECE_BYTES = 1 << 22
@@ -55,7 +54,7 @@ def is_named_as_table(file: str) -> bool:
 
 def looks_like_table(file: str, reading: Reading) -> bool:
     """For a file whose name does not tell, such as `filelist`: whether its text names media."""
-    if kind_of(file) in _MEDIA:
+    if kind_of(file) in places.MEDIA_SUFFIXES:
         return False
     try:
         with open_input(file) as data:
@@ -106,10 +105,7 @@ def _read_text(content: bytes, file: str, reading: Reading) -> Rows:
     rows = text_files.read_paths(content, file)
     if b'\t"' in content and not content.startswith(b"#"):  # as a spreadsheet saves captions
         with suppress(ManifestError):
-            table = delimited.read_delimited(
-                content, file, set(), ("video", "text"), tolerant=False
-            )
-            rows = replace(table, earlier=rows.earlier)
+            rows = delimited.read_delimited(content, file, set(), ("video", "text"), tolerant=False)
     if len(rows):
         text_files.warn_of_other_lines(rows)
     return rows

@@ -81,9 +81,8 @@ def numbered_lines(content: bytes) -> Iterator[tuple[int, str]]:
 
 def read_paths(content: bytes, name: str) -> Rows:
     """One path a line, and after a tab its caption. A line that begins with # is a comment."""
-    whole = whole_lines(content, name)
     if b"#" not in content and b"\t" not in content:
-        return whole
+        return _whole_lines(content, name)
     items: dict[int, dict[str, str]] = {}
     problems = {}
     for number, line in numbered_lines(content):
@@ -97,7 +96,7 @@ def read_paths(content: bytes, name: str) -> Rows:
             )
         items[number] = {"video": _unquoted(path.strip())} | ({"text": rest[0]} if rest else {})
     rows = Rows.from_mappings(name, items.values(), list(items))
-    return replace(rows, problems=problems, earlier=whole)
+    return replace(rows, problems=problems)
 
 
 def warn_of_other_lines(rows: Rows) -> None:
@@ -113,7 +112,7 @@ def warn_of_other_lines(rows: Rows) -> None:
         warn(rows.name, f"row {rows.numbers[row]}: {problem} {remedy}")
 
 
-def whole_lines(content: bytes, name: str) -> Rows:
+def _whole_lines(content: bytes, name: str) -> Rows:
     """Each line as a path."""
     lines = dict(numbered_lines(content))
     paths = pa.array(list(map(_unquoted, lines.values())), TEXT)

@@ -65,12 +65,17 @@ def unstamped(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.replace_substring_regex(cells, _LASTING_PARTS.pattern, r"\1\2")
 
 
+def unsigned(path: str) -> str:
+    """Return a URL, or a name under one, without its password and signature."""
+    return redact(path) if is_url(path) else redact(f"root:///{path}").removeprefix("root:///")
+
+
 def default_id(cell: str, video: Source | None) -> str:
     """The id of a row that has none: its video's cell, without a stamp, password or signature."""
     if isinstance(video, InShard):
         return redact(_LASTING_PARTS.sub(r"\1\2", cell))
     if isinstance(video, str) and is_url(video) and not is_url(cell):  # it has a URL as its root
-        return redact(f"root:///{cell}").removeprefix("root:///")
+        return unsigned(cell)
     return redact(cell)
 
 

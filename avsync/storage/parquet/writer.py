@@ -18,14 +18,21 @@ WritePiece: TypeAlias = Callable[[pa.Table], None]
 @contextmanager
 def table_writer(path: Path, metadata: Mapping[str, str]) -> Iterator[WritePiece]:
     """Yield a function to call with one or more tables that have the same columns."""
+    with atomically(path) as partial, piece_writer(partial, metadata) as write:
+        yield write
+
+
+@contextmanager
+def piece_writer(path: Path, metadata: Mapping[str, str]) -> Iterator[WritePiece]:
+    """Yield the function of `table_writer`, for a caller that makes the file atomic itself."""
     writer = None
-    with atomically(path) as partial, ExitStack() as stack:
+    with ExitStack() as stack:
 
         def write(piece: pa.Table) -> None:
             nonlocal writer
             if writer is None:
                 schema = piece.schema.with_metadata(metadata)
-                writer = stack.enter_context(pq.ParquetWriter(partial, schema, compression="zstd"))
+                writer = stack.enter_context(pq.ParquetWriter(path, schema, compression="zstd"))
             writer.write_table(piece)
 
         yield write
