@@ -112,7 +112,7 @@ class Packer:
         if isinstance(geometry, FollowedGeometry) and opened.spec.follow:
             name, content = (
                 baked.TRACK_NAME,
-                baked.encode_windows(geometry.marks(), opened.spec.follow),
+                as_npy(baked.window_rows(geometry.marks(), opened.spec.follow)),
             )
         elif face_track.TRACK_NAME in opened.record.tracks:
             name, face = face_track.TRACK_NAME, opened.read_face_track()
