@@ -15,22 +15,20 @@ from types import SimpleNamespace
 from typing import Any
 
 from avsync.errors import RecordError, SpecError
+from avsync.history import History
 from avsync.record import Record, Source, source_name
+from avsync.storage.urls import sources_of
 from avsync.storage.versions import file_version
 
 KEY_BYTES = 12
-
-
-def sources_of(record: Record) -> list[Source]:
-    """Return every file that the record names."""
-    listed = [record.video, record.audio, *record.tracks.values()]
-    return [s for s in (*listed, *(r.path for r in record.references)) if s is not None]
 
 
 def record_key(record: Record, settings: str) -> str:
     """Return a name for the record under a job's settings that is the same in every run."""
 
     def plain(value: object) -> object:
+        if isinstance(value, History):
+            return value.to_json()
         return dict(value) if isinstance(value, Mapping) else str(value)
 
     names = [f.name for f in fields(record) if f.name not in ("extra", "references", "tracks")]

@@ -49,7 +49,7 @@ class Runner:
     timeout: float = 60.0
 
     def __post_init__(self) -> None:
-        normalise(self, workers=optional(whole(1)), timeout=positive_seconds)
+        normalise(self, workers=optional(whole(1)), timeout=lambda v: float(positive_seconds(v)))
 
     def run(self, job: Job, take: TakeChunks) -> Finished:
         """Yield each chunk with its new rows, as it finishes."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import email.utils
+import math
 import random
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
 from avsync.errors import AVSyncError, ReadTimeoutError
@@ -15,10 +17,12 @@ T = TypeVar("T")
 
 _PAUSES = (0.1, 0.5)  # seconds before the second and the third attempt
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.2, 8.0  # seconds, while a server throttles
+_CAUTIOUS_SECONDS = 2.0  # after throttling, for which reading ahead does not speed up
 _THROTTLING = (429, 503)
 _HTTP_ERRORS = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
 _LASTING = (
     AVSyncError,
+    CancelledError,
     FileNotFoundError,
     ImportError,
     IsADirectoryError,
@@ -30,8 +34,19 @@ _LASTING = (
 _jitter = random.SystemRandom()  # leaves the user's seeded generator alone, and differs by worker
 
 
+_throttled = 0, -math.inf  # how often this process was throttled, and when it last was
+
+
+def times_throttled() -> int:
+    return _throttled[0]
+
+
+def was_just_throttled() -> bool:
+    return time.monotonic() - _throttled[1] < _CAUTIOUS_SECONDS
+
+
 def retrying(url: str, request: Callable[[], T]) -> T:
-    """`request()`, tried again after an error that may pass.
+    """Return `request()`, trying again after an error that may pass.
 
     A fault such as a dropped connection gets three attempts. Throttling is waited out for as
     long as the load has time, or for `DEFAULT_TIMEOUT` outside of a load.
@@ -45,7 +60,7 @@ def retrying(url: str, request: Callable[[], T]) -> T:
         except _LASTING:
             raise
         except Exception as error:
-            status, headers = _response(error)
+            status, headers = response_of(error)
             if status in _THROTTLING:
                 # Workers that were refused together must not all come back together.
                 pause = max(_retry_after(headers), backoff * _jitter.uniform(0.5, 1))
@@ -59,6 +74,8 @@ def retrying(url: str, request: Callable[[], T]) -> T:
 
 
 def _wait_for_server(url: str, status: int, pause: float, give_up: float) -> None:
+    global _throttled
+    _throttled = _throttled[0] + 1, time.monotonic()
     left = give_up - time.monotonic()
     # Even if the wait is in vain: failing early would only send the next record's request.
     time.sleep(max(0, min(pause, left)))
@@ -71,13 +88,13 @@ def _wait_for_server(url: str, status: int, pause: float, give_up: float) -> Non
 
 
 def _attempt(url: str, request: Callable[[], T]) -> T:
-    """`request()`, with its error under the built-in type that tells its cause."""
+    """Return `request()`, or raise its error as the built-in type that names the cause."""
     try:
         return request()
     except AVSyncError:
         raise
     except Exception as error:
-        status, cause = _response(error)[0], error.__cause__
+        status, cause = response_of(error)[0], error.__cause__
         if (kind := _HTTP_ERRORS.get(status)) and not isinstance(error, kind):
             raise kind(f"HTTP {status}") from error
         # fsspec reports every failed HTTP request as a missing file, even a refused connection.
@@ -88,8 +105,8 @@ def _attempt(url: str, request: Callable[[], T]) -> T:
         raise
 
 
-def _response(error: BaseException | None) -> tuple[int, Mapping[str, str]]:
-    """The HTTP status and headers behind a back end's error. The status is 0 if there is none."""
+def response_of(error: BaseException | None) -> tuple[int, Mapping[str, str]]:
+    """Return the HTTP status and headers behind a back end's error, or 0 and no headers."""
     while error is not None:
         response: Any = getattr(error, "response", None)
         if isinstance(response, Mapping) and (facts := response.get("ResponseMetadata")):  # S3
@@ -98,12 +115,14 @@ def _response(error: BaseException | None) -> tuple[int, Mapping[str, str]]:
             for name in ("status", "status_code", "code"):  # aiohttp; Hugging Face; gcsfs
                 if isinstance(status := getattr(holder, name, None), int):
                     return status, getattr(holder, "headers", None) or {}
+        if isinstance(error, OSError) and str(error).startswith("Forbidden"):  # gcsfs drops its 403
+            return 403, {}
         error = error.__cause__
     return 0, {}
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:
-    """The seconds that the server asks for, which it gives as a number or as a date."""
+    """Return the seconds that the server asks for, which it gives as a number or as a date."""
     value = headers.get("retry-after", "").strip()
     if value.isdecimal():
         return float(value)

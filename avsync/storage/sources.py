@@ -6,179 +6,22 @@ import io
 import os
 import select
 import stat
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
-from time import perf_counter
-from typing import IO, Any
+from typing import IO
 
 from avsync.errors import (
-    AVSyncError,
     EmptyFileError,
-    MissingDependencyError,
-    MissingFileError,
     NoVideoError,
-    TruncatedMediaError,
-    UnreadableFileError,
 )
 from avsync.limits import check_clip_bytes
 from avsync.record import ByteRange, source_name
-from avsync.redaction import redact
-from avsync.storage import remote, tar, timing
+from avsync.storage import remote, tar
 from avsync.storage.deadline import check_deadline
-from avsync.storage.urls import is_url, options_of
+from avsync.storage.inputs import CallbackInput, Input, reporting_io, requesting_together
+from avsync.storage.remote import read_ahead
+from avsync.storage.remote.file import RemoteFile
+from avsync.storage.urls import is_url
 
-
-@contextmanager
-def reporting_io(name: str) -> Iterator[None]:
-    """Turn what a file system raises into an error that names the file."""
-    try:
-        yield
-    except (AVSyncError, MemoryError):
-        raise
-    except Exception as error:  # fsspec back ends raise their own clients' types
-        # A traceback prints the cause too, and the client's own words may hold the credentials.
-        has_secrets = options_of(name) or redact(name) != name
-        raise _reported(error, name) from (None if has_secrets else error)
-
-
-def _reported(error: Exception, name: str) -> AVSyncError:
-    detail = str(error)
-    for value in _texts_in(options_of(name)):
-        detail = detail.replace(value, "...")
-    if isinstance(error, ImportError):
-        return MissingDependencyError(f"this kind of URL needs a package: {detail}", name)
-    if isinstance(error, FileNotFoundError | NotADirectoryError):
-        return MissingFileError("no such file. Check the path and its root.", name)
-    if isinstance(error, PermissionError) and is_url(name):
-        return UnreadableFileError(
-            f"permission is denied ({detail}). Check the credentials or `storage_options`, and "
-            "whether a signed URL has expired. Some servers also say this of a wrong path.",
-            name,
-        )
-    return UnreadableFileError(
-        f"cannot be read ({type(error).__name__}: {detail}). "
-        "Check the path, its permissions and the connection.",
-        name,
-    )
-
-
-def _texts_in(option: object) -> list[str]:
-    """The strings in storage options, apart from those too short to be secrets."""
-    if isinstance(option, Mapping):
-        option = list(option.values())
-    if isinstance(option, list | tuple):
-        return [text for item in option for text in _texts_in(item)]
-    return [option] if isinstance(option, str) and len(option) > 4 else []
-
-
-class Input(io.RawIOBase):
-    """A window of `size` bytes on an open file. Every read honours the load's deadline."""
-
-    def __init__(
-        self,
-        label: str,
-        file: IO[bytes],
-        size: int,
-        identity: Hashable | None,
-        offset: int = 0,
-        place: str = "",
-    ) -> None:
-        # Not `name`: FFmpeg would guess the format from it, rather than from the content.
-        self.label = redact(label)
-        self._place = place or label  # the file's own path or URL, with its credentials
-        self.size = size
-        self.identity = identity  # changes when the content does; None if that is unknown
-        self._file, self._offset, self._position = file, offset, 0
-
-    @property
-    def version(self) -> str | None:
-        return getattr(self._file, "version", None)
-
-    def part(self, label: str, offset: int, size: int) -> Input:
-        """An input on part of this one, which takes over the file."""
-        identity = None if self.identity is None else (self.identity, offset, size)
-        part = Input(label, self._file, size, identity, offset, self._place)
-        self._file = io.BytesIO()
-        return part
-
-    def check_size(self, declared: int | None) -> None:
-        if declared and declared > self.size:
-            raise TruncatedMediaError(
-                f"the file has {self.size:,} bytes, but its header promises {declared:,}. "
-                "Fetch it again.",
-                self.label,
-            )
-
-    def read_at(self, position: int, count: int) -> bytes:
-        check_deadline(self.label)
-        count = min(count, self.size - position)
-        if count <= 0:
-            return b""
-        began = perf_counter()
-        with reporting_io(self._place):
-            self._file.seek(self._offset + position)
-            content = self._file.read(count)
-        timing.charge("read", began)
-        return content
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        data = self.read_at(self._position, self.size if size is None or size < 0 else size)
-        self._position += len(data)
-        return data
-
-    def readinto(self, buffer: memoryview, /) -> int:  # type: ignore[override]
-        data = self.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        self._position = max(0, offset + (0, self._position, self.size)[whence])
-        return self._position
-
-    def tell(self) -> int:
-        return self._position
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
-
-
-class CallbackInput:
-    """An `Input` for C libraries, whose callbacks cannot raise.
-
-    A failed read looks like the end of the file, and `raise_failure` then tells the truth.
-    """
-
-    def __init__(self, data: Input) -> None:
-        self._data, self._position = data, 0  # its own, so that several can read one input
-        self._failure: BaseException | None = None
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        self._position = max(0, offset + (0, self._position, self._data.size)[whence])
-        return self._position
-
-    def tell(self) -> int:
-        return self._position
-
-    def read(self, size: int) -> bytes:
-        if self._failure is None:
-            try:
-                content = self._data.read_at(self._position, size)
-                self._position += len(content)
-                return content
-            except BaseException as error:  # the one that abandons a load is not an Exception
-                self._failure = error
-        return b""
-
-    def raise_failure(self) -> None:
-        if self._failure is not None:
-            raise self._failure
+__all__ = ["CallbackInput", "Input", "open_input", "reporting_io", "requesting_together"]
 
 
 def open_input(source: str | os.PathLike[str] | bytes | ByteRange, name: str = "") -> Input:
@@ -190,9 +33,11 @@ def open_input(source: str | os.PathLike[str] | bytes | ByteRange, name: str = "
     elif isinstance(source, ByteRange):
         data = _open_member(source, name)
     else:
-        path = os.fspath(source)
-        with reporting_io(path):
-            data = _open_url(path) if is_url(path) else _open_path(path)
+        data = _open_place(os.fspath(source))
+    return _unless_empty(data, name)
+
+
+def _unless_empty(data: Input, name: str) -> Input:
     if not data.size:
         data.close()
         raise EmptyFileError("the file is empty. Fetch it again, or leave it out.", name)
@@ -206,10 +51,21 @@ def _in_memory(name: str, content: bytes) -> Input:
 def _open_member(member: ByteRange, name: str) -> Input:
     if not member.offset:  # no content can start there, so it stands for an absent member
         raise NoVideoError("the sample has no video or image. Add one, or leave it out.", name)
-    with open_input(member.container) as whole:
-        whole.check_size(member.offset + member.size)
-        tar.check_member(whole, member)
-        return whole.part(name, member.offset, member.size)
+    data = _open_place(member.container, near=max(0, member.offset - tar.HEADER_BYTES))
+    try:
+        _unless_empty(data, member.container).check_size(member.offset + member.size)
+        tar.check_member(data, member)
+    except BaseException:
+        data.close()
+        raise
+    data.narrow(name, member.offset, member.size)
+    return data
+
+
+def _open_place(place: str, near: int = 0) -> Input:
+    """Open a path or a URL. `near` is the byte that will be read first."""
+    with reporting_io(place):
+        return _open_url(place, near) if is_url(place) else _open_path(place)
 
 
 def _open_path(path: str) -> Input:
@@ -222,7 +78,7 @@ def _open_path(path: str) -> Input:
         with file:
             return _in_memory(path, _drain_pipe(path, file))
     identity = (facts.st_dev, facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
-    return Input(path, file, facts.st_size, identity)
+    return Input(path, file, facts.st_size, identity, status=facts)
 
 
 def _drain_pipe(name: str, pipe: IO[bytes]) -> bytes:
@@ -237,9 +93,10 @@ def _drain_pipe(name: str, pipe: IO[bytes]) -> bytes:
             check_clip_bytes(len(content))
 
 
-def _open_url(url: str) -> Input:
-    filesystem, path = remote.locate(url)
-    if "local" in filesystem.protocol:
-        return _open_path(path)
-    file: Any = remote.RemoteFile(url, filesystem, path)
-    return Input(url, file, file.size, file.version and (str(url), file.size, file.version))
+def _open_url(url: str, near: int) -> Input:
+    if url.startswith(("file://", "local://")):
+        return _open_path(remote.locate(url)[1])
+    shared = read_ahead.shared_file(url, near)
+    file = shared or RemoteFile(url, near)
+    identity = file.version and (str(url), file.size, file.version)
+    return Input(url, file, file.size, identity, owns_file=not shared)

@@ -5,16 +5,14 @@ from __future__ import annotations
 import io
 import tarfile
 import zlib
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from avsync.errors import TruncatedMediaError, UnreadableFileError, UnsupportedMediaError
 from avsync.record import ByteRange
 from avsync.storage.cache import indexes
+from avsync.storage.inputs import Input
 
-if TYPE_CHECKING:
-    from avsync.storage.sources import Input
-
-_BLOCK = tarfile.BLOCKSIZE
+HEADER_BYTES = _BLOCK = tarfile.BLOCKSIZE
 _NAME, _SIZE, _NAME_PREFIX = slice(0, 100), slice(124, 136), slice(345, 346)  # in a header
 _STAMPED_BYTES = 16 << 10  # manifests hold stamps, so this cannot change
 _LONGEST_EXTENDED_HEADER = 1 << 20
@@ -29,7 +27,7 @@ def shard_changed(name: str) -> UnreadableFileError:
 
 
 def add_member(tar: tarfile.TarFile, name: str, content: IO[bytes]) -> tuple[int, int]:
-    """Append all of `content`. Gives its offset in the tar file, and its size."""
+    """Append all of `content`, and return its offset in the tar file and its size."""
     member = tarfile.TarInfo(name)
     member.size = content.seek(0, io.SEEK_END)
     content.seek(0)
@@ -51,7 +49,7 @@ class _Headers:
 
 
 def members(data: Input) -> list[tarfile.TarInfo]:
-    """All of them, or an error: `tarfile` alone stops quietly at a damaged header or a cut."""
+    """Return all members, or raise. `tarfile` alone stops quietly at a damaged header or a cut."""
     if data.read_at(0, 2) == b"\x1f\x8b":
         raise UnsupportedMediaError(
             "a compressed tar has no random access. Gunzip it first.", data.label
@@ -80,7 +78,7 @@ def members(data: Input) -> list[tarfile.TarInfo]:
 
 
 def stamp(data: Input, offset: int, size: int) -> str:
-    """A checksum of a member's name, size and first bytes. Copying the shard keeps it."""
+    """Return a checksum of a member's name, size and first bytes. Copying the shard keeps it."""
     head = data.read_at(max(0, offset - _BLOCK), _BLOCK + min(size, _STAMPED_BYTES))
     return f"{zlib.crc32(head[_NAME] + head[_SIZE] + head[_BLOCK:]):08x}"
 
@@ -98,7 +96,7 @@ def check_member(data: Input, member: ByteRange) -> None:
 
 
 def _header_agrees(data: Input, member: ByteRange) -> bool:
-    """False does not settle it: a long name, or a hard link's, is not in this header."""
+    """Return whether the member's header names it. A long name, or a link's, lies elsewhere."""
     header = data.read_at(max(0, member.offset - _BLOCK), _BLOCK)
     return (
         header[_NAME].rstrip(b"\0") == member.member.encode(errors="replace")
@@ -108,7 +106,7 @@ def _header_agrees(data: Input, member: ByteRange) -> bool:
 
 
 def _listing(data: Input) -> set[tuple[str, int, int]]:
-    """The name, offset and size of each file and hard link."""
+    """Return the name, offset and size of each file and hard link."""
 
     def scan() -> set[tuple[str, int, int]]:
         found = members(data)

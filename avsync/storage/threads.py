@@ -25,8 +25,8 @@ _SECONDS_AT_EXIT = 2.0
 def map_ahead(
     function: Callable[[T], R], items: Iterable[T], threads: int, ahead: int
 ) -> Generator[R, None, None]:
-    """`map` in threads, with at most `ahead` results waiting. Closing it cancels their loads."""
-    pool = _Pool(function, threads)
+    """Map in threads, with at most `ahead` results waiting. Closing it cancels their loads."""
+    pool = Pool(function, threads)
     submitted = map(pool.submit, items)
     try:
         pending = deque(islice(submitted, ahead))
@@ -38,20 +38,20 @@ def map_ahead(
         pool.cancel()
 
 
-class _Pool:
-    """Python cannot exit while a thread of a `ThreadPoolExecutor` is stuck in a read. These can."""
+class Pool:
+    """Calls a function in up to `size` threads. One that is stuck in a read lets Python exit."""
 
     def __init__(self, function: Callable[[Any], Any], size: int) -> None:
         self._function, self._size = function, size
         self._jobs: queue.SimpleQueue[tuple[Any, Future[Any]] | None] = queue.SimpleQueue()
-        self._cancelled = threading.Event()
+        self._cancelled, self._idle = threading.Event(), threading.Semaphore(0)
         self.threads: list[threading.Thread] = []
         _pools.add(self)
 
     def submit(self, item: Any) -> Future[Any]:
         future: Future[Any] = Future()
         self._jobs.put((item, future))
-        if len(self.threads) < self._size:
+        if not self._idle.acquire(blocking=False) and len(self.threads) < self._size:
             run = contextvars.copy_context().run
             thread = threading.Thread(target=run, args=(self._work,), name="avsync", daemon=True)
             thread.start()
@@ -71,9 +71,10 @@ class _Pool:
             except BaseException as error:
                 job[1].set_exception(error)
             del job  # or an idle thread would keep its last result
+            self._idle.release()
 
 
-_pools: weakref.WeakSet[_Pool] = weakref.WeakSet()
+_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 
 
 @atexit.register

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 from avsync.errors import SpecError
-from avsync.record import InShard, Record, Reference
+from avsync.record import InShard, Record, Reference, Source
 
 StorageOptions: TypeAlias = Mapping[str, Any]
 T = TypeVar("T")
@@ -31,12 +31,27 @@ def is_url(text: str) -> bool:
     return bool(_URL.match(text))
 
 
+def is_remote(value: object) -> bool:
+    """Return whether a source, or any of a record's sources, is behind a URL."""
+    if isinstance(value, Record):
+        return any(map(is_remote, sources_of(value)))
+    place = value.container if isinstance(value, InShard) else value
+    return isinstance(place, str) and "://" in place and not place.startswith("file://")
+
+
+def sources_of(record: Record) -> list[Source]:
+    """Return every file that the record names."""
+    references = (reference.path for reference in record.references)
+    listed = record.video, record.audio, *record.tracks.values(), *references
+    return [source for source in listed if source is not None]
+
+
 def is_http(text: str) -> bool:
     return bool(_HTTP.match(text))
 
 
 def split_query(place: str) -> tuple[str, str]:
-    """The place without its query, and the query with its "?". Only HTTP has queries."""
+    """Return the place without its query, and the query with its "?". Only HTTP has queries."""
     path, mark, query = place.partition("?") if is_http(place) else (place, "", "")
     return path, mark + query
 
@@ -52,7 +67,7 @@ def checked_options(options: StorageOptions | None) -> StorageOptions | None:
 
 
 def with_options(value: T, options: StorageOptions | None) -> T:
-    """`value` with `options` on its URLs. It is a source, a record, or a list of them.
+    """Return a source, a record, or a list of them, with `options` on its URLs.
 
     Anything else, such as a local path, is given back as it is.
     """
@@ -78,17 +93,16 @@ def _attached(value: Any, options: StorageOptions) -> Any:
 
 
 def options_of(value: object) -> StorageOptions | None:
-    """The options that a source carries, or the first of a record's sources that has any."""
+    """Return the options that a source carries, or those of a record's first source with any."""
     if isinstance(value, Record):
-        sources = value.video, value.audio, *value.tracks.values()
-        found = map(options_of, (*sources, *(r.path for r in value.references)))
+        found = map(options_of, sources_of(value))
         return next(filter(None, found), None)
     place = value.container if isinstance(value, InShard) else value
     return place.options if isinstance(place, Url) else None
 
 
 def shared_options(items: Iterable[object]) -> StorageOptions | None:
-    """The options that these records or sources carry, for a manifest that is made of them."""
+    """Return the one set of options that these records or sources carry, or raise."""
     carried = filter(None, map(options_of, items))
     first = next(carried, None)
     if any(options != first for options in carried):

@@ -152,8 +152,8 @@ def test_options_go_to_the_protocol_that_they_are_listed_under(server):
 def test_a_feature_store_passes_its_options_on(monkeypatch):
     filesystem, path = remote.locate("memory://store")
     filesystem.put(str(STORED / "features_v1"), path, recursive=True)
-    seen, options_for = [], remote._options_for
-    monkeypatch.setattr(remote, "_options_for", lambda url: seen.append(options_for(url)) or {})
+    seen, options_for = [], remote.filesystems._options_for
+    monkeypatch.setattr(remote.filesystems, "_options_for", lambda url: seen.append(options_for(url)) or {})
     dataset = avsync.FeatureDataset("memory://store", storage_options={"token": SECRET})
     assert pickle.loads(pickle.dumps(dataset))[1]["sample_index"] == 1
     assert seen and all(options == {"token": SECRET} for options in seen)
@@ -210,6 +210,7 @@ def test_a_hugging_face_file_has_a_version(monkeypatch):
     monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(hub.HfApi, "repo_info", lambda *_, **__: None)
     monkeypatch.setattr(hub.HfApi, "list_repo_tree", lambda *_, **__: [RepoFile(**listed)])
+    monkeypatch.setattr(hub.HfFileSystemFile, "_fetch_range", lambda *_: bytes(9))
     options = {"endpoint": "http://127.0.0.1:9", "token": False, "skip_instance_cache": True}
     identities = []
     for listed["oid"] in ("first", "first", "second"):

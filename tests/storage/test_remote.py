@@ -58,22 +58,22 @@ def http(monkeypatch):
 def test_http_and_passing_faults(http, ranges, faults):
     http.ranges, http.faults = ranges, list(faults)
     assert not problems(CASES["mov_pcm"], load(f"{http.url}/mov_pcm.mov", 5, num_frames=25))
-    assert not http.faults and (ranges or http.requests == 2)
+    assert not http.faults and (ranges or http.requests == 1)
 
 
 @pytest.mark.parametrize(
     ("status", "error", "requests"),
     [
-        (404, avsync.MissingFileError, 2),
-        (403, avsync.UnreadableFileError, 2),
-        (500, avsync.UnreadableFileError, 6),
+        (404, avsync.MissingFileError, 1),
+        (403, avsync.UnreadableFileError, 1),
+        (500, avsync.UnreadableFileError, 3),
     ],
 )
 def test_lasting_faults_are_named_after_few_requests(http, status, error, requests):
     http.faults = [status] * 99
     with pytest.raises(error, match="mp4_25.mp4"):
         load(f"{http.url}/mp4_25.mp4", num_frames=2)
-    assert http.requests == requests  # fsspec asks with HEAD, and then with GET
+    assert http.requests == requests
 
 
 @pytest.fixture(scope="class")

@@ -61,7 +61,7 @@ def test_throttling_without_end_is_a_timeout():
         server.faults, server.retry_after, server.requests = [503] * 99, "3600", 0
         with pytest.raises(avsync.ReadTimeoutError, match="mp4_25.mp4"):
             avsync.load_clip(url, SPEC, timeout=1)
-        assert server.requests <= 2  # fsspec asks with HEAD, and then with GET
+        assert server.requests == 1
 
 
 def test_forbidden_is_not_missing(served):

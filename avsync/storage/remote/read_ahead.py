@@ -1,0 +1,193 @@
+"""Fetch the bytes of coming loads while the present one is decoded.
+
+A load is rehearsed in a background thread: it opens its files, makes its plan and requests the
+ranges that it will read. The real load then finds those files open, with their bytes at hand. It
+does all of its own work again, so a rehearsal that fails or is dropped changes only the speed.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Self
+
+from avsync.storage import retries
+from avsync.storage.deadline import cancel_loads_on, check_deadline
+from avsync.storage.remote.file import RemoteFile
+from avsync.storage.threads import Pool
+
+LOADS_AHEAD = 64  # enough for two round trips of 100 ms, at a few milliseconds a clip
+MOST_BYTES = 128 << 20
+_FIRST_AT_ONCE = 8  # rehearsals; each that ends allows one more, and throttling halves them
+_POLL_SECONDS = 0.05
+
+
+class _Rehearsal:
+    """The open files of one coming load."""
+
+    def __init__(self, owner: ReadAhead, key: Hashable, work: Callable[[], object]) -> None:
+        self.key, self.work, self._owner = key, work, owner
+        self.files: dict[str, RemoteFile] = {}
+        self.requested_bytes = 0
+        self.is_taken = False
+        self.ended, self.dropped = threading.Event(), threading.Event()
+
+    def file(self, url: str, near: int) -> RemoteFile:
+        if url not in self.files:
+            self.files[url] = RemoteFile(url, near, self._before_request)
+        return self.files[url]
+
+    def _before_request(self, size: int) -> None:
+        self._owner.wait_for_room(self, size)
+
+    def close_files(self) -> None:
+        while self.files:
+            self.files.popitem()[1].close()
+
+
+# The rehearsal that this thread runs, or that its load has taken over. The flag says which.
+_current = contextvars.ContextVar[tuple[_Rehearsal, bool] | None]("rehearsal", default=None)
+
+
+def shared_file(url: str, near: int) -> RemoteFile | None:
+    """Return the file that a rehearsal and its load share, or None if this load has no rehearsal.
+
+    The caller must not close it.
+    """
+    if (current := _current.get()) is None:
+        return None
+    rehearsal, is_real = current
+    while is_real and not rehearsal.ended.wait(_POLL_SECONDS):
+        check_deadline(url)
+    return None if is_real and url not in rehearsal.files else rehearsal.file(url, near)
+
+
+class ReadAhead:
+    """Rehearses loads in the order in which they are announced, within bounds.
+
+    At most `LOADS_AHEAD` rehearsals are running or waiting to be taken, and together they request
+    at most `MOST_BYTES`. No thread starts before the first is announced.
+    """
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._announced: deque[_Rehearsal] = deque()
+        self._started: list[_Rehearsal] = []
+        self._running, self._at_once = 0, _FIRST_AT_ONCE
+        self._refusals = retries.times_throttled()
+        self._pool = Pool(self._rehearse, LOADS_AHEAD)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def announce(self, key: Hashable, work: Callable[[], object]) -> None:
+        """Run `work` in the background, for the load that will be made in `taking(key)`."""
+        with self._changed:
+            self._announced.append(_Rehearsal(self, key, work))
+            self._start_more()
+
+    @contextmanager
+    def taking(self, key: Hashable) -> Iterator[None]:
+        """Let the loads in this block use what was fetched for `key`, if anything was."""
+        with self._changed:
+            rehearsal = self._withdraw(key)
+        token = _current.set((rehearsal, True) if rehearsal else None)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+            if rehearsal:
+                self._release(rehearsal)
+
+    def drop(self, key: Hashable) -> None:
+        """Forget a load that was announced and will not be made."""
+        with self.taking(key):
+            pass
+
+    def clear(self) -> None:
+        """Forget every load that was announced and has not been taken."""
+        with self._changed:
+            self._announced.clear()
+            started, self._started = self._started, []
+        for rehearsal in started:
+            self._release(rehearsal)
+
+    def close(self) -> None:
+        self.clear()
+        self._pool.cancel()
+
+    def wait_for_room(self, rehearsal: _Rehearsal, size: int) -> None:
+        """Hold a request back while the bytes for coming loads are at their limit."""
+        with self._changed:
+            while not (rehearsal.is_taken or self._has_room(rehearsal, size)):
+                check_deadline("reading ahead")  # raises once the rehearsal is dropped
+                self._changed.wait(1)
+            rehearsal.requested_bytes += size
+
+    def _has_room(self, rehearsal: _Rehearsal, size: int) -> bool:
+        """The far future may fill only half, so that it cannot keep the near future waiting."""
+        total = sooner = size
+        for other in self._started:
+            total += other.requested_bytes
+            if other is rehearsal:
+                sooner = total
+        return not rehearsal.dropped.is_set() and sooner <= MOST_BYTES // 2 and total <= MOST_BYTES
+
+    def _withdraw(self, key: Hashable) -> _Rehearsal | None:
+        for rehearsal in self._started:
+            if rehearsal.key == key:
+                self._started.remove(rehearsal)
+                rehearsal.is_taken = True
+                self._changed.notify_all()
+                self._start_more()
+                return rehearsal
+        if waiting := next((one for one in self._announced if one.key == key), None):
+            self._announced.remove(waiting)
+        return None
+
+    def _release(self, rehearsal: _Rehearsal) -> None:
+        """Close the files, or leave that to the thread that is still using them."""
+        with self._changed:
+            rehearsal.dropped.set()
+            self._changed.notify_all()
+            if rehearsal.ended.is_set():
+                rehearsal.close_files()
+
+    def _start_more(self) -> None:
+        while (
+            self._announced and self._running < self._at_once and len(self._started) < LOADS_AHEAD
+        ):
+            self._started.append(rehearsal := self._announced.popleft())
+            self._running += 1
+            self._pool.submit(rehearsal)
+
+    def _rehearse(self, rehearsal: _Rehearsal) -> None:
+        def work() -> None:
+            _current.set((rehearsal, False))
+            cancel_loads_on(rehearsal.dropped)
+            with suppress(Exception):  # the real load meets the same error, and reports it
+                rehearsal.work()
+
+        try:
+            contextvars.Context().run(work)
+        finally:
+            with self._changed:
+                rehearsal.ended.set()
+                if rehearsal.dropped.is_set():
+                    rehearsal.close_files()
+                self._running -= 1
+                self._adapt()
+                self._start_more()
+
+    def _adapt(self) -> None:
+        refusals, self._refusals = self._refusals, retries.times_throttled()
+        if refusals < self._refusals:
+            self._at_once = max(1, self._at_once // 2)
+        elif not retries.was_just_throttled():
+            self._at_once = min(LOADS_AHEAD, self._at_once + 1)
