@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from fractions import Fraction
 from typing import Any
 
-from avsync.fields import FrozenMap, Size
+from avsync.fields import FrozenMap, Size, normalise, optional, positive_rate
 from avsync.timeline.exact import Number
 
 FORMAT_VERSION = 1
@@ -27,7 +27,8 @@ class PartHistory:
         source: That file's whole source, once the history belongs to a record. It is not stored.
         correction: The part's offset before and after steps corrected it.
         segment: The record's start and end before a step narrowed them.
-        packed_as: The settings of its kind that a pack has applied for good.
+        packed_as: The JSON of the kind that a pack stored it as, on the pack's own clock.
+        uncropped: Whether it is a still that a pack has kept whole, in the original's picture.
         missing: Half-open ranges of a pack's frames for which the track had nothing.
     """
 
@@ -36,6 +37,7 @@ class PartHistory:
     correction: tuple[Number, Number] | None = None
     segment: tuple[Number | None, Number | None] | None = None
     packed_as: str | None = None
+    uncropped: bool = False
     missing: tuple[tuple[int, int], ...] = ()
 
 
@@ -44,22 +46,26 @@ class Original:
     """The video that a pack was made from. For a pack of a pack, it is the first one.
 
     Attributes:
-        fps: None for a still.
-        view: A 2x3 matrix by rows, from the pack's pixels to the original's. It is None if the
-            pack follows a face, since its baked windows then have a matrix for each frame.
         crop: The part of the original that the pack may show, as (top, left, height, width).
-        sample_rate, channels: None if the original had no sound.
-        deinterlace, untagged_matrix: How it was rendered. None if that made no difference.
+        view: A 2x3 matrix by rows, from the pack's pixels to the original's. If the pack follows
+            a face, its baked windows apply first.
+        fps: None for a still.
+        kept_sample_rate, kept_channels: What the pack kept, where the original had more. A rate
+            of 0 means that it dropped the sound.
+        rendering: Each setting that changes how the original looks, followed by the values that
+            give the pack's pictures.
     """
 
     size: Size
     crop: tuple[int, int, int, int]
+    view: tuple[float, ...]
     fps: Number | None = None
-    view: tuple[float, ...] | None = None
-    sample_rate: int | None = None
-    channels: int | None = None
-    deinterlace: bool | None = None
-    untagged_matrix: str | None = None
+    kept_sample_rate: int | None = None
+    kept_channels: int | None = None
+    rendering: tuple[tuple[Any, ...], ...] = ()
+
+    def __post_init__(self) -> None:
+        normalise(self, fps=optional(positive_rate))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,8 +110,8 @@ class History:
 
 def _plain(value: Any) -> Any:
     if is_dataclass(value):
-        stored = ((f.name, getattr(value, f.name)) for f in fields(value) if f.compare)
-        return {name: _plain(item) for name, item in stored if item not in (None, (), {})}
+        stored = ((f, getattr(value, f.name)) for f in fields(value) if f.compare)
+        return {f.name: _plain(item) for f, item in stored if item not in (f.default, {})}
     if isinstance(value, Mapping):
         return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, tuple):

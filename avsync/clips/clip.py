@@ -12,11 +12,19 @@ from numpy.typing import NDArray
 
 from avsync.clips.plan import ClipPlan
 from avsync.errors import RecordError
+from avsync.fields import FrozenMap
 from avsync.timeline.exact import decimal
 
 A = TypeVar("A")
 
-_HOLD_NO_ARRAYS = {"plan", "plans", "extra", "extras", "failures"}  # at least none of our own
+_HOLD_NO_ARRAYS = {
+    "plan",
+    "plans",
+    "extra",
+    "extras",
+    "failures",
+    "track_contents",
+}  # at least none of our own
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -34,6 +42,8 @@ class Arrays(Generic[A]):
     audio_with_context: A | None = None
     audio_with_context_valid: A | None = None
     mel: A | None = None
+    mel_windows: A | None = None
+    mel_windows_valid: A | None = None
     reference_window: A | None = None
     reference_window_valid: A | None = None
     mismatched_audio: A | None = None
@@ -110,6 +120,8 @@ class ClipData(Arrays[A]):
     references: tuple[LoadedReference[A], ...] = ()
     index: int | None = None
     failures: tuple[Failure, ...] = ()
+    # A plain default is a class attribute, which also serves clips that were saved without it.
+    track_contents: Mapping[str, str] = FrozenMap()
 
     def __repr__(self) -> str:
         plan, rate = self.plan, f", {self.sample_rate} Hz" if self.sample_rate else ""

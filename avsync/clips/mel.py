@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from avsync.arrays import Flags, Ints, Wave
 from avsync.errors import require
 from avsync.spec import Mel
-from avsync.timeline.audio import AudioSpan
+from avsync.timeline.audio import AudioSpan, sample_count
 from avsync.timeline.exact import round_half_up
 
 _POWER_FLOOR = 1e-10
@@ -23,14 +23,14 @@ _MAGNITUDE_FLOOR, _REFERENCE_DB, _RANGE_DB, _LARGEST = 1e-5, 20, 100, 4
 
 
 def margin(mel: Mel) -> int:
-    """The samples that the features need on either side of the clip."""
+    """Return the samples that the features need on either side of the clip."""
     return mel.n_fft + (mel.hop or 0)
 
 
 def features(
     mel: Mel, wave: Wave, valid: Flags, span: AudioSpan, fps: Fraction, frames: int
 ) -> NDArray[np.float32]:
-    """[channels, bands, columns]. `wave` and `valid` are `span` with its margins."""
+    """Return [channels, bands, columns]. `wave` and `valid` are `span` with its margins."""
     if mel.preemphasis:
         wave = (wave - np.float32(mel.preemphasis) * np.roll(wave, 1, axis=1)) * valid
     window, bank = filters(mel, span.sample_rate)
@@ -49,8 +49,35 @@ def features(
     return np.asarray(scaled, np.float32)
 
 
+def frame_windows(
+    mel: Mel,
+    wave: Wave,
+    valid: Flags,
+    span: AudioSpan,
+    fps: Fraction,
+    frames: int,
+    around: tuple[int, int],
+) -> tuple[NDArray[np.float32], Flags]:
+    """Return each frame's own features [T, channels, bands, columns], and which are all real.
+
+    Args:
+        wave, valid: `span` with equal margins, wide enough for every window.
+        around: The frames before and after its own that a window covers.
+    """
+    before, length = around[0], around[0] + 1 + around[1]
+    lead, count = (len(valid) - span.count) // 2, sample_count(length, fps, span.sample_rate)
+    windows, real = [], []
+    for frame in range(frames):
+        offset = round_half_up((frame - before) * span.sample_rate / fps)
+        own = slice(lead + offset - margin(mel), lead + offset + count + margin(mel))
+        part = span.part(offset, count)
+        windows.append(features(mel, wave[:, own], valid[own], part, fps, length))
+        real.append(valid[lead + offset : lead + offset + count].all())
+    return np.stack(windows), np.array(real)
+
+
 def _centres(mel: Mel, span: AudioSpan, fps: Fraction, frames: int) -> Ints:
-    """In samples from the clip's start."""
+    """Return the centre of each column, in samples from the clip's start."""
     if mel.hop:
         columns = math.ceil(frames * span.sample_rate / (fps * mel.hop))
         return np.arange(columns) * mel.hop - span.first % mel.hop
@@ -61,7 +88,7 @@ def _centres(mel: Mel, span: AudioSpan, fps: Fraction, frames: int) -> Ints:
 
 @lru_cache(maxsize=8)
 def filters(mel: Mel, sample_rate: int) -> tuple[NDArray[np.float64], Any]:
-    """The window, and the bank of bands.
+    """Return the window, and the bank of bands.
 
     The bank is sparse. A dense product wakes BLAS threads, whose spinning doubles a worker's time.
     """

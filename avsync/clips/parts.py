@@ -3,50 +3,38 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 
 from avsync.arrays import Ints
 from avsync.caching import cached_property
-from avsync.clips.follow import FaceTarget, Follower
-from avsync.clips.plan import AudioPlan, ClipPlan, SegmentPlan, TrackPlan
+from avsync.clips import pack_limits
+from avsync.clips.cropping import Cropper
+from avsync.clips.follow import FaceTarget
+from avsync.clips.inputs import Inputs
+from avsync.clips.plan import AudioPlan, ClipPlan, Retimed, SegmentPlan
 from avsync.clips.randomness import UNSEEDED, Randomness
 from avsync.clips.sound import Soundtrack
-from avsync.clips.tracks import TrackAligner, retime
+from avsync.clips.tracks.planning import TrackPlanner
 from avsync.errors import blaming
-from avsync.fields import height_and_width
-from avsync.framing.baked import BakedWindows
-from avsync.framing.geometry import Box, Geometry, plan_geometry
-from avsync.framing.moving import MovingGeometry
-from avsync.limits import check_frame_size
-from avsync.media.array import ArrayFile
-from avsync.media.video.reader import Video
 from avsync.record import Record
 from avsync.spec.clip import ClipSpec, audio_gap_limit, clip_length, clip_rate
 from avsync.timeline import coverage
 from avsync.timeline.exact import exact
 from avsync.timeline.frames import FrameTimes, Segment
 from avsync.timeline.looping import shown_ticks
+from avsync.timeline.selection import ticks_with_frames
 from avsync.timeline.windows import StartRange, Window, Windows, frames_before, spread_rate
 
 _ANY_GAP = Fraction(1 << 40)  # seconds
 
 
-@dataclass(frozen=True)
-class Media:
-    """What an opened record has, of all that its spec asks for."""
-
-    video: Video
-    soundtrack: Soundtrack | None
-    tracks: Mapping[str, Video | ArrayFile]
-    face: FaceTarget | None = None
-    baked: BakedWindows | None = None
-
-
 def record_segment(record: Record, times: FrameTimes) -> Segment:
+    """Return the frames from the record's start to its end."""
     start, end = (None if edge is None else exact(edge) for edge in (record.start, record.end))
     return times.segment(start, end)
 
@@ -59,24 +47,22 @@ class Parts:
             sound, and the picture is fitted to those.
     """
 
-    def __init__(self, record: Record, spec: ClipSpec, media: Media) -> None:
-        self._record, self._spec, self._media = record, spec, media
-        video, soundtrack = media.video, media.soundtrack
+    def __init__(self, record: Record, spec: ClipSpec, inputs: Inputs) -> None:
+        self._record, self._spec, self._inputs, self._pictured = record, spec, inputs, inputs.shot
+        video, soundtrack, original = inputs.video, inputs.soundtrack, inputs.original
         if video.is_still:  # it has no rate of its own to gate or to stride
             self.fps = video.times.rate if spec.fps is None else exact(spec.fps)
-            frames = FrameTimes.constant(1, self.fps)
+            self._pictured = FrameTimes.constant(1, self.fps).segment()
+        elif original:
+            self.fps = pack_limits.rate_from_pack(spec, video.times.rate, original)
         else:
-            self.fps, frames = clip_rate(spec, video.times.rate), video.times
+            self.fps = clip_rate(spec, video.times.rate)
+        shot = self._pictured
         if spec.clock == "audio" and soundtrack:
             # A last sample that spills into the next tick is rounding, not a frame more.
             end = soundtrack.times.end - Fraction(1, soundtrack.times.rate)
-            shot = record_segment(
-                record, FrameTimes.constant(max(1, math.ceil(end * self.fps)), self.fps)
-            )
-            overlaps = not video.is_still and frames.count_before(shot.start) < len(frames)
-            self._pictured = record_segment(record, frames) if overlaps else frames.segment()
-        else:
-            shot = self._pictured = record_segment(record, frames)
+            ticks = FrameTimes.constant(max(1, math.ceil(end * self.fps)), self.fps)
+            shot = record_segment(record, ticks)
         trims = exact(spec.trim_head), exact(spec.trim_tail)
         self.segment = shot if len(shot.frames) == 1 else shot.trimmed(*trims)
         if spec.short_clip == "spread":
@@ -89,42 +75,49 @@ class Parts:
         self._gap_limit = audio_gap_limit(spec, self.fps)
         # Sound may be missing for this long at the end of a window.
         self._optional_sound = int(spec.silent_last_frame) / self.fps
-        origin = soundtrack.times.origin if soundtrack else Fraction(0)
-        self._aligners = {
-            name: TrackAligner(name, spec, source, self._pictured, origin)
-            for name, source in media.tracks.items()
-        }
-        self._follower: Follower | None = None
-        if spec.follow and not media.baked:
-            target = media.face or self._aligners[spec.follow.track]
-            self._follower = Follower(spec.follow, target, self._pictured)
+        # With the audio clock, tracks are fitted to the sound and never limit it.
+        tracks = inputs.sounds.items() if spec.clock == "video" else ()
+        self._needed_sounds = [soundtrack] if soundtrack else []
+        self._needed_sounds += [sound for name, sound in tracks if name in record.tracks]
+        self._tracks = {name: TrackPlanner(p, spec, inputs) for name, p in inputs.pairings.items()}
+        self.cropper = Cropper(spec, record.crop, inputs, self._pictured, self._tracks)
+        if original:
+            pack_limits.check_sound(spec, inputs, original)
+            if not self.cropper.follows:
+                pack_limits.check_resolution(self.cropper.fixed(UNSEEDED), inputs, original)
+
+    def with_all_sound(self) -> Parts:
+        """Return a copy whose clips also hear the sound beyond the record's edges."""
+        parts = copy(self)
+        parts._sound_from = parts._sound_until = None  # noqa: SLF001
+        return parts
 
     @cached_property
     def covered(self) -> Segment:
-        """The stretch of the segment that has picture, sound and tracks."""
-        segment, soundtrack = self.segment, self._media.soundtrack
+        """The part of the segment that has picture, sound and tracks."""
+        segment, limits = self.segment, (self._gap_limit, self._optional_sound)
         if self.fills:
             return segment
-        ranges = []
-        if soundtrack:
-            limits = self._gap_limit, self._optional_sound
-            ranges.append(coverage.sound_range(segment, soundtrack.times, self.fps, *limits))
+        ranges = [
+            coverage.sound_range(segment, soundtrack.times, self.fps, *limits)
+            for soundtrack in self._needed_sounds
+        ]
         if self._spec.clock == "audio":  # it ends with the sound already, and all else is fitted
             return coverage.covered(segment, [(start, segment.end) for start, _ in ranges])
-        ranges += [aligner.tick_range for aligner in self._aligners.values()]
+        ranges += [track.tick_range for track in self._tracks.values()]
         ranges.append(coverage.picture_range(segment, self.fps, self.max_error))
         return coverage.covered(segment, ranges)
 
     def without_sound(self, windows: Windows) -> Iterator[StartRange]:
-        if soundtrack := self._media.soundtrack:
-            duration = windows.real / self.fps - self._optional_sound
-            yield from soundtrack.times.uncovered_starts(
-                duration, self._gap_limit, self._sound_until
-            )
+        """Yield the starts of windows that lack sound."""
+        duration = windows.real / self.fps - self._optional_sound
+        for sound in self._needed_sounds:
+            yield from sound.times.uncovered_starts(duration, self._gap_limit, self._sound_until)
 
     def without_tracks(self, windows: Windows) -> Iterator[StartRange]:
-        for aligner in self._aligners.values() if self._spec.clock == "video" else ():
-            first, end = aligner.tick_range
+        """Yield the starts of windows that reach beyond a track."""
+        for track in self._tracks.values() if self._spec.clock == "video" else ():
+            first, end = track.tick_range
             if first > self.segment.start:
                 yield None, first
             if end < self.segment.end:
@@ -133,7 +126,7 @@ class Parts:
     @property
     def may_refuse_any_window(self) -> bool:
         """Whether only planning a window shows that it loads: a track stalls, a target is lost."""
-        return bool(self._aligners or self._follower)
+        return bool(self._tracks or self.cropper.follows)
 
     def plan(
         self,
@@ -141,28 +134,26 @@ class Parts:
         randomness: Randomness,
         reference: Window | None,
         mismatch: Fraction | None,
+        before: Ints | None = None,
     ) -> ClipPlan:
-        """`reference` is the reference window, and `mismatch` the mismatched audio's start."""
-        spec, audio = self._spec, self._checked_audio(window)
-        if audio and mismatch is not None:
-            audio = replace(audio, mismatched=self._audio(mismatch, window.count, window.real))
-        before = np.zeros(0, np.int64)
-        if spec.motion_frames:
+        """Plan a clip, given its reference window and the start of its mismatched audio.
+
+        `before` replaces the motion frames that precede the window.
+        """
+        spec, soundtrack = self._spec, self._inputs.soundtrack
+        audio = soundtrack and self._checked_audio(soundtrack, window)
+        if soundtrack and audio and mismatch is not None:
+            mismatched = self._audio(soundtrack, mismatch, window.count, window.real)
+            audio = replace(audio, mismatched=mismatched)
+        if before is None and spec.motion_frames:
             before = frames_before(self.segment, window, spec.motion_frames, self.max_error)
+        before = np.zeros(0, np.int64) if before is None else before
         shown, reference = self._shown(window), reference and self._shown(reference)
         motion = self._shown(Window(window.start, self.fps, before, len(before))).indices
-        geometry = self.geometry(randomness)
-        if self._follower:
-            own = self._following(geometry, shown.indices)
-            if len(motion):  # a frame that is absent borrows a window, and stays black
-                present = np.where(motion < 0, shown.indices[0], motion)
-                own = replace(own, motion=self._following(geometry, present))
-            if reference:
-                own = replace(own, reference=self._following(geometry, reference.indices))
-            geometry = own
-        elif self._media.baked:
-            geometry = self._media.baked.geometry(geometry, shown.indices)
-        frames = self._pictured.frames
+        geometry = self.cropper.geometry(
+            randomness, shown.indices, motion, reference.indices if reference else None
+        )
+        frames, fills_tracks = self._pictured.frames, self.fills or spec.clock == "audio"
         return ClipPlan(
             start=window.start,
             fps=self.fps,
@@ -177,21 +168,43 @@ class Parts:
             reference_indices=tuple(reference.indices.tolist()) if reference else (),
             filled_reference_frames=_filled(reference) if reference else (),
             mismatch_start=mismatch,
-            tracks={name: self._track(a, window, geometry) for name, a in self._aligners.items()},
-            tone_mapped=self._media.video.picture.hdr,
+            tracks={n: t.plan(shown, geometry, fill=fills_tracks) for n, t in self._tracks.items()},
+            sounds={n: self._checked_audio(s, window) for n, s in self._inputs.sounds.items()},
+            tone_mapped=self._inputs.video.picture.hdr,
+            randomness=randomness,
         )
 
-    def plan_segment(self) -> SegmentPlan:
-        """Every tick of the segment, however long it is."""
-        start, fps = self.segment.start, self.fps
-        count, geometry = self.segment.ticks_from(start, fps), self.geometry(UNSEEDED)
-        video = retime(self.segment, start, fps, count, self.max_error, geometry)
-        if self._follower:
-            video = replace(video, geometry=self._following(geometry, video.indices))
-        elif self._media.baked:
-            video = replace(video, geometry=self._media.baked.geometry(geometry, video.indices))
-        tracks = {name: a.retime(video, start, fps, count) for name, a in self._aligners.items()}
-        return SegmentPlan(fps, video, self._audio(start, count, count), tracks)
+    def plan_segment(self, face: FaceTarget | None = None) -> SegmentPlan:
+        """Plan every tick of the segment, however long it is, and the `face` in each."""
+        start, fps, inputs = self.segment.start, self.fps, self._inputs
+        ticks, indices = ticks_with_frames(self.segment, fps, self.max_error)
+        geometry = self.cropper.geometry(UNSEEDED, indices)
+        if not self._spec.follow and (baked := inputs.baked()):
+            geometry = baked.geometry(geometry, indices)
+        video, end = Retimed(ticks, indices, geometry), self._end_of_sound()
+        tracks = {
+            name: track.retime(video, start, end, fps) for name, track in self._tracks.items()
+        }
+
+        def whole(soundtrack: Soundtrack) -> AudioPlan:
+            count = max(self.segment.ticks_from(start, fps), math.ceil((end - start) * fps))
+            return self._audio(soundtrack, start, count, count)
+
+        sounds = {
+            name: whole(s) for name, s in inputs.sounds.items() if name in self._record.tracks
+        }
+        audio = inputs.soundtrack and whole(inputs.soundtrack)
+        packed_face = face and face.at(self._pictured.frames.seconds(indices), self._pictured)
+        if packed_face:
+            packed_face = replace(packed_face.mapped(geometry), times=ticks / float(fps))
+        return SegmentPlan(fps, video, audio, tracks, sounds, packed_face)
+
+    def _end_of_sound(self) -> Fraction:
+        """Return the segment's end. If the record names none, its sound may run on."""
+        soundtrack = self._inputs.soundtrack
+        if soundtrack is None or self._record.end is not None:
+            return self.segment.end
+        return max(self.segment.end, soundtrack.times.end)
 
     @cached_property
     def _whole_picture(self) -> Window:
@@ -200,89 +213,45 @@ class Parts:
         windows = Windows(self._pictured, self.fps, count, count, self.max_error, fill=True)
         return windows.at(self._pictured.first)
 
-    def _picture_ticks(self, window: Window) -> Ints:
-        """For the audio clock: where the window's ticks are, counted from the picture's start."""
-        origin = 0 if self._sound_from is None else round(self._sound_from * self.fps)
-        return np.maximum(window.indices - origin, 0)
-
-    def _repeated(self, whole: Window | TrackPlan, window: Window) -> tuple[Ints, tuple[int, ...]]:
-        """For the audio clock: the indices of `whole` at the window's ticks, and those filled."""
-        ticks, count = self._picture_ticks(window), len(whole.indices)
-        shown = shown_ticks(ticks, count, self._spec.short_video)
-        filled = np.isin(shown, whole.stalled if isinstance(whole, Window) else whole.filled)
-        filled |= (ticks >= count) & (count > 1)  # a still is as real at one tick as at another
-        return np.asarray(whole.indices)[shown], tuple(np.flatnonzero(filled).tolist())
-
     def _shown(self, window: Window) -> Window:
-        """The window in the video's own frames."""
+        """Return the window in the video's own frames. The audio clock holds or loops them."""
         if self._spec.clock == "video":
             return window
-        indices, filled = self._repeated(self._whole_picture, window)
-        return replace(window, indices=np.where(window.indices < 0, -1, indices), stalled=filled)
+        whole = self._whole_picture
+        origin = 0 if self._sound_from is None else round(self._sound_from * self.fps)
+        ticks = np.maximum(window.indices - origin, 0)
+        shown = shown_ticks(ticks, whole.count, self._spec.short_video)
+        filled = np.isin(shown, whole.stalled)
+        filled |= (ticks >= whole.count) & (whole.count > 1)  # a still is real at every tick
+        indices = np.where(window.indices < 0, -1, whole.indices[shown])
+        return replace(window, indices=indices, stalled=tuple(np.flatnonzero(filled).tolist()))
 
-    def _track(self, aligner: TrackAligner, window: Window, geometry: Geometry) -> TrackPlan:
-        if self._spec.clock == "video":
-            return aligner.plan(window, geometry, fill=self.fills)
-        if not aligner.goes_with_the_picture or (self._media.video.is_still and aligner.is_timed):
-            return aligner.plan(window, geometry, fill=True)
-        whole = aligner.plan(self._whole_picture, geometry, fill=True)
-        indices, filled = self._repeated(whole, window)
-        return TrackPlan(tuple(indices.tolist()), aligner.geometry(geometry, window.count), filled)
-
-    def _audio(self, start: Fraction, count: int, real: int) -> AudioPlan | None:
-        soundtrack, rate = self._media.soundtrack, self._spec.sample_rate
-        if soundtrack is None or rate is None:
-            return None
+    def _audio(self, soundtrack: Soundtrack, start: Fraction, count: int, real: int) -> AudioPlan:
         times, end = soundtrack.times, start + real / self.fps
         end = end if self._sound_until is None else min(end, self._sound_until)
         until = end if real < count else self._sound_until  # held frames have no sound of their own
         low, high = (None if t is None else times.sample_at(t) for t in (self._sound_from, until))
+        fills = self.fills or not any(soundtrack is needed for needed in self._needed_sounds)
         return AudioPlan(
-            **vars(times.span(start, count, self.fps, times.rate if rate == "native" else rate)),
+            **vars(times.span(start, count, self.fps, self._sample_rate)),
             required=(start, end),
-            max_gap=_ANY_GAP if self.fills else self._gap_limit + self._optional_sound,
+            max_gap=_ANY_GAP if fills else self._gap_limit + self._optional_sound,
             audible=(low, high),
         )
 
-    def _checked_audio(self, window: Window) -> AudioPlan | None:
-        plan, soundtrack = (
-            self._audio(window.start, window.count, window.real),
-            self._media.soundtrack,
-        )
-        if plan and soundtrack and not self.fills:
+    @property
+    def _sample_rate(self) -> int:
+        rate, soundtrack = self._spec.sample_rate, self._inputs.soundtrack
+        assert rate and soundtrack
+        return soundtrack.times.rate if rate == "native" else rate
+
+    def _checked_audio(self, soundtrack: Soundtrack, window: Window) -> AudioPlan:
+        plan = self._audio(soundtrack, window.start, window.count, window.real)
+        if plan.max_gap != _ANY_GAP:
             end = min(window.real_end - self._optional_sound, plan.required[1])
             with blaming(soundtrack.name):
                 soundtrack.times.check_covers(window.start, end, self._gap_limit)
         return plan
-
-    def geometry(self, randomness: Randomness) -> Geometry:
-        """For a following window, its size and the part of the picture that it may show."""
-        spec, shown, box = self._spec, self._media.video.picture.display_size, self._record.crop
-        if not all(shown):  # sound alone
-            return Geometry(shown, Box(0, 0, 0, 0), (0, 0), Box(0, 0, 0, 0))
-        size, position = spec.size, None
-        if spec.portrait_size:
-            height, width = plan_geometry(shown, None, box=box).size
-            size = size if width > height else spec.portrait_size
-        if spec.crop == "random":
-            down, across = randomness.for_("crop").random(2)
-            position = float(down), float(across)
-        geometry = plan_geometry(
-            shown,
-            height_and_width(size) if spec.follow and size else size,
-            "stretch" if self._follower else spec.crop,
-            box=box,
-            position=position,
-            flipped=bool(spec.flip and randomness.for_("flip").random() < spec.flip),
-            upscale=spec.upscale,
-        )
-        check_frame_size(*geometry.size)
-        return geometry
-
-    def _following(self, still: Geometry, indices: Ints) -> MovingGeometry:
-        assert self._follower
-        frames = self._pictured.frames
-        return self._follower.geometry(still, frames.stamps[indices] * float(frames.time_base))
 
 
 def _filled(window: Window) -> tuple[int, ...]:

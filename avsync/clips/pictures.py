@@ -10,20 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avsync.arrays import Flags, Ints, Pixels
-from avsync.clips import tracks
 from avsync.clips.plan import ClipPlan
+from avsync.clips.tracks.kinds import channel_count, filled_shape, sample_type
+from avsync.clips.tracks.rows import read_row_windows, read_rows
 from avsync.framing.geometry import Geometry
-from avsync.framing.moving import FollowedGeometry, MovingGeometry
+from avsync.framing.moving import MovingGeometry
 from avsync.limits import check_clip_bytes
 from avsync.media.array import ArrayFile
 from avsync.media.video.reader import FrameRequest, Video
-from avsync.spec import ArrayTrack, ClipSpec, ImageTrack
+from avsync.spec import ArrayTrack, AudioTrack, ClipSpec, DepthTrack, ImageTrack
+from avsync.spec.parts import PictureTrack
 from avsync.storage import buffers
 
 # Gives the memory for a named part of one clip, such as its place in a batch.
 Allocate: TypeAlias = Callable[[str, tuple[int, ...]], Pixels]
-
-_FOLLOW_FIELDS = ("follow_transforms", "follow_found", "follow_inside", "face_points")
 
 
 def allocate_private(part: str, shape: tuple[int, ...]) -> Pixels:
@@ -40,18 +40,19 @@ class PictureRequests:
     def __init__(
         self, spec: ClipSpec, video: Video, sources: Mapping[str, Video | ArrayFile]
     ) -> None:
-        self._spec, self._video, self._sources = spec, video, sources
+        self._video, self._sources = video, sources
+        self._kinds = {
+            n: kind for n, kind in spec.tracks.items() if not isinstance(kind, AudioTrack)
+        }
         self.by_video: dict[Video, list[FrameRequest]] = {}
-        self._canvases: list[tuple[MovingGeometry, Ints, Pixels, Pixels]] = []
+        self._canvases: list[tuple[MovingGeometry, Ints, NDArray[Any], NDArray[Any]]] = []
 
     def add(self, plan: ClipPlan, allocate: Allocate) -> dict[str, Any]:
-        """The picture and track fields of the clip, by name."""
+        """Return the clip's picture and track fields by name. Their pixels are not yet read."""
         check_clip_bytes(self._bytes(plan))
         count, geometry = len(plan.frame_indices), plan.geometry
         moving = geometry if isinstance(geometry, MovingGeometry) else None
         arrays: dict[str, Any] = {}
-        if isinstance(geometry, FollowedGeometry):
-            arrays |= zip(_FOLLOW_FIELDS, geometry.marks(), strict=True)
         for part, indices, own in (
             ("video", plan.frame_indices, geometry),
             ("motion", plan.motion_indices, moving and moving.motion),
@@ -65,7 +66,9 @@ class PictureRequests:
             arrays["motion_valid"] = np.array(plan.motion_indices) >= 0
         if length := len(plan.reference_indices):
             arrays["reference_window_valid"] = _valid(length, length, plan.filled_reference_frames)
-        loaded = {name: self._track(name, plan, allocate) for name in self._spec.tracks}
+        loaded = {
+            name: self._track(name, kind, plan, allocate) for name, kind in self._kinds.items()
+        }
         arrays["tracks"] = {name: array for name, (array, _) in loaded.items()}
         arrays["tracks_valid"] = {name: valid for name, (_, valid) in loaded.items()}
         return arrays
@@ -76,43 +79,39 @@ class PictureRequests:
             for frame in np.flatnonzero(indices >= 0).tolist():
                 geometry.cut(frame, canvases[frame], out[frame])
 
-    def _track(self, name: str, plan: ClipPlan, allocate: Allocate) -> tuple[NDArray[Any], Flags]:
-        kind, source, count = (
-            self._spec.tracks[name],
-            self._sources.get(name),
-            len(plan.frame_indices),
-        )
+    def _track(
+        self, name: str, kind: PictureTrack | ArrayTrack, plan: ClipPlan, allocate: Allocate
+    ) -> tuple[NDArray[Any], Flags]:
+        source, count = self._sources.get(name), len(plan.frame_indices)
         single = isinstance(kind, ImageTrack)
         if source is None:
-            shape = tracks.filled_shape(kind, count, plan.fps, plan.geometry)
-            if not isinstance(kind, ArrayTrack):
-                return np.full(shape, kind.fill, np.uint8), np.zeros(
-                    shape[: 0 if single else 1], bool
-                )
-            axes = 1 if kind.context is None else 2
-            return np.full(shape, kind.fill, np.float32), np.zeros(shape[:axes], bool)
+            shape = filled_shape(kind, count, plan.fps, plan.geometry.size)
+            has_windows = isinstance(kind, ArrayTrack) and kind.context is not None
+            axes = 0 if single else 1 + has_windows
+            return np.full(shape, kind.fill, sample_type(kind)), np.zeros(shape[:axes], bool)
         own = plan.tracks[name]
         valid = np.ones((), bool) if single else _valid(count, plan.real_frames, own.filled)
         if isinstance(source, ArrayFile):
             assert isinstance(kind, ArrayTrack)
             if own.window is None:
-                return tracks.read_rows(source, kind, own), valid
-            windows, real = tracks.read_row_windows(source, own)
+                return read_rows(source, kind, own), valid
+            windows, real = read_row_windows(source, own)
             return windows, real & valid[:, None]
-        picture = tracks.channel_count(kind), *own.geometry.size
-        array = allocate(f"tracks.{name}", picture if single else (count, *picture))
+        shape = *(() if single else (count,)), channel_count(kind), *own.geometry.size
+        is_depth = isinstance(kind, DepthTrack)
+        array = np.empty(shape, np.float32) if is_depth else allocate(f"tracks.{name}", shape)
         self._request(source, own.indices, own.geometry, array[None] if single else array)
         return array, valid
 
     def _request(
-        self, video: Video, wanted: Sequence[int], geometry: Geometry, out: Pixels
+        self, video: Video, wanted: Sequence[int], geometry: Geometry, out: NDArray[Any]
     ) -> None:
         indices = np.array(wanted, np.int64)
         out[indices < 0] = 0
         if isinstance(geometry, MovingGeometry):
             shape = *out.shape[:2], *geometry.canvas.size
-            check_clip_bytes(math.prod(shape))
-            canvases = buffers.empty(shape)
+            check_clip_bytes(size := math.prod(shape) * out.itemsize)
+            canvases = buffers.empty((size,)).view(out.dtype).reshape(shape)
             self._canvases.append((geometry, indices, canvases, out))
             geometry, out = geometry.canvas, canvases
         if out.size:  # sound alone has frames of no size
@@ -122,14 +121,15 @@ class PictureRequests:
         frames = len(plan.frame_indices)
         main = frames + len(plan.motion_indices) + len(plan.reference_indices)
         total = main * 3 * math.prod(plan.geometry.size)
-        for name, kind in self._spec.tracks.items():
+        for name, kind in self._kinds.items():
             if isinstance(kind, ArrayTrack):
                 continue
             if own := plan.tracks.get(name):
-                pixels = len(own.indices) * math.prod(own.geometry.size)
-                total += pixels * tracks.channel_count(kind)
+                shape = len(own.indices), channel_count(kind), *own.geometry.size
+                samples = math.prod(shape)
             else:
-                total += math.prod(tracks.filled_shape(kind, frames, plan.fps, plan.geometry))
+                samples = math.prod(filled_shape(kind, frames, plan.fps, plan.geometry.size))
+            total += samples * np.dtype(sample_type(kind)).itemsize
         return total
 
 

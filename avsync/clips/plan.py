@@ -8,7 +8,10 @@ from fractions import Fraction
 from typing import Literal, TypeAlias
 
 from avsync.arrays import Ints
+from avsync.clips.randomness import UNSEEDED, Randomness
 from avsync.errors import SpecError
+from avsync.fields import FrozenMap
+from avsync.framing.face_track import FaceTrack
 from avsync.framing.geometry import Geometry
 from avsync.timeline.audio import AudioSpan
 from avsync.timeline.exact import Number, decimal, exact
@@ -51,21 +54,40 @@ class TrackPlan:
 
 @dataclass(frozen=True, eq=False)
 class Retimed:
-    """Source frame `indices[n]` goes at tick `ticks[n]`. A stall leaves ticks out."""
+    """Source frame `indices[n]` goes at tick `ticks[n]`. A stall leaves ticks out.
+
+    Attributes:
+        filled: The positions n at which a track has nothing, so that a neighbour stands in.
+        offset: For rows that keep their own rate, the time of the first on the new clock.
+    """
 
     ticks: Ints
     indices: Ints
     geometry: Geometry
+    filled: tuple[int, ...] = ()
+    offset: Fraction = Fraction(0)
 
 
 @dataclass(frozen=True)
 class SegmentPlan:
-    """A record's whole segment on the spec's grid. What it lacks is left out, not refused."""
+    """A record's whole segment on the spec's grid. What it lacks is left out, not refused.
+
+    Attributes:
+        sounds: The span of each audio track.
+        face: The curated face in each planned frame, on the new clock and in the new pixels.
+    """
 
     fps: Fraction
     video: Retimed
     audio: AudioPlan | None
     tracks: Mapping[str, Retimed]
+    sounds: Mapping[str, AudioPlan]
+    face: FaceTrack | None
+
+    @property
+    def track_offsets(self) -> dict[str, float]:
+        """The `track_offsets` of a record that is written from this plan."""
+        return {name: float(track.offset) for name, track in self.tracks.items() if track.offset}
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,6 +105,8 @@ class ClipPlan:
         reference_indices: The source frames of the reference window.
         filled_reference_frames: Those of its frames that are held or looped.
         mismatch_start: The time that the mismatched audio is from.
+        sounds: The span of each audio track.
+        randomness: What its random choices were drawn from.
         tone_mapped: "HLG" or "PQ", if the source is HDR and its frames are mapped to BT.709.
     """
 
@@ -101,6 +125,8 @@ class ClipPlan:
     tone_mapped: str | None = None
     filled_frames: tuple[int, ...] = ()
     filled_reference_frames: tuple[int, ...] = ()
+    sounds: Mapping[str, AudioPlan] = FrozenMap()
+    randomness: Randomness = field(default=UNSEEDED, compare=False)
 
     @property
     def end(self) -> Fraction:

@@ -12,7 +12,8 @@ import numpy as np
 
 from avsync.arrays import Ints
 from avsync.caching import cached_property
-from avsync.clips.parts import Media, Parts
+from avsync.clips.inputs import Inputs
+from avsync.clips.parts import Parts
 from avsync.clips.plan import ClipPlan, Start, checked_start
 from avsync.clips.randomness import UNSEEDED, Randomness
 from avsync.errors import WINDOW_ERRORS, RecordError, ShortClipError, SpecError, TrackError
@@ -29,9 +30,9 @@ _REFUSALS = (*WINDOW_ERRORS, TrackError)
 class Planner:
     """Plans any number of clips of one record. A window is known by its first frame."""
 
-    def __init__(self, record: Record, spec: ClipSpec, media: Media) -> None:
-        self._spec, self._video, self._length = spec, media.video, clip_length(spec)
-        self.parts = Parts(record, spec, media)
+    def __init__(self, record: Record, spec: ClipSpec, inputs: Inputs) -> None:
+        self._spec, self._video, self._length = spec, inputs.video, clip_length(spec)
+        self.parts = Parts(record, spec, inputs)
         self.fps, self._segment = self.parts.fps, self.parts.segment
         self._frames = self._segment.frames
 
@@ -47,8 +48,8 @@ class Planner:
             )
         return self._first_that_loads(self._windows.center, self._from_the_middle(), randomness)
 
-    def sweep(self) -> list[Fraction]:
-        """The starts of windows that follow each other, each on a frame.
+    def window_starts(self) -> list[Fraction]:
+        """Return the starts of windows that follow each other, each on a frame.
 
         Before the end, a stall or a gap, the last window moves back so that it is whole.
         """
@@ -64,7 +65,7 @@ class Planner:
         return list(map(frames.time, firsts))
 
     def grid(self, overlap: int) -> Iterator[Window]:
-        """Windows on one grid of ticks through the covered stretch. The last one is padded."""
+        """Return windows on one grid of ticks through the covered part. The last one is padded."""
         covered = self.parts.covered
         ticks = covered.ticks_from(covered.start, self.fps)
         count = self._spec.num_frames or self._length.rule.ceil(ticks)
@@ -102,13 +103,13 @@ class Planner:
         return windows
 
     def _check_size(self, count: int) -> None:
-        """Before the frames are even listed. The reader counts the tracks as well."""
-        height, width = self.parts.geometry(UNSEEDED).size
+        """Refuse a clip that is too large before listing its frames. The reader adds the tracks."""
+        height, width = self.parts.cropper.fixed(UNSEEDED).size
         check_clip_bytes((count + self._spec.motion_frames) * 3 * height * width)
 
     @cached_property
     def _windows(self) -> Windows:
-        """The longest windows in the segment, or if none of those loads, in the covered stretch."""
+        """The longest windows in the segment, or if none of those loads, in its covered part."""
         windows = self._fit(self._segment)
         ragged = self._length.is_flexible and self.parts.covered is not self._segment
         if ragged and not len(self._complete(windows)):
@@ -124,7 +125,7 @@ class Planner:
         )
 
     def _plan_from(self, first: int, randomness: Randomness) -> ClipPlan:
-        """The start is literal. A clip of no fixed length may end with its sound or a track."""
+        """Plan from frame `first`. A clip of no fixed length may end with its sound or a track."""
         windows = self._fit(self._segment, first)
         try:
             return self.plan_window(windows.at(first), randomness, windows)
@@ -137,7 +138,7 @@ class Planner:
         return self.plan_window(windows.at(first), randomness, windows)
 
     def _plan_random(self, randomness: Randomness, *, on_keyframe: bool) -> ClipPlan:
-        """Uniform among the windows that load. Most files never need them listed."""
+        """Draw uniformly among the windows that load. They are listed only if a draw fails."""
         rng, starts = randomness.for_("start"), self._windows.starts
         if on_keyframe and len(self.loadable):
             # A segment may hold no keyframe to start on. Its first window then decodes least.
@@ -152,7 +153,7 @@ class Planner:
         return self._first_that_loads(first, shuffled(), randomness)
 
     def _from_the_start(self) -> Iterator[int]:
-        """Windows that lack nothing at the start come before those that lack a little."""
+        """Yield the windows in order. Those that lack a little at their start come last."""
         covered = np.searchsorted(self.loadable, self.parts.covered.first)
         yield from np.roll(self.loadable, -covered).tolist()
 
@@ -185,7 +186,7 @@ class Planner:
     def plan_window(
         self, window: Window, randomness: Randomness, alike: Windows | None = None
     ) -> ClipPlan:
-        """`alike` are the windows of its length, among which its partners are drawn."""
+        """Plan a window. Its reference window and mismatched audio are drawn among `alike`."""
         spec, reference, mismatch = self._spec, None, None
         if spec.reference_window:
             apart, what = window.count / self.fps, "a reference window"
@@ -211,7 +212,7 @@ class Planner:
         return int((seconds - self._frames.rounding) // self._frames.time_base) + 1
 
     def _with_partner(self, starts: Ints, partners: Ints, apart: Fraction) -> Ints:
-        """The `starts` that are `apart` or more from one of `partners`."""
+        """Return the `starts` that are `apart` or more from one of `partners`."""
         if not len(partners):
             return partners
         stamps, distance = self._frames.stamps, self._stamps_apart(apart)

@@ -2,32 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import NDArray
 
-from avsync.clips.clip import LoadedReference
+from avsync.clips.clip import ArrayClip, LoadedReference
+from avsync.clips.sound import Soundtrack
+from avsync.media.files import Files
 from avsync.record import Record, Reference
 from avsync.spec import ClipSpec, References
 from avsync.timeline.exact import exact
 
-if TYPE_CHECKING:
-    from avsync.clips.opened import OpenedRecord
 
-
-def read_references(opened: OpenedRecord) -> tuple[LoadedReference[NDArray[Any]], ...]:
-    how = opened.spec.references
-    return tuple(_read(opened, one, how) for one in opened.record.references) if how else ()
-
-
-def _read(
-    opened: OpenedRecord, reference: Reference, how: References
+def read_reference(
+    reference: Reference,
+    how: References,
+    files: Files,
+    first_clip: Callable[[Record, ClipSpec], ArrayClip],
 ) -> LoadedReference[NDArray[Any]]:
-    files, path = opened.files, reference.path
-    seconds = None if how.max_seconds is None else exact(how.max_seconds)
+    """Return a loaded reference. `first_clip` loads from `files`."""
+    path, seconds = reference.path, None if how.max_seconds is None else exact(how.max_seconds)
     if reference.type == "audio":
-        soundtrack = opened.beside(Record(opened.record.video, audio=path)).soundtrack
+        soundtrack = Soundtrack.starting_at(files.sound(path), Fraction(0))
         times = soundtrack.times
         count = times.present[-1][1] if seconds is None else int(seconds * times.rate)
         span = times.between(times.origin, times.end)
@@ -46,8 +44,7 @@ def _read(
         max_frame_error=whole_file,  # a reference is taken as it plays, with stalls and gaps
         max_audio_gap=whole_file,
     )
-    own = opened.beside(Record(path, end=seconds), spec)
-    (clip,) = own.read([own.plan("first")])
+    clip = first_clip(Record(path, end=seconds), spec)
     return LoadedReference(
         type=reference.type,
         video=clip.video,

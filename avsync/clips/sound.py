@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,16 +13,18 @@ from avsync.arrays import Flags, Wave
 from avsync.caching import cached_property
 from avsync.clips import mel
 from avsync.clips.plan import AudioPlan, ClipPlan
-from avsync.errors import SyncError, blaming
+from avsync.errors import SpecError, SyncError, blaming
 from avsync.limits import check_clip_bytes
 from avsync.media.audio.mixing import resample_soxr, resample_torchaudio, torchaudio_resampler
 from avsync.media.audio.reader import Sound
 from avsync.spec import ClipSpec
-from avsync.spec.clip import Resampler
+from avsync.spec.clip import WITH_CONTEXT, Resampler
 from avsync.timeline.audio import AudioSpan, AudioTimes, sample_count
 from avsync.timeline.exact import runs_of
 
 MUTE_RATE = 16_000  # the native rate of a file without sound
+
+AudioTransform: TypeAlias = Callable[[Wave, np.random.Generator], Wave]
 
 
 class Audio(NamedTuple):
@@ -39,6 +41,11 @@ class Soundtrack:
     sound: Sound
     times: AudioTimes
 
+    @classmethod
+    def starting_at(cls, sound: Sound, origin: Fraction) -> Soundtrack:
+        """Return `sound` with its sample 0 at the time `origin`."""
+        return cls(sound, AudioTimes(sound.rate, origin, sound.present))
+
     @property
     def name(self) -> str:
         return self.sound.name
@@ -49,7 +56,7 @@ class Soundtrack:
     def stream(
         self, span: AudioSpan, channels: int, resampler: Resampler = "soxr", seconds: int = 30
     ) -> Iterator[tuple[int, Audio]]:
-        """The pieces of a span that may not fit in memory, each with its offset in the span."""
+        """Yield the pieces of a span that may not fit in memory, each with its offset in it."""
         step = seconds * span.sample_rate
         for at in range(0, span.count, step):
             yield at, self.read(span.part(at, min(step, span.count - at)), channels, resampler)
@@ -65,16 +72,15 @@ class _Silence(Sound):
 
 
 def mute(name: str) -> Soundtrack:
-    """The soundtrack of a file that has none. Every sample of it is marked as missing."""
-    silence = _Silence(name)
-    return Soundtrack(silence, AudioTimes(silence.rate, Fraction(0), silence.present))
+    """Return the soundtrack of a file that has none. Every sample is marked as missing."""
+    return Soundtrack.starting_at(_Silence(name), Fraction(0))
 
 
 class Excerpt:
     """The native samples around `span`, read and resampled once for all its parts.
 
     Attributes:
-        decoded: Where those that really decoded lie.
+        decoded: The times of the samples that really decoded.
     """
 
     def __init__(
@@ -98,7 +104,7 @@ class Excerpt:
         return resample(native, self._span.native_rate, self._span.sample_rate)[:, self._lead :]
 
     def audio(self, part: AudioSpan, *, bare: bool = False) -> Audio:
-        """`bare` resamples the part's own native samples alone, as inference pipelines do."""
+        """Return a part. `bare` resamples its own native samples alone, as inference code does."""
         if bare:
             native = self._native[:, part.native_first - self._first :][:, : part.native_count]
             wave = resample_torchaudio(native, part.native_rate, part.sample_rate)[:, : part.count]
@@ -126,25 +132,96 @@ def import_audio_extras(spec: ClipSpec) -> None:
         mel.filters(spec.mel, spec.sample_rate)
 
 
-def read_sound(soundtrack: Soundtrack, plan: ClipPlan, spec: ClipSpec) -> dict[str, Any]:
-    """The audio fields of the clip, by name."""
+def _context(spec: ClipSpec, plan: ClipPlan, span: AudioSpan) -> int:
+    return sample_count(spec.audio_context, plan.fps, span.sample_rate)
+
+
+def margin(spec: ClipSpec, plan: ClipPlan, span: AudioSpan) -> int:
+    """Return the samples that a clip's context and mel features need on either side of `span`."""
+    if spec.mel is None:
+        return _context(spec, plan, span)
+    windows = (
+        sample_count(max(spec.mel_windows) + 1, plan.fps, span.sample_rate)
+        if spec.mel_windows
+        else 0
+    )
+    return max(_context(spec, plan, span), mel.margin(spec.mel) + windows)
+
+
+class _ClipSound:
+    """The checked sound of one span with its margins, from which the clip's fields are cut."""
+
+    def __init__(
+        self, soundtrack: Soundtrack, span: AudioPlan, margin: int, spec: ClipSpec
+    ) -> None:
+        self._span, self._margin, self._bare = span, margin, spec.resampler == "torchaudio"
+        self._excerpt = Excerpt(soundtrack, span.widened(margin), spec.channels, spec.resampler)
+        self._transformed: Audio | None = None
+        with blaming(soundtrack.name):
+            self._excerpt.decoded.check_covers(*span.required, span.max_gap)
+
+    def widened(self, samples: int) -> Audio:
+        """Return the span with `samples` more on either side."""
+        if self._transformed is None:
+            return self._excerpt.audio(self._span.widened(samples), bare=self._bare)
+        kept = slice(self._margin - samples, self._margin + self._span.count + samples)
+        return Audio(*(array[..., kept].copy() for array in self._transformed))
+
+    def transform(self, change: AudioTransform, rng: np.random.Generator) -> None:
+        """Apply `change` to the span and its margins in one piece. Missing samples stay zero."""
+        wave, valid = self.widened(self._margin)
+        if self._bare:  # the span's own edges are resampled without their neighbours
+            wave[:, self._margin : self._margin + self._span.count] = self.widened(0).wave
+        changed = np.asarray(change(wave, rng))
+        if changed.shape != wave.shape or changed.dtype.kind != "f":
+            raise SpecError(
+                f"audio_transform turned float32 {list(wave.shape)} into {changed.dtype} "
+                f"{list(changed.shape)}. It must return floats of the same shape, or the sound "
+                "would leave its frames."
+            )
+        self._transformed = Audio(np.where(valid, changed, 0).astype(np.float32), valid)
+
+
+def read_sound(
+    soundtrack: Soundtrack, plan: ClipPlan, spec: ClipSpec, transform: AudioTransform | None = None
+) -> dict[str, Any]:
+    """Return the clip's audio fields by name."""
     arrays: dict[str, Any] = {}
-    bare, margin = spec.resampler == "torchaudio", mel.margin(spec.mel) if spec.mel else 0
+    frames = len(plan.frame_indices)
     for prefix, span in (("", plan.audio), ("mismatched_", plan.audio and plan.audio.mismatched)):
         if span is None:
             continue
-        context = sample_count(spec.audio_context, plan.fps, span.sample_rate)
-        excerpt = Excerpt(
-            soundtrack, span.widened(max(context, margin)), spec.channels, spec.resampler
-        )
-        with blaming(soundtrack.name):
-            excerpt.decoded.check_covers(*span.required, span.max_gap)
-        arrays[f"{prefix}audio"], arrays[f"{prefix}audio_valid"] = excerpt.audio(span, bare=bare)
+        sound = _ClipSound(soundtrack, span, wide := margin(spec, plan, span), spec)
+        if transform:  # with equal draws, or a model could tell the mismatched audio by them
+            sound.transform(transform, plan.randomness.for_("audio_transform"))
+        arrays[f"{prefix}audio"], arrays[f"{prefix}audio_valid"] = sound.widened(0)
         if spec.mel:
-            around = excerpt.audio(span.widened(margin), bare=bare)
-            frames = len(plan.frame_indices)
+            around = sound.widened(mel.margin(spec.mel))
             arrays[f"{prefix}mel"] = mel.features(spec.mel, *around, span, plan.fps, frames)
-        if context and not prefix:
-            wide = excerpt.audio(span.widened(context), bare=bare)
-            arrays["audio_with_context"], arrays["audio_with_context_valid"] = wide
+        if prefix:
+            continue
+        if context := _context(spec, plan, span):
+            arrays["audio_with_context"], arrays["audio_with_context_valid"] = sound.widened(
+                context
+            )
+        if spec.mel and spec.mel_windows:
+            arrays["mel_windows"], arrays["mel_windows_valid"] = mel.frame_windows(
+                spec.mel, *sound.widened(wide), span, plan.fps, frames, spec.mel_windows
+            )
     return arrays
+
+
+def read_sound_track(
+    name: str, soundtrack: Soundtrack, plan: ClipPlan, spec: ClipSpec, fill: float | None
+) -> Iterator[tuple[str, Audio]]:
+    """Yield an audio track under its name, and again with context if the spec asks for any.
+
+    Args:
+        fill: The value of every sample, for a track that the record lacks.
+    """
+    span = plan.sounds[name]
+    context = _context(spec, plan, span)
+    sound = _ClipSound(soundtrack, span, context, spec)
+    for key, samples in ({name: 0, name + WITH_CONTEXT: context} if context else {name: 0}).items():
+        wave, valid = sound.widened(samples)
+        yield key, Audio(wave if fill is None else np.full_like(wave, fill), valid)

@@ -5,12 +5,13 @@ A row takes 80 bytes. Coordinates are pixels of the whole displayed picture, sto
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from avsync.arrays import Flags
+from avsync.arrays import Flags, Floats
+from avsync.framing.geometry import Geometry
 from avsync.framing.npy_tables import as_npy, read_table
 
 FORMAT_VERSION = 1
@@ -36,6 +37,12 @@ KEY_POINTS = {
     "jaw_right": 397,
     "jaw_far_right": 454,
 }
+# The points that change places in a flip, so that each name still describes its point.
+MIRRORED_POINTS = tuple(
+    (number, list(KEY_POINTS).index(name.replace("left", "right")))
+    for number, name in enumerate(KEY_POINTS)
+    if "left" in name
+)
 _ROW = np.dtype(
     [
         ("version", "u1"),
@@ -61,17 +68,22 @@ class FaceTrack:
         found: [N]. Where it is False, the rest of the row is not used.
     """
 
-    times: NDArray[np.float64]
-    boxes: NDArray[np.float64]
-    roll: NDArray[np.float64]
-    points: NDArray[np.float64]
+    times: Floats
+    boxes: Floats
+    roll: Floats
+    points: Floats
     found: Flags
+
+    def mapped(self, geometry: Geometry) -> FaceTrack:
+        """Return the face in the pixels of a clip, whose frames are this track's rows."""
+        boxes, points = geometry.map_boxes(self.boxes), geometry.map_points(self.points)
+        return replace(self, boxes=boxes, points=points)
 
 
 def encode_face_track(
     times: ArrayLike, boxes: ArrayLike, roll: ArrayLike, points: ArrayLike, found: ArrayLike
 ) -> bytes:
-    """The arguments are `FaceTrack`'s. Rows need not be given for every frame."""
+    """Return the file of a `FaceTrack` with these fields. Not every frame needs a row."""
     rows = np.zeros(np.shape(times), _ROW)
     rows["version"], rows["found"], rows["roll"] = FORMAT_VERSION, found, np.nan_to_num(roll)
     rows["milliseconds"] = np.rint(np.multiply(times, 1000))

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from avsync.arrays import Floats
 from avsync.fields import Size
 from avsync.record import CropBox
 from avsync.spec.clip import Crop
 
 _SAME_SHAPE = 0.02  # aspect ratios this close differ only by rounding to even sizes
+_LARGEST_BLOCK = 64  # pixels
+_MOST_ROUNDING = 0.12  # 512x320 for 16:9 is just under it, and 3:2 for 4:3 just over
 
 
 class Box(NamedTuple):
@@ -28,7 +33,7 @@ class Box(NamedTuple):
         return self.height, self.width
 
     def rescaled(self, old: Size, new: Box) -> Box:
-        """The same share of `new` that this box is of a picture of size `old`."""
+        """Return the same share of `new` that this box is of a picture of size `old`."""
 
         def along(start: int, length: int, before: int, after: int) -> tuple[int, int]:
             first = min(round(start * after / before), after - 1)
@@ -38,8 +43,19 @@ class Box(NamedTuple):
         left, width = along(self.left, self.width, old[1], new.width)
         return Box(new.top + top, new.left + left, height, width)
 
+    def within(self, other: Box) -> Box:
+        """Return the part of this box that lies in `other`. It keeps at least one pixel."""
+
+        def along(start: int, length: int, low: int, room: int) -> tuple[int, int]:
+            first = min(max(start, low), low + room - 1)
+            return first, max(1, min(start + length, low + room) - first)
+
+        top, height = along(self.top, self.height, other.top, other.height)
+        left, width = along(self.left, self.width, other.left, other.width)
+        return Box(top, left, height, width)
+
     def covering(self, shape: Size, position: tuple[float, float] | None = None) -> Box:
-        """The largest part with the proportions of `shape`: central, or at `position` (0-1)."""
+        """Return the largest part shaped like `shape`: central, or at `position` (0-1)."""
         height = max(1, min(self.height, round(self.width * shape[0] / shape[1])))
         width = max(1, min(self.width, round(self.height * shape[1] / shape[0])))
         top, left = (
@@ -49,8 +65,41 @@ class Box(NamedTuple):
         return Box(self.top + top, self.left + left, height, width)
 
 
+def _stretch(one: Size, other: Size) -> float:
+    """Return the share by which one picture is stretched if it is given the other's shape."""
+    return abs(one[1] * other[0] / (one[0] * other[1]) - 1)
+
+
 def same_shape(one: Size, other: Size) -> bool:
-    return abs(one[1] * other[0] / (one[0] * other[1]) - 1) <= _SAME_SHAPE
+    return _stretch(one, other) <= _SAME_SHAPE
+
+
+def is_resized_copy(copy: Size, original: Size) -> bool:
+    """Return whether the shapes differ only as far as rounding to a tool's block size explains.
+
+    imageio rounds sizes to multiples of 16, and ControlNet's annotators to multiples of 64.
+    """
+    block = math.gcd(*copy, _LARGEST_BLOCK)
+    rounding = min(block / min(copy), _MOST_ROUNDING)
+    return _stretch(copy, original) <= max(_SAME_SHAPE, rounding)
+
+
+def compose(second: Floats, first: Floats) -> Floats:
+    """Return the 2x3 matrices [T, 2, 3] that apply `first` and then `second`."""
+    matrices = second[:, :, :2] @ first
+    matrices[:, :, 2] += second[:, :, 2]
+    return matrices
+
+
+def swap_pairs(
+    points: NDArray[np.float32], pairs: Sequence[tuple[int, int]]
+) -> NDArray[np.float32]:
+    """Return points or boxes [..., N, D] in which the two of each pair have changed places."""
+    if not pairs:
+        return points
+    order, (left, right) = np.arange(points.shape[-2]), np.transpose(pairs)
+    order[left], order[right] = right, left
+    return np.take(points, order, -2)
 
 
 @dataclass(frozen=True)

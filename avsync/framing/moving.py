@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from avsync.arrays import Flags, Floats, Ints
+from avsync.arrays import Flags, Floats
 from avsync.caching import cached_property
 from avsync.fields import Size
 from avsync.framing.geometry import Box, Geometry
@@ -47,6 +47,17 @@ class FollowedGeometry(Geometry, ABC):
 
 
 @dataclass(frozen=True)
+class CentredGeometry(FollowedGeometry):
+    """The centre crop of `frames` frames, for a record that has nothing to follow."""
+
+    frames: int = 0
+
+    def marks(self) -> Marks:
+        transforms, found = self.to_source(self.frames), np.zeros(self.frames, bool)
+        return Marks(transforms.astype(np.float32), found, ~found, None)
+
+
+@dataclass(frozen=True)
 class MovingGeometry(FollowedGeometry):
     """`crop` is the part of the picture that windows may show. Beyond it they are black.
 
@@ -65,13 +76,11 @@ class MovingGeometry(FollowedGeometry):
     reference: MovingGeometry | None = field(default=None, repr=False)
 
     @classmethod
-    def of(
-        cls, still: Geometry, matrices: Floats, found: Flags, points: Floats | None
-    ) -> MovingGeometry:
-        rows = None if points is None else _as_tuples(points)
-        return cls(
-            **vars(still), transforms=_as_tuples(matrices), found=tuple(found.tolist()), points=rows
-        )
+    def of(cls, fixed: Geometry, matrices: Floats, found: Flags) -> MovingGeometry:
+        return cls(**vars(fixed), transforms=_as_tuples(matrices), found=tuple(found.tolist()))
+
+    def with_points(self, points: Floats) -> MovingGeometry:
+        return replace(self, points=_as_tuples(points))
 
     def __repr__(self) -> str:
         return (
@@ -108,19 +117,14 @@ class MovingGeometry(FollowedGeometry):
         transforms, found = self.matrices.astype(np.float32), np.array(self.found)
         return Marks(transforms, found, self.inside.copy(), points)
 
-    def at(self, frames: Ints) -> MovingGeometry:
-        """The windows of some of the frames."""
-        transforms, found = _as_tuples(self.matrices[frames]), tuple(self.found[n] for n in frames)
-        return replace(self, transforms=transforms, found=found, points=None)
-
     def for_picture(self, size: Size, whole: Box, frames: int) -> MovingGeometry:
         """The first `frames` windows, on another picture whose box `whole` shows the source."""
         zoom = np.array([[whole.width / self.source_size[1]], [whole.height / self.source_size[0]]])
         matrices = self.matrices[:frames] * zoom
         matrices[:, :, 2] += whole.left, whole.top
         crop = self.crop.rescaled(self.source_size, whole)
-        still = Geometry(size, crop, self.size, self.content, self.flipped)
-        return self.of(still, matrices, np.array(self.found[:frames]), None)
+        fixed = Geometry(size, crop, self.size, self.content, self.flipped)
+        return self.of(fixed, matrices, np.array(self.found[:frames]))
 
     def map_points(self, points: ArrayLike) -> NDArray[np.float32]:
         """As for any geometry, but the first axis is the clip's frames."""

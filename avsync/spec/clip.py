@@ -35,6 +35,7 @@ Crop: TypeAlias = Literal["center", "random", "pad", "stretch"]
 Matrix: TypeAlias = Literal["bt601", "bt709", "by_size"]
 Resampler: TypeAlias = Literal["soxr", "torchaudio"]
 
+WITH_CONTEXT = "_with_context"  # ends the name of an audio track that has its context
 _PARTS = {kind.__name__: kind for kind in (*get_args(Track), Follow, Mel, References)}
 
 
@@ -43,6 +44,11 @@ def _tracks(value: Any) -> FrozenMap[Track]:
         if not isinstance(name, str) or not isinstance(track, Track):
             raise TypeError(f"{name!r}: {track!r} is not a name with a track such as VideoTrack()")
     return FrozenMap(value)
+
+
+def _before_and_after(value: Any) -> tuple[int, int]:
+    before, after = map(whole(0), value)
+    return before, after
 
 
 def _frame_rule(value: Any) -> str:
@@ -94,6 +100,8 @@ class ClipSpec:
             stops where that frame begins.
         audio_context: Frames of real sound on either side, for `clip.audio_with_context`.
         mel: Mel features, for `clip.mel`.
+        mel_windows: Frames (before, after) that each frame's own window of `mel` also covers,
+            for `clip.mel_windows`.
         mismatch_gap: Least shift in seconds of `clip.mismatched_audio`. None loads none.
         motion_frames: Frames before the clip, for `clip.motion`.
         reference_window: Load a second window that does not overlap the clip.
@@ -134,6 +142,7 @@ class ClipSpec:
     silent_last_frame: bool = False
     audio_context: int = 0
     mel: Mel | None = None
+    mel_windows: tuple[int, int] | None = None
     mismatch_gap: Number | None = None
 
     motion_frames: int = 0
@@ -175,6 +184,7 @@ class ClipSpec:
             silent_last_frame=instance_of(bool),
             audio_context=whole(0),
             mel=optional(instance_of(Mel)),
+            mel_windows=optional(_before_and_after),
             mismatch_gap=optional(positive_seconds),
             motion_frames=whole(0),
             reference_window=instance_of(bool),
@@ -228,12 +238,17 @@ class ClipSpec:
             raise SpecError("`short_video` applies only with clock='audio'.")
         if self.clock == "audio" and self.short_clip == "spread":
             raise SpecError("short_clip='spread' changes the rate, which clock='audio' forbids.")
+        if self.mel_windows and self.mel is None:
+            raise SpecError("`mel_windows` needs the `mel` features to cut them from.")
+        sounds = [name for name, kind in self.tracks.items() if isinstance(kind, AudioTrack)]
+        if taken := next((name for name in sounds if name + WITH_CONTEXT in self.tracks), None):
+            raise SpecError(f"The name {taken + WITH_CONTEXT!r} is taken by track {taken!r}.")
         if self.sample_rate is None:
             arrays = [kind for kind in self.tracks.values() if isinstance(kind, ArrayTrack)]
             needs = {name: getattr(self, name) for name in ("audio_context", "mel", "mismatch_gap")}
             needs["clock='audio'"] = self.clock == "audio"
             needs["origin='audio'"] = any(kind.origin == "audio" for kind in arrays)
-            needs["AudioTrack"] = any(isinstance(k, AudioTrack) for k in self.tracks.values())
+            needs["AudioTrack"] = sounds
             if name := next(filter(needs.get, needs), None):
                 raise SpecError(f"`{name}` needs audio, but sample_rate is None.")
         elif self.mel is None:
@@ -263,6 +278,11 @@ class ClipSpec:
             )
         if self.follow.level and kind.holds == "boxes":
             raise SpecError("Follow(level=True) needs points, since a box does not show the eyes.")
+
+    @property
+    def follows_face(self) -> bool:
+        """Whether the window follows the curated face, and not a track of the spec."""
+        return self.follow is not None and self.follow.track not in self.tracks
 
     @classmethod
     def preset(cls, name: str, **overrides: Any) -> ClipSpec:
@@ -322,6 +342,14 @@ def audio_gap_limit(spec: ClipSpec, fps: Fraction) -> Fraction:
     if spec.max_audio_gap is None:
         return max(1 / fps, Fraction(1, 20))
     return exact(spec.max_audio_gap)
+
+
+def part_to_json(part: Track) -> str:
+    return json.dumps(stored.plain(part), separators=(",", ":"), sort_keys=True)
+
+
+def part_from_json(text: str) -> Any:
+    return _part(json.loads(text))
 
 
 def _part(value: Any) -> Any:

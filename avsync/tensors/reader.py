@@ -57,28 +57,23 @@ class ClipReader:
         return self._run(describe)
 
     def plan(self, start: Start = "first", *, seed: int | None = None) -> ClipPlan:
-        """The frames and samples of the clip that `load_clip` would give. No clip is decoded."""
+        """Return the frames and samples of the clip that `load_clip` would give, undecoded."""
         start, randomness = checked_start(start), Randomness.from_seed(seed)
         return self._run(lambda opened: opened.plan(start, randomness))
 
     def sweep(self, overlap: int = 0, *, seed: int | None = None) -> Iterator[ClipPlan]:
-        """Windows on one grid, each `num_frames - overlap` ticks after the one before.
+        """Return windows on one grid, each `num_frames - overlap` ticks after the one before.
 
         The last is padded, and marked. All share one crop and flip, which `seed` fixes. Reading
         them in order decodes each frame once.
         """
         overlap, randomness = checked("overlap", overlap, whole(0)), Randomness.from_seed(seed)
-        windows = self._run(lambda opened: opened.planner.grid(overlap))
+        plans = self._run(lambda opened: opened.grid(overlap, randomness))
         self._in_order.clear()
         spec = self._opened.spec
-        # One more, since a frame may serve two ticks. Deinterlacing takes each one's neighbours.
-        self._shared_frames = (overlap + spec.motion_frames + 1) * (3 if spec.deinterlace else 1)
-
-        def plan_next(opened: OpenedRecord) -> ClipPlan | None:
-            window = next(windows, None)
-            return opened.planner.plan_window(window, randomness) if window else None
-
-        return iter(lambda: self._run(plan_next), None)
+        # One more, since a frame may serve two ticks.
+        self._shared_frames = overlap + spec.motion_frames + 1
+        return iter(lambda: self._run(lambda _: next(plans, None)), None)
 
     def read(self, plan: ClipPlan) -> Clip:
         """Decode and validate one of this record's plans."""
@@ -94,7 +89,9 @@ class ClipReader:
         if self._shared_frames is None:
             return video
         if video not in self._in_order or self._in_order[video].times is not video.times:
-            self._in_order[video] = InOrder(video, self._shared_frames)
+            # Deinterlacing takes each frame's two neighbours as well.
+            each = 3 if self._opened.spec.deinterlace and video.picture.interlaced else 1
+            self._in_order[video] = InOrder(video, self._shared_frames * each)
         return self._in_order[video]
 
     def _run(self, work: Callable[[OpenedRecord], T]) -> T:

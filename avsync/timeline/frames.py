@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from avsync.arrays import Ints
+from avsync.arrays import Floats, Ints
 from avsync.errors import ShortClipError
 from avsync.timeline.exact import decimal
 from avsync.timeline.rates import nominal_rate, stamp_rounding
@@ -59,6 +59,10 @@ class FrameTimes:
 
     def time(self, index: int) -> Fraction:
         return int(self.stamps[index]) * self.time_base
+
+    def seconds(self, indices: Ints) -> Floats:
+        """Return the times of many frames, as floats."""
+        return self.stamps[indices] * float(self.time_base)
 
     def count_before(self, time: Fraction) -> int:
         """How many frames begin clearly before `time`."""

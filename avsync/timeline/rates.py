@@ -16,6 +16,7 @@ _JITTER = 0.001  # seconds; rounding alone stays under this
 _NEARLY_ALL = 0.95
 _LONGEST_DROP = 3  # periods; a longer stall holds an uncertain number of them
 _ROUNDS = 4
+_ROUNDED_RATE = 0.005  # frames a second; 23.98 is 24000/1001
 _BURST = 12  # frames over which bursts of two, three or four stamps even out
 # Browsers and Windows stamp frames by a timer that ticks every 15.6 or 16 ms.
 _TIMER_RATES = 61.5, 66
@@ -80,6 +81,12 @@ def _standard_rate(
         if standard and abs(standard - rate) <= doubt:
             return standard
     return rate.limit_denominator(1001) or rate
+
+
+def stated_rate(rate: Fraction) -> Fraction:
+    """Return the NTSC rate that a rounded figure such as 29.97 stands for, or else `rate`."""
+    ntsc = Fraction(round(rate * Fraction(1001, 1000)) * 1000, 1001)
+    return ntsc if rate.denominator > 1 and abs(rate - ntsc) < _ROUNDED_RATE else rate
 
 
 def _lower_median(values: Ints) -> int:

@@ -38,11 +38,10 @@ class Ticks:
         max_error: Fraction,
         *,
         offset: Fraction = Fraction(0),
-        rounding: Fraction = Fraction(0),
     ) -> None:
         self._segment = segment
         unit = segment.frames.time_base
-        rounding = max(rounding, segment.frames.rounding) / unit
+        rounding = segment.frames.rounding / unit
         first, step, reach = offset / unit, 1 / (fps * unit), max_error / unit + rounding
         self._tick = _floors(first, step, count)
         self._furthest_ahead = _floors(first + step / 2, step, count)
@@ -67,15 +66,23 @@ class Ticks:
         return segment.first + np.where(take_later, later, earlier), close
 
 
+def ticks_with_frames(segment: Segment, fps: Fraction, max_error: Fraction) -> tuple[Ints, Ints]:
+    """Return the segment's ticks and their frames. The ticks of a stall are left out."""
+    count = segment.ticks_from(segment.start, fps)
+    indices, close = choose_frames(segment, segment.start, fps, count, max_error)
+    repeats = np.diff(indices, prepend=-1) == 0
+    ticks = np.flatnonzero(~(repeats & np.isin(indices, indices[~close])))
+    return ticks, indices[ticks]
+
+
 def choose_frames(
     segment: Segment,
     start: Fraction,
     fps: Fraction,
     count: int,
     max_error: Fraction,
-    rounding: Fraction = Fraction(0),
 ) -> tuple[Ints, Flags]:
     """Frames for `count` ticks from any time `start`, and whether each is close enough."""
-    ticks = Ticks(segment, fps, count, max_error, offset=start, rounding=rounding)
+    ticks = Ticks(segment, fps, count, max_error, offset=start)
     indices, close = ticks.choose(np.zeros(1, np.int64))
     return indices[0], close[0]

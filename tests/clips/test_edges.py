@@ -96,7 +96,7 @@ def test_a_sweep_covers_all_that_has_sound(sounding, start, end, frames):
     record = sounding(start / 10, end / 10)
     spec = ClipSpec(num_frames=frames, size=(2, 2))
     with avsync.open(record, spec) as source:
-        starts = source._opened.run(lambda opened: opened.sweep())
+        starts = source._opened.run(lambda opened: opened.window_starts())
         shown = {n for at in starts for n in source.plan(at).frame_indices}
     assert shown >= set(range(int(np.ceil(start * 2.5)), min(200, int(end * 2.5))))
 

@@ -48,11 +48,12 @@ def test_every_kind_of_track_is_on_the_clock(main):
         clip = load(record, "random", seed, num_frames=20, fps=25, tracks=tracks, audio_context=2)
         assert problems(case, clip) == {}
         ticks = heard_at(clip.audio, seed=case["seed"]) + np.arange(20) / 25
+        taken = [case["frame_times"][case["frame_numbers"].index(n)] for n in numbers(clip.video)]
         shown = {"mask": clip.tracks["mask"].expand(-1, 3, -1, -1)}
         for name, rate in [("control", 50), ("face", 29.97), ("mask", 59.94)]:
             times = np.array(numbers(shown.get(name, clip.tracks[name]))) / rate
-            assert np.abs(times - ticks).max() <= 0.5 / rate + 0.002
-        assert np.abs(clip.tracks["times"].numpy() - ticks).max() <= 0.007
+            assert np.abs(times - taken).max() <= 0.5 / rate + 0.002
+        assert np.abs(clip.tracks["times"].numpy() - taken).max() <= 0.007
         assert numbers(clip.tracks["ref"][None]) == [999]
         assert clip.tracks["face"].shape == (20, 3, 64, 64)
         context = heard_at(clip.audio_with_context, seed=case["seed"])
