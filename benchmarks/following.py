@@ -6,18 +6,20 @@ python -m benchmarks.following CURATED/manifest.parquet
 from __future__ import annotations
 
 import sys
-import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
 
 import avsync
 from avsync.clips.opened import OpenedRecord
-from benchmarks.harness import print_table
+from benchmarks.harness import cpu_time, median_ratio, print_table, take_turns
 
 FOLLOWING = avsync.ClipSpec(size=(256, 256), follow=avsync.Follow())
-FRAMES, POSITIONS = 16, 8
+FRAMES, POSITIONS = 16, 9
 
 
 def rms(vectors: NDArray[np.float64]) -> float:
@@ -25,7 +27,7 @@ def rms(vectors: NDArray[np.float64]) -> float:
 
 
 def steadiness(record: avsync.Record) -> list[float]:
-    """The window's shake in the source, and how the face's box and points wander in the crop."""
+    """Return the window's shake in the source, and how the box and points wander in the crop."""
     clip = avsync.load_clip(record, FOLLOWING)
     with OpenedRecord(record) as opened:
         face = opened.read_face_track()
@@ -42,15 +44,17 @@ def steadiness(record: avsync.Record) -> list[float]:
 
 
 def costs(record: avsync.Record) -> list[float]:
-    """CPU time over a static crop's, without and with levelling. They take turns."""
+    """Return the CPU time over a static crop's, without and with levelling."""
     follows = None, avsync.Follow(), avsync.Follow(level=True)
     specs = [replace(FOLLOWING, num_frames=FRAMES, follow=follow) for follow in follows]
-    spent = np.empty((POSITIONS, len(specs)))
-    for seed, way in np.ndindex(spent.shape):
-        began = time.process_time()
-        avsync.load_clip(record, specs[way], "random", seed=seed, threads=1)
-        spent[seed, way] = time.process_time() - began
-    return np.median(spent[:, 1:] / spent[:, :1], axis=0).tolist()
+
+    def timed(spec: avsync.ClipSpec) -> Callable[[], float]:
+        seeds, load = count(), partial(avsync.load_clip, record, spec, "random", threads=1)
+        return lambda: cpu_time(partial(load, seed=next(seeds)))
+
+    ways = dict(zip(("static", "following", "levelled"), map(timed, specs), strict=True))
+    spent = take_turns(ways, POSITIONS)
+    return [median_ratio(spent[way], spent["static"]) for way in ("following", "levelled")]
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from avsync.errors import SpecError
 if TYPE_CHECKING:
     from avsync.spec import ClipSpec
 
-# Apart from the first three, each sets the field it names.
+# Apart from the first three, each sets or switches off the field that it names.
 _FLAGS: list[Flag] = [
     ("preset", str, "NAME", "Start from a model's spec, such as wan-s2v or infinitetalk."),
     ("spec", Path, "FILE", "Start from a file written by ClipSpec.to_json."),
@@ -34,7 +34,9 @@ _FLAGS: list[Flag] = [
     ("follow", bool, None, "Move the crop with the face that curate chose."),
     ("size", str, "HxW", "Height x width, such as 480x832, or one number for the short side."),
     ("crop", str, "MODE", "center, random, pad or stretch."),
-    ("deinterlace", bool, None, "Remove the combing from interlaced video."),
+    ("deinterlace", bool, None, "Remove the combing from interlaced video. It is the default."),
+    ("no_deinterlace", bool, None, "Leave interlaced video combed."),
+    ("no_convert_gamut", bool, None, "Leave wide-gamut colours unconverted."),
     ("untagged_matrix", str, "NAME", "For video that names none: bt601, bt709 or by_size."),
     ("sample_rate", str, "HZ", "Audio samples per second, or native."),
     ("channels", int, "N", "1 or 2."),
@@ -48,10 +50,14 @@ def _build(fields: dict[str, Any]) -> ClipSpec:
     preset, file = fields.pop("preset", None), fields.pop("spec", None)
     if fields.pop("follow", False):
         fields["follow"] = Follow()
+    for name in ("deinterlace", "convert_gamut"):
+        if fields.pop(f"no_{name}", False):
+            fields[name] = False
     if fields.get("sample_rate", "").isdecimal():
         fields["sample_rate"] = int(fields["sample_rate"])
     if fields.pop("no_audio", False):
         fields |= {"sample_rate": None, "audio_context": 0, "mel": None, "mismatch_gap": None}
+        fields["mel_windows"] = None
     if "size" in fields:
         if not re.fullmatch(r"\d+([xX]\d+)?", fields["size"]):
             raise SpecError(f"--size {fields['size']} is not HEIGHTxWIDTH or a short side.")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
+from itertools import chain
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -15,54 +15,46 @@ from numpy.typing import NDArray
 
 from avsync.arrays import Ints
 from avsync.caching import cached_property
-from avsync.clips import pack_limits
 from avsync.clips.clip import ArrayClip, ClipData
-from avsync.clips.follow import FaceTarget, face_arrays
+from avsync.clips.damage import DAMAGE, find_damage, frames_read
+from avsync.clips.follow import face_arrays
 from avsync.clips.inputs import Inputs
-from avsync.clips.parts import record_segment
 from avsync.clips.pictures import Allocate, PictureRequests, allocate_private
 from avsync.clips.plan import ClipPlan, Retimed, SegmentPlan, Start, checked_start
-from avsync.clips.planner import Planner
+from avsync.clips.planning.planner import Planner
 from avsync.clips.randomness import UNSEEDED, Randomness
 from avsync.clips.references import read_reference
 from avsync.clips.sound import (
     AudioTransform,
-    Soundtrack,
     import_audio_extras,
-    mute,
     read_sound,
     read_sound_track,
+    spans_read,
 )
-from avsync.clips.tracks.kinds import contents, usual_kind
-from avsync.clips.tracks.pairing import Pairing, lasts_as_long_as, segment_of_track
+from avsync.clips.sources import RecordSources
+from avsync.clips.tracks.kinds import contents
 from avsync.clips.tracks.planning import TrackPlanner
-from avsync.errors import NoAudioError, NoVideoError, SpecError, TrackError, blaming
+from avsync.errors import RecordError, blaming
 from avsync.fields import (
     checked,
     instance_of,
     normalise,
     optional,
-    positive_rate,
     positive_seconds,
     whole,
 )
 from avsync.framing import baked, face_track
 from avsync.framing.geometry import Geometry, plan_geometry
 from avsync.framing.moving import MovingGeometry
-from avsync.history import Original
-from avsync.media.array import ArrayFile
 from avsync.media.files import Files
-from avsync.media.packs.checked_arrays import with_checksums
 from avsync.media.pictures.picture_format import Rendering
-from avsync.media.video.image import ASSUMED_RATE, Pictures
 from avsync.media.video.reader import Frame, StaleIndexError, Video
-from avsync.record import Embedded, Record, Source, as_record, source_name, track_history
-from avsync.spec import ArrayTrack, AudioTrack, ClipSpec, Track
+from avsync.record import Record, Source, as_record
+from avsync.spec import AudioTrack, ClipSpec
 from avsync.storage.deadline import DEFAULT_TIMEOUT, run_guarded
-from avsync.storage.sources import open_input
-from avsync.timeline.exact import exact
+from avsync.storage.inputs import requesting_together
+from avsync.storage.urls import is_remote
 from avsync.timeline.frames import Segment
-from avsync.timeline.rates import stated_rate
 from avsync.timeline.windows import Window
 
 T = TypeVar("T")
@@ -83,6 +75,7 @@ class ReadOptions:
 OWN_TRACKS = (face_track.TRACK_NAME, baked.TRACK_NAME)
 NO_DEADLINE = ReadOptions(timeout=None)  # for workers that are killed from outside
 
+_MOST_MOVES = 16  # away from damage; a record with more is not worth its time
 _FROM_THE_INDEX = ("segment", "soundtrack", "_baked_windows", "_inputs", "_planner")
 
 
@@ -90,15 +83,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _rate_of_pictures(record: Record, spec: ClipSpec) -> Fraction:
-    """Return the frame rate of a folder of frames: its row's `fps`, or else the spec's."""
-    for stated in (record.extra.get("avsync_fps"), record.extra.get("fps"), spec.fps):
-        with suppress(ValueError):
-            return stated_rate(positive_rate(stated))
-    return ASSUMED_RATE
-
-
-class OpenedRecord:
+class OpenedRecord(RecordSources):
     """A record under a spec. Each file is opened on first use, and closed on exit.
 
     Work on it belongs inside `run`, which sets the deadline.
@@ -115,10 +100,9 @@ class OpenedRecord:
         *,
         files: Files | None = None,
     ) -> None:
-        self.record = as_record(source)
-        self.spec: ClipSpec = checked("spec", spec, instance_of(ClipSpec))
-        self.name, self._options = source_name(self.record.video), options
-        self.files = files or Files(options.threads)
+        spec = checked("spec", spec, instance_of(ClipSpec))
+        super().__init__(as_record(source), spec, files or Files(options.threads))
+        self._options = options
         self._rendering = Rendering(spec.deinterlace, spec.untagged_matrix, spec.convert_gamut)
         import_audio_extras(spec)  # which takes long, and must not count against a deadline
 
@@ -145,183 +129,6 @@ class OpenedRecord:
                             vars(self).pop(derived, None)
 
         return run_guarded(attempt, self._options.timeout, self.name)
-
-    # The record's parts
-
-    @cached_property
-    def video(self) -> Video:
-        """The record's video. With the audio clock, a sound file is a still of no size."""
-        try:
-            return self.files.video(self.record.video, _rate_of_pictures(self.record, self.spec))
-        except NoVideoError:
-            if self.spec.clock == "video":
-                raise
-            return Pictures(self.name, np.zeros((1, 0, 0, 3), np.uint8))
-
-    @cached_property
-    def segment(self) -> Segment:
-        """The frames from the record's start to its end."""
-        with blaming(self.name):
-            return record_segment(self.record, self.video.times)
-
-    @cached_property
-    def soundtrack(self) -> Soundtrack:
-        """The record's sound. Embedded sound lies at its timestamps, and a sidecar at 0."""
-        record = self.record
-        source = record.video if record.audio is None else record.audio
-        return self._placed(source, exact(record.audio_offset), record.audio_stream)
-
-    def _placed(self, source: Source, delay: Fraction, stream: int | str | None) -> Soundtrack:
-        sound = self.files.sound(source, stream)
-        if source == self.record.video and not self.video.is_still:
-            delay += sound.origin - self.video.origin
-        return Soundtrack.starting_at(sound, delay)
-
-    @property
-    def spec_soundtrack(self) -> Soundtrack | None:
-        """The sound that clips get: None if the spec loads none, and silence if it fills."""
-        if not self.spec.sample_rate:
-            return None
-        try:
-            return self.soundtrack
-        except NoAudioError as error:
-            # A sidecar or a stream that the record names has to be there.
-            named = self.record.audio not in (None, self.record.video)
-            if named or self.record.audio_stream is not None or self.spec.clock == "audio":
-                raise
-            if self.spec.gaps == "fill":
-                return mute(self.name)
-            error.message += " With gaps='fill' it loads with marked silence."
-            raise
-
-    def track_kind(self, name: str) -> Track | None:
-        """Return a track's kind: the spec's, a pack's, or the usual one. An array has none."""
-        if kind := self.spec.tracks.get(name) or pack_limits.packed_kind(self.record, name):
-            return kind
-        source = self.record.tracks[name]
-        if self.files.is_array(source):
-            return None
-        try:
-            self.files.video(source)
-        except NoVideoError:
-            return AudioTrack()
-        return usual_kind(name)
-
-    def track(self, name: str) -> Video | ArrayFile:
-        """Return the reader of a track of pictures or rows."""
-        kind, source = self.track_kind(name), self.record.tracks[name]
-        is_array = kind is None or isinstance(kind, ArrayTrack)
-        return self.files.array(source) if is_array else self.files.video(source)
-
-    @cached_property
-    def tracks(self) -> dict[str, Video | ArrayFile]:
-        """The readers of the spec's tracks, but for audio tracks and those that are filled in."""
-        present, kinds = self.record.tracks, self.spec.tracks
-        for name, kind in kinds.items():
-            if name not in present and kind.fill is None:
-                raise TrackError(
-                    f"the record has no track {name!r} (it has {sorted(present) or 'none'}). "
-                    "Add it, or give the spec's track a `fill`.",
-                    self.name,
-                )
-        names = (n for n, k in kinds.items() if n in present and not isinstance(k, AudioTrack))
-        return {name: self.track(name) for name in names}
-
-    def track_sound(self, name: str) -> Soundtrack:
-        """Return an audio track on the video's clock. It is mute if the record lacks it."""
-        record = self.record
-        if name not in record.tracks:
-            return mute(self.name)
-        delay = exact(record.audio_offset) + exact(record.track_offsets.get(name, 0))
-        soundtrack = self._placed(record.tracks[name], delay, None)
-        kind, times = self.track_kind(name), soundtrack.times
-        if not isinstance(kind, AudioTrack) or track_history(record, name).packed_as:
-            return soundtrack
-        segment = segment_of_track(record, name, self.video.times)
-        if kind.origin == "segment" or (
-            kind.origin == "auto" and lasts_as_long_as(segment, times.end - times.origin)
-        ):
-            return Soundtrack.starting_at(soundtrack.sound, times.origin + segment.start)
-        return soundtrack
-
-    def pairing(self, name: str) -> Pairing:
-        """Return which frame or row of a track goes with each frame of the video."""
-        kind = self.track_kind(name) or ArrayTrack()
-        if isinstance(kind, AudioTrack):
-            raise SpecError(f"Track {name!r} is a sound, which has no frames to pair.", self.name)
-        source, origin = self.track(name), lambda: self.soundtrack.times.origin
-        return Pairing(name, kind, source, self.record, self.spec, self._shot, origin)
-
-    def track_geometry(self, name: str) -> Geometry:
-        """Return a picture track's crop that shows what the record's crop shows, at its own size.
-
-        Raises:
-            TrackError: Sharing the video's crop would stretch it.
-        """
-        pairing, size = self.pairing(name), self.video.picture.display_size
-        main = plan_geometry(size, None, box=self.record.crop)
-        inputs = Inputs(self.video, self._shot, lambda: self._baked_windows, self._original)
-        return TrackPlanner(pairing, self.spec, inputs).geometry(main, np.array([self._shot.first]))
-
-    def read_face_track(self) -> face_track.FaceTrack:
-        return self._decoded(face_track.TRACK_NAME, face_track.decode_face_track)
-
-    @property
-    def _original(self) -> Original | None:
-        return self.record.history.original if self.record.history else None
-
-    @property
-    def _shot(self) -> Segment:
-        """The segment. With the audio clock, one that lies beyond the picture has all of it."""
-        times = self.video.times
-        if self.spec.clock == "video":
-            return self.segment
-        if self.video.is_still or times.count_before(exact(self.record.start or 0)) >= len(times):
-            return times.segment()
-        return self.segment
-
-    @cached_property
-    def _face(self) -> FaceTarget | None:
-        source = self.record.tracks.get(face_track.TRACK_NAME)
-        return None if source is None else FaceTarget(source_name(source), self.read_face_track())
-
-    @cached_property
-    def _baked_windows(self) -> baked.BakedWindows | None:
-        if baked.TRACK_NAME not in self.record.tracks:
-            return None
-        follow, frames = self.spec.follow, len(self.video.times)
-        decode = partial(baked.BakedWindows.decode, follow=follow, frames=frames)
-        return self._decoded(baked.TRACK_NAME, decode)
-
-    def _decoded(self, track: str, decode: Callable[[bytes], T]) -> T:
-        source = self.record.tracks[track]
-        content: Any = source.fetch() if isinstance(source, Embedded) else source
-        with blaming(source_name(source)), open_input(content, source_name(source)) as data:
-            return decode(with_checksums(data).read())
-
-    @cached_property
-    def _inputs(self) -> Inputs:
-        spec, video, original = self.spec, self.video, self._original
-        if original:
-            pack_limits.check_settings(self.record, spec, original)
-        soundtrack, pairings = self.spec_soundtrack, {n: self.pairing(n) for n in self.tracks}
-        sounds = [name for name, kind in spec.tracks.items() if isinstance(kind, AudioTrack)]
-        follows_face = spec.follows_face and baked.TRACK_NAME not in self.record.tracks
-        if spec.face and not self._face:
-            raise TrackError(
-                "the record has no face track, which face=True needs. Load the manifest that "
-                "`avsync curate` writes, or a new pack of it."
-            )
-        return Inputs(
-            video,
-            self._shot,
-            lambda: self._baked_windows,
-            original,
-            soundtrack,
-            {name: self.track_sound(name) for name in sounds},
-            pairings,
-            self._face if spec.face or follows_face else None,
-        )
 
     # Planning. Nothing is decoded.
 
@@ -375,11 +182,62 @@ class OpenedRecord:
     def sweep(self) -> list[Fraction]:
         return self.window_starts()
 
+    def track_geometry(self, name: str) -> Geometry:
+        """Return a picture track's crop that shows what the record's crop shows, at its own size.
+
+        Raises:
+            TrackError: Sharing the video's crop would stretch it.
+        """
+        pairing, size = self.pairing(name), self.video.picture.display_size
+        main = plan_geometry(size, None, box=self.record.crop)
+        inputs = Inputs(self.video, self._shot, lambda: self._baked_windows, self._original)
+        return TrackPlanner(pairing, self.spec, inputs).geometry(main, np.array([self._shot.first]))
+
     def plan_segment(self) -> SegmentPlan:
         """Plan every tick of the segment, however long it is."""
         return self._planner.parts.plan_segment(self._face)
 
     # Reading
+
+    def expect(self, plans: Sequence[ClipPlan]) -> None:
+        """Request at once all the bytes that reading `plans` needs from remote files."""
+        if not is_remote(self.record):
+            return
+        inputs = self._inputs
+        with requesting_together():
+            for plan in plans:
+                for _, video, frames in frames_read(plan, inputs):
+                    video.expect(frames)
+                for soundtrack, _, span in spans_read(
+                    plan, self.spec, inputs.soundtrack, inputs.sounds
+                ):
+                    soundtrack.sound.expect(*span.with_filter_margin()[:2])
+
+    def load(
+        self,
+        draws: Sequence[tuple[Start, Randomness]],
+        allocators: Sequence[Allocate] | None = None,
+        audio_transform: AudioTransform | None = None,
+    ) -> list[ArrayClip]:
+        """Plan and read a clip for each of `draws`. A named start moves away from damage."""
+        plans = [self.plan(*draw) for draw in draws]
+        movable = [number for number, (start, _) in enumerate(draws) if isinstance(start, str)]
+        read = partial(self.read, plans, allocators, audio_transform=audio_transform)
+        for _ in range(_MOST_MOVES):
+            try:
+                return read()
+            except StaleIndexError:
+                raise
+            except DAMAGE as error:
+                found = (find_damage(plans[n], self.spec, self._inputs) for n in movable)
+                if not self._planner.avoid(chain.from_iterable(found)):
+                    raise
+                try:
+                    for number in movable:
+                        plans[number] = self.plan(*draws[number])
+                except RecordError:  # no window is free of the damage, which is the real cause
+                    raise error from None
+        return read()
 
     def read(
         self,
@@ -399,6 +257,7 @@ class OpenedRecord:
         requests = PictureRequests(spec, self.video, self.tracks)
         with blaming(self.name):
             arrays = list(map(requests.add, plans, allocators or [allocate_private] * len(plans)))
+        self.expect(plans)
         # Sound is cheap, so its errors come before the pictures are paid for.
         for plan, own in zip(plans, arrays, strict=True):
             own |= face_arrays(inputs.face, inputs.shot, plan, spec)
@@ -498,13 +357,19 @@ def read_clips(
 ) -> list[ArrayClip]:
     """Open a record, and read one clip for each of `draws`."""
     draws = [(checked_start(start), randomness) for start, randomness in draws]
-
-    def work(opened: OpenedRecord) -> list[ArrayClip]:
-        plans = [opened.plan(*draw) for draw in draws]
-        return opened.read(plans, allocators, audio_transform=audio_transform)
-
     with OpenedRecord(source, spec, options) as opened:
-        return opened.run(work)
+        return opened.run(lambda _: opened.load(draws, allocators, audio_transform))
+
+
+def expect_clips(
+    source: Record | Source,
+    spec: ClipSpec,
+    draws: Sequence[tuple[Start, Randomness]],
+    options: ReadOptions = NO_DEADLINE,
+) -> None:
+    """Request the bytes that `read_clips` will need for `draws`, and decode nothing."""
+    with OpenedRecord(source, spec, options) as opened:
+        opened.run(lambda _: opened.expect([opened.plan(*draw) for draw in draws]))
 
 
 def read_clip(

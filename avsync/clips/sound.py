@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple, TypeAlias
@@ -136,7 +136,7 @@ def _context(spec: ClipSpec, plan: ClipPlan, span: AudioSpan) -> int:
     return sample_count(spec.audio_context, plan.fps, span.sample_rate)
 
 
-def margin(spec: ClipSpec, plan: ClipPlan, span: AudioSpan) -> int:
+def _margin(spec: ClipSpec, plan: ClipPlan, span: AudioSpan) -> int:
     """Return the samples that a clip's context and mel features need on either side of `span`."""
     if spec.mel is None:
         return _context(spec, plan, span)
@@ -146,6 +146,17 @@ def margin(spec: ClipSpec, plan: ClipPlan, span: AudioSpan) -> int:
         else 0
     )
     return max(_context(spec, plan, span), mel.margin(spec.mel) + windows)
+
+
+def spans_read(
+    plan: ClipPlan, spec: ClipSpec, main: Soundtrack | None, tracks: Mapping[str, Soundtrack]
+) -> Iterator[tuple[Soundtrack, AudioPlan, AudioSpan]]:
+    """Yield each sound that `plan` reads, with its span and the same with its margins."""
+    for span in (plan.audio, plan.audio and plan.audio.mismatched):
+        if main and span:
+            yield main, span, span.widened(_margin(spec, plan, span))
+    for name, span in plan.sounds.items():
+        yield tracks[name], span, span.widened(_context(spec, plan, span))
 
 
 class _ClipSound:
@@ -191,7 +202,7 @@ def read_sound(
     for prefix, span in (("", plan.audio), ("mismatched_", plan.audio and plan.audio.mismatched)):
         if span is None:
             continue
-        sound = _ClipSound(soundtrack, span, wide := margin(spec, plan, span), spec)
+        sound = _ClipSound(soundtrack, span, wide := _margin(spec, plan, span), spec)
         if transform:  # with equal draws, or a model could tell the mismatched audio by them
             sound.transform(transform, plan.randomness.for_("audio_transform"))
         arrays[f"{prefix}audio"], arrays[f"{prefix}audio_valid"] = sound.widened(0)

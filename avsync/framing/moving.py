@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,13 +18,12 @@ from avsync.arrays import Flags, Floats
 from avsync.caching import cached_property
 from avsync.fields import Size
 from avsync.framing.geometry import Box, Geometry
+from avsync.framing.warping import warp
 
 PerFrame: TypeAlias = tuple[tuple[float, ...], ...]  # tuples, so that plans compare and hash
 
 _MARGIN = 2  # pixels around the windows, for the filters
 _WORTH_SHRINKING = 1.4  # source pixels to a clip pixel, up to which the warp alone does not alias
-# OpenCV starts a thread pool for larger pictures, which a forked worker would inherit dead.
-_ONE_THREAD_PIXELS = 1 << 16
 
 
 def _as_tuples(array: Floats) -> PerFrame:
@@ -32,7 +31,7 @@ def _as_tuples(array: Floats) -> PerFrame:
 
 
 class Marks(NamedTuple):
-    """What a clip says of each of its windows. `Clip` describes them."""
+    """The clip's `follow_transforms`, `follow_found`, `follow_inside` and `face_points`."""
 
     transforms: NDArray[np.float32]
     found: Flags
@@ -42,6 +41,8 @@ class Marks(NamedTuple):
 
 @dataclass(frozen=True)
 class FollowedGeometry(Geometry, ABC):
+    """The crop of a clip whose spec has `follow`."""
+
     @abstractmethod
     def marks(self) -> Marks: ...
 
@@ -59,7 +60,7 @@ class CentredGeometry(FollowedGeometry):
 
 @dataclass(frozen=True)
 class MovingGeometry(FollowedGeometry):
-    """`crop` is the part of the picture that windows may show. Beyond it they are black.
+    """A window for each frame. `crop` is the part that they may show; beyond it they are black.
 
     Attributes:
         transforms: For each frame, a 2x3 matrix by rows from (x, y, 1) in the clip's pixels to
@@ -118,7 +119,7 @@ class MovingGeometry(FollowedGeometry):
         return Marks(transforms, found, self.inside.copy(), points)
 
     def for_picture(self, size: Size, whole: Box, frames: int) -> MovingGeometry:
-        """The first `frames` windows, on another picture whose box `whole` shows the source."""
+        """Return the first windows on another picture, whose box `whole` shows the source."""
         zoom = np.array([[whole.width / self.source_size[1]], [whole.height / self.source_size[0]]])
         matrices = self.matrices[:frames] * zoom
         matrices[:, :, 2] += whole.left, whole.top
@@ -127,7 +128,7 @@ class MovingGeometry(FollowedGeometry):
         return self.of(fixed, matrices, np.array(self.found[:frames]))
 
     def map_points(self, points: ArrayLike) -> NDArray[np.float32]:
-        """As for any geometry, but the first axis is the clip's frames."""
+        """Move points into the clip's pixels. Their first axis is the clip's frames."""
         moved = np.array(points, np.float64)
         flat = moved[..., :2].reshape(len(self.matrices), -1, 2) - self.matrices[:, None, :, 2]
         inverse = np.linalg.inv(self.matrices[:, :, :2])
@@ -135,7 +136,7 @@ class MovingGeometry(FollowedGeometry):
         return moved.astype(np.float32)
 
     def map_boxes(self, boxes: ArrayLike) -> NDArray[np.float32]:
-        """A box that is turned becomes the upright box around it."""
+        """Move boxes into the clip's pixels. A turned box becomes the upright box around it."""
         moved = np.array(boxes, np.float32)
         corners = self.map_points(moved[..., [[0, 1], [2, 1], [0, 3], [2, 3]]])
         moved[..., :2], moved[..., 2:4] = corners.min(-2), corners.max(-2)
@@ -143,7 +144,7 @@ class MovingGeometry(FollowedGeometry):
 
     @cached_property
     def canvas(self) -> Geometry:
-        """It is shrunk as far as the smallest window allows, and never enlarged."""
+        """The box around all windows, shrunk as far as the smallest allows and never enlarged."""
         top, left, height, width = self.crop
         x, y = self._corners.swapaxes(0, 1)
 
@@ -157,24 +158,13 @@ class MovingGeometry(FollowedGeometry):
         size = max(1, round(height / shrink)), max(1, round(width / shrink))
         return Geometry(self.source_size, Box(top, left, height, width), size, Box(0, 0, *size))
 
-    def cut(self, frame: int, canvas: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
+    def cut(self, frame: int, canvas: NDArray[Any], out: NDArray[Any]) -> None:
         """Fill `out` with a frame's window from its `canvas`. Both are [channels, H, W]."""
-        import cv2  # slow to import, and only following needs it
-
-        (height, width), matrix = self.size, self._canvas_matrices[frame]
-        how = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if len(canvas) == 1 else cv2.INTER_LINEAR)
-        border = cv2.BORDER_REPLICATE if self.inside[frame] else cv2.BORDER_CONSTANT
-        rows = max(1, _ONE_THREAD_PIXELS // width)
-        for top in range(0, height, rows):
-            moved = np.column_stack([matrix[:, :2], matrix @ (0, top, 1)])
-            for plane, strip in zip(canvas, out[:, top : top + rows], strict=True):
-                cv2.warpAffine(plane, moved, strip.shape[::-1], strip, how, border)
+        warp(canvas, self._canvas_matrices[frame], out, is_inside=bool(self.inside[frame]))
 
     @cached_property
     def _canvas_matrices(self) -> Floats:
-        """From the clip's pixels to the canvas's, as OpenCV counts them: by their centres."""
+        """[T, 2, 3], from the clip's pixels to the canvas's."""
         crop, size = self.canvas.crop, self.canvas.size
         matrices = self.matrices - [[0, 0, crop.left], [0, 0, crop.top]]
-        matrices *= [[size[1] / crop.width], [size[0] / crop.height]]
-        matrices[:, :, 2] = matrices @ (0.5, 0.5, 1) - 0.5
-        return matrices
+        return np.asarray(matrices * [[size[1] / crop.width], [size[0] / crop.height]])

@@ -293,6 +293,11 @@ class ClipSpec:
         for key, value in values.items():
             if value is REQUIRED:
                 raise SpecError(f"The preset {name} leaves `{key}` to you. Pass it as well.")
+        chooses_crop = values.get("crop", "center") != "center" or values.get("portrait_size")
+        if "follow" not in overrides and (chooses_crop or values.get("size") is None):
+            values.pop("follow", None)
+        if "mel_windows" not in overrides and values.get("mel") is None:
+            values.pop("mel_windows", None)
         return cls(**values)
 
     def to_json(self) -> str:

@@ -21,6 +21,7 @@ from avsync.timeline.selection import Ticks, choose_frames
 ShortClip: TypeAlias = Literal["error", "shorten", "hold", "spread"]
 # An open range of start times, in seconds. None is unbounded.
 StartRange: TypeAlias = tuple[Fraction | None, Fraction | None]
+TimeRange: TypeAlias = tuple[Fraction, Fraction]  # half-open, in seconds
 
 _CHOICES_AT_ONCE = 1 << 18  # bounds the memory of testing every start in a long file
 
@@ -176,7 +177,7 @@ class Windows:
         return Window(start, self.fps, np.concatenate([indices, padding]), len(indices), stalled)
 
     def loadable(self, avoiding: Iterable[StartRange] = ()) -> Ints:
-        """The starts outside every range in `avoiding` whose ticks all have a frame."""
+        """Return the starts outside every range in `avoiding` whose ticks all have a frame."""
         frames = self.segment.frames
         stamps = frames.stamps[self.starts.start : self.starts.stop]
         allowed = np.ones(len(stamps), bool)
@@ -184,7 +185,7 @@ class Windows:
             low = -1 if after is None else math.floor(after / frames.time_base)
             high = stamps[-1] + 1 if before is None else math.ceil(before / frames.time_base)
             allowed[np.searchsorted(stamps, low, "right") : np.searchsorted(stamps, high)] = False
-        if frames_may_stall(frames, self.max_error):
+        if not self.fill and frames_may_stall(frames, self.max_error):
             chunk = max(1, _CHOICES_AT_ONCE // self.real)
             for at in range(0, len(stamps), chunk):
                 _, close = self._ticks.choose(stamps[at : at + chunk])

@@ -13,8 +13,8 @@ import numpy as np
 from avsync.arrays import Ints
 from avsync.caching import cached_property
 from avsync.clips.inputs import Inputs
-from avsync.clips.parts import Parts
 from avsync.clips.plan import ClipPlan, Start, checked_start
+from avsync.clips.planning.parts import Parts
 from avsync.clips.randomness import UNSEEDED, Randomness
 from avsync.errors import WINDOW_ERRORS, RecordError, ShortClipError, SpecError, TrackError
 from avsync.limits import check_clip_bytes
@@ -22,7 +22,7 @@ from avsync.record import Record
 from avsync.spec.clip import ClipSpec, clip_length
 from avsync.timeline.exact import decimal, exact
 from avsync.timeline.frames import Segment
-from avsync.timeline.windows import Window, Windows, first_frame_at
+from avsync.timeline.windows import StartRange, TimeRange, Window, Windows, first_frame_at
 
 _REFUSALS = (*WINDOW_ERRORS, TrackError)
 
@@ -35,6 +35,7 @@ class Planner:
         self.parts = Parts(record, spec, inputs)
         self.fps, self._segment = self.parts.fps, self.parts.segment
         self._frames = self._segment.frames
+        self._damaged: set[TimeRange] = set()
 
     def plan(self, start: Start, randomness: Randomness) -> ClipPlan:
         start = checked_start(start)
@@ -47,6 +48,13 @@ class Planner:
                 self._windows.starts[0], self._from_the_start(), randomness
             )
         return self._first_that_loads(self._windows.center, self._from_the_middle(), randomness)
+
+    def avoid(self, damaged: Iterable[TimeRange]) -> bool:
+        """Keep named starts away from these times. Return whether any of them was new."""
+        new = set(damaged) - self._damaged
+        self._damaged |= new
+        vars(self).pop("loadable", None)
+        return bool(new)
 
     def window_starts(self) -> list[Fraction]:
         """Return the starts of windows that follow each other, each on a frame.
@@ -82,7 +90,7 @@ class Planner:
         windows, spec = self._windows, self._spec
         starts = self._complete(windows)
         if spec.reference_window:
-            starts = self._with_partner(starts, self._references(windows), windows.count / self.fps)
+            starts = self._with_partner(starts, self._starts(windows), windows.count / self.fps)
         if spec.mismatch_gap is not None:
             starts = self._with_partner(starts, self._mismatches(windows), exact(spec.mismatch_gap))
         return starts
@@ -118,11 +126,16 @@ class Planner:
         return windows
 
     def _complete(self, windows: Windows) -> Ints:
-        if self.parts.fills:
-            return np.asarray(windows.starts)
-        return windows.loadable(
-            [*self.parts.without_sound(windows), *self.parts.without_tracks(windows)]
-        )
+        lacking = chain(self.parts.without_sound(windows), self.parts.without_tracks(windows))
+        return self._starts(windows, lacking, before=self._spec.motion_frames)
+
+    def _starts(
+        self, windows: Windows, lacking: Iterable[StartRange] = (), before: int = 0
+    ) -> Ints:
+        """Return the starts outside `lacking` whose window, with `before` more ticks, decodes."""
+        length, lead = windows.real / self.fps, before / self.fps
+        damaged = [(begins - length, ends + lead) for begins, ends in self._damaged]
+        return windows.loadable(damaged if self.parts.fills else [*lacking, *damaged])
 
     def _plan_from(self, first: int, randomness: Randomness) -> ClipPlan:
         """Plan from frame `first`. A clip of no fixed length may end with its sound or a track."""
@@ -167,12 +180,13 @@ class Planner:
         self, first: int, others: Iterable[int], randomness: Randomness
     ) -> ClipPlan:
         failures: list[RecordError] = []
-        for candidate in chain([first], others):
+        is_sound = not self._damaged or first in self.loadable
+        for candidate in chain([first] * is_sound, others):
             try:
                 return self.plan_window(self._windows.at(candidate), randomness)
             except _REFUSALS as error:
                 failures = failures or [error]
-        failure = failures.pop()
+        failure = failures.pop() if failures else ShortClipError("the record is damaged there.")
         raise type(failure)(f"no window loads. For one, {failure.message}", failure.source)
 
     def _loads(self, first: int) -> bool:
@@ -191,7 +205,7 @@ class Planner:
         if spec.reference_window:
             apart, what = window.count / self.fps, "a reference window"
             alike = alike or self._windows
-            other = self._draw_partner(window, self._references(alike), apart, what, randomness)
+            other = self._draw_partner(window, self._starts(alike), apart, what, randomness)
             reference = alike.at(other)
         if spec.mismatch_gap is not None:
             apart, what = exact(spec.mismatch_gap), "mismatched audio"
@@ -200,13 +214,8 @@ class Planner:
             mismatch = self._frames.time(other)
         return self.parts.plan(window, randomness, reference, mismatch)
 
-    def _references(self, windows: Windows) -> Ints:
-        return np.asarray(windows.starts) if self.parts.fills else windows.loadable()
-
     def _mismatches(self, windows: Windows) -> Ints:
-        if self.parts.fills:
-            return np.asarray(windows.starts)
-        return windows.loadable(self.parts.without_sound(windows))
+        return self._starts(windows, self.parts.without_sound(windows))
 
     def _stamps_apart(self, seconds: Fraction) -> int:
         return int((seconds - self._frames.rounding) // self._frames.time_base) + 1

@@ -12,11 +12,11 @@ import numpy as np
 
 from avsync.arrays import Ints
 from avsync.caching import cached_property
-from avsync.clips import pack_limits
-from avsync.clips.cropping import Cropper
 from avsync.clips.follow import FaceTarget
 from avsync.clips.inputs import Inputs
 from avsync.clips.plan import AudioPlan, ClipPlan, Retimed, SegmentPlan
+from avsync.clips.planning import pack_limits
+from avsync.clips.planning.cropping import Cropper
 from avsync.clips.randomness import UNSEEDED, Randomness
 from avsync.clips.sound import Soundtrack
 from avsync.clips.tracks.planning import TrackPlanner

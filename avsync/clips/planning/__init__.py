@@ -1,0 +1,1 @@
+"""Decide which frames, samples and pixels make a clip. Nothing here decodes."""
