@@ -65,29 +65,8 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar with the time left on standard error; in a log, a line for each tenth."""
-    from rich import progress
-    from rich.console import Console
+    """Show progress, and keep what Ray prints out of the command's standard output."""
+    from avsync.jobs import progress  # slow to import, and --help does not need it
 
-    console = Console(stderr=True)
-    columns = label, progress.BarColumn(), progress.MofNCompleteColumn(), "ETA"
-    bar = progress.Progress(
-        *columns,
-        progress.TimeRemainingColumn(),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
-    task, logged = bar.add_task(label, total=None), 0
-
-    def update(done: int, total: int) -> None:
-        nonlocal logged
-        bar.update(task, completed=done, total=total)
-        elapsed = bar.tasks[0].elapsed or 0
-        worth_a_line = done == total or (elapsed > 2 and 10 * done // total > logged)
-        if worth_a_line and not console.is_terminal:
-            logged, left = 10 * done // total, elapsed * (total - done) / done
-            print(f"{label} {done:,}/{total:,}, ETA {left:,.0f} s", file=sys.stderr)
-
-    with redirect_stdout(sys.stderr), bar:  # Ray prints to standard output
+    with redirect_stdout(sys.stderr), progress.progress_bar(label) as update:
         yield update

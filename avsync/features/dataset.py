@@ -1,4 +1,4 @@
-"""`FeatureDataset`."""
+"""`FeatureDataset`: the samples of a feature store, as a torch dataset."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from avsync.errors import StateError
 from avsync.features.store import FeatureStore
 from avsync.redaction import redact
 from avsync.spec import ClipSpec
+from avsync.spec.stored import fingerprints_before_0_3
 from avsync.storage.urls import StorageOptions
 
 
@@ -41,7 +42,7 @@ class FeatureDataset(Dataset[dict[str, Any]]):
         wanted = [features] if isinstance(features, str) else features
         store = FeatureStore(folder, wanted, storage_options)
         self._store, self.features, self.metadata = store, store.features, store.metadata
-        if spec is not None and self.metadata.get("spec_fingerprint") != spec.fingerprint:
+        if spec is not None and not _was_written_with(spec, self.metadata):
             raise StateError(
                 f"it was written with the spec {self.metadata.get('spec', 'of another tool')}, "
                 f"not {spec}. Write a store for this spec, or leave `spec` out.",
@@ -69,6 +70,11 @@ class FeatureDataset(Dataset[dict[str, Any]]):
         return sample | {"sample_index": index}
 
     def plan(self, position: int) -> dict[str, Any] | None:
-        """The clip's `ClipPlan` as plain values. None in a store from another tool."""
+        """Return the clip's `ClipPlan` as plain values, or None in a store from another tool."""
         _, notes = self._store.read(int(self._store.indices[position]))
         return notes.get("plan")
+
+
+def _was_written_with(spec: ClipSpec, metadata: dict[str, Any]) -> bool:
+    own = fingerprints_before_0_3(spec) if metadata.get("version") == 1 else {spec.fingerprint}
+    return metadata.get("spec_fingerprint") in own

@@ -1,4 +1,4 @@
-"""`write_features`."""
+"""`write_features`: run encoders over a dataset once, and store what they give."""
 
 from __future__ import annotations
 
@@ -15,26 +15,26 @@ from numpy.typing import NDArray
 
 from avsync.arrays import Ints
 from avsync.clips.clip import ARRAY_FIELDS, Failure, map_arrays
-from avsync.errors import RecordError, SpecError, StateError
+from avsync.errors import SpecError, StateError
 from avsync.features.layout import NUMERIC_KINDS
+from avsync.features.planning import plan_work
+from avsync.features.weights import weights_digest
 from avsync.features.writer import StoreWriter, plan_as_json
 from avsync.fields import Size, checked, instance_of, number, one_of, whole
+from avsync.jobs.freshness import Versions
 from avsync.loading import state
 from avsync.loading.buckets import Buckets
 from avsync.loading.dataset import ClipDataset, source_of
 from avsync.loading.fetcher import FailureBudget, Fetched, Fetcher, Task
 from avsync.loading.ranks import place_in_world
-from avsync.loading.source import SampleSource
-from avsync.loading.sweep import SWEPT_TOGETHER, sweep_windows, window_key
+from avsync.loading.sweep import SWEPT_TOGETHER, window_key
 from avsync.loading.workers.pool import Workers
+from avsync.spec import ClipSpec
+from avsync.spec.stored import fingerprints_before_0_3
 from avsync.tensors.batch import Batch, BatchMemory, collate_in
 from avsync.tensors.clip import Clip
 
 Encoder = Callable[[Batch], Any]
-
-# Release 0.1.0 misread some manifests, and so gave them other fingerprints. Its stores lack this
-# mark, and only they may be continued under such a fingerprint.
-_MANIFEST_READING = {"manifest_reading": 2}
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,9 @@ def write_features(
     multiprocessing_context: Any = None,
     progress: Callable[[int, int], object] | None = None,
 ) -> Extraction:
-    """Encode the clips that `folder` does not hold yet. No record is replaced by another.
+    """Encode the clips that `folder` lacks, and those whose files have changed since.
+
+    A record that fails is listed in the result, and is not replaced by another.
 
     Args:
         encoders: For each feature, a function from a `Batch` to one tensor or array per clip.
@@ -77,6 +79,7 @@ def write_features(
         sweep: Take every window of every record. False takes one clip at the dataset's `start`,
             and numbers samples by their rows.
         tag: Names the encoders and their weights. A store is continued only under its own tag.
+            Without one, it is continued only with the same weights in the encoders' torch modules.
         progress: Called after each batch with the samples done and the samples in all.
         sizes, frame_counts: As for `ClipLoader`.
         batch_size, max_failure_rate, rank, world_size: As for `ClipLoader`. They may change
@@ -90,38 +93,21 @@ def write_features(
     checked("max_failure_rate", max_failure_rate, number(0, 1))
     rank, world_size = place_in_world(rank, world_size)
     source = source_of(dataset)
-    buckets = source.buckets(sizes, frame_counts)
+    bucketing = source.buckets(sizes, frame_counts)
     run = source.identity() | {
         "spec_fingerprint": source.spec.fingerprint,
-        "buckets": [[kind.size, kind.num_frames] for kind in buckets.kinds],
+        "buckets": [[kind.size, kind.num_frames] for kind in bucketing.kinds],
         "sweep": bool(sweep),
         "tag": str(tag),
-        **_MANIFEST_READING,
+        "weights": {} if tag else {name: weights_digest(one) for name, one in encoders.items()},
     }
     writer = StoreWriter(folder, list(encoders), run)
-    stored = writer.metadata
-    if not stored.keys() >= _MANIFEST_READING.keys():
-        stored = source.upgraded(stored) | _MANIFEST_READING
-    if changes := state.differences(stored, writer.wanted):
-        raise StateError(
-            f"it is from another run: {'; '.join(changes)}. Use the same settings, or another "
-            "folder.",
-            os.fspath(folder),
-        )
-    if _record_count(writer.metadata) != _record_count(stored):
-        warnings.warn(
-            f"{os.fspath(folder)} is kept as it is. avsync 0.1.0 numbered this manifest's records "
-            "otherwise, so nothing can be added. Write to a new folder to get today's records.",
-            stacklevel=2,
-        )
-        return Extraction(0, writer.count_written() if rank == 0 else 0, ())
-
-    windows, failures = _windows(source, buckets, writer, sweep, rank, world_size)
-    own = np.flatnonzero(windows[:, 0] % world_size == rank)  # a record stays on one rank
-    missing = writer.missing(own)
-    kept, written = len(own) - len(missing), 0
+    _refuse_another_run(writer, source.spec, os.fspath(folder))
+    records = range(rank, len(source.manifest), world_size)
+    work = plan_work(source, bucketing, writer, records, sweep=sweep)
+    kept, failures, unwritten = work.total - len(work.missing), work.failures, set(work.missing)
     # A rerun begins with all that failed before, so the rate is judged over the whole store.
-    budget = FailureBudget(max_failure_rate, replacing=False, planned=len(own) + len(failures))
+    budget = FailureBudget(max_failure_rate, replacing=False, planned=work.total + len(failures))
     budget.charge(Fetched(None, [], failures, []))
     pool = Workers(
         Fetcher(source, replacing=False, threads=1 if num_workers else None, collate=_unpadded),
@@ -131,59 +117,46 @@ def write_features(
         pin=False,
         multiprocessing_context=multiprocessing_context,
     )
-    with closing(pool.run(_tasks(windows, missing, buckets, batch_size))) as results:
+    with closing(pool.run(_tasks(work.windows, work.missing, bucketing, batch_size))) as results:
         for fetched in results:
             budget.charge(fetched)
             failures += fetched.failures
             for places, batch in fetched.batch or ():
-                _encode_and_write(writer, encoders, [fetched.keys[n].draw for n in places], batch)
-            written += len(fetched.keys)
+                samples = [fetched.keys[n].draw for n in places]
+                _encode_and_write(writer, encoders, samples, batch, work.versions)
+                unwritten.difference_update(samples)
             if progress:
-                progress(kept + written, len(own))
+                progress(work.total - len(unwritten), work.total)
+    for sample in unwritten:  # it may hold the features of a file that has been replaced
+        writer.remove(int(sample))
     if failures:
         warnings.warn(
             f"{len(failures):,} loads failed, and are not in the store. The result's `failures` "
             f"lists them. The first: {failures[0].message}",
             stacklevel=2,
         )
-    return Extraction(written, kept, tuple(failures))
+    return Extraction(len(work.missing) - len(unwritten), kept, tuple(failures))
 
 
-def _record_count(metadata: Mapping[str, Any]) -> int:
-    return int(metadata["manifest"].split()[0])
-
-
-def _windows(
-    source: SampleSource[Clip, Batch],
-    buckets: Buckets,
-    writer: StoreWriter,
-    sweep: bool,
-    rank: int,
-    world_size: int,
-) -> tuple[NDArray[np.float64], list[Failure]]:
-    """The (record, start) of each sample, and this rank's records that cannot be swept."""
-    records = range(len(source.manifest))
-    if not sweep:
-        return writer.windows(lambda: np.column_stack([records, [np.nan] * len(records)])), []
-    windows = writer.windows(lambda: sweep_windows(source, buckets, records)[0])
-    unlisted = np.setdiff1d(records[rank::world_size], windows[:, 0]).tolist()
-    recovered, failures = sweep_windows(source, buckets, unlisted)
-    if len(recovered) and world_size == 1:
-        writer.extend_windows(windows := np.concatenate([windows, recovered]))
-    elif len(recovered):  # ranks cannot agree on new numbers without talking
-        problem = (
-            "it failed when the store was planned, and loads now. Write the store once with "
-            "world_size=1 to add it."
+def _refuse_another_run(writer: StoreWriter, spec: ClipSpec, folder: str) -> None:
+    stored, wanted = writer.metadata, writer.wanted
+    if stored["version"] == 1:
+        unknown = ["version", "weights"]
+        if stored["spec_fingerprint"] in fingerprints_before_0_3(spec):
+            unknown += ["spec", "spec_fingerprint"]
+        stored = {name: wanted[name] if name in unknown else stored.get(name) for name in wanted}
+    if changes := state.differences(stored, wanted):
+        raise StateError(
+            f"it is from another run: {'; '.join(changes)}. Use the same settings, or another "
+            "folder.",
+            folder,
         )
-        names = {index: source.name(index) for index in map(int, recovered[:, 0])}
-        failures += [Failure.of(n, name, RecordError(problem, name)) for n, name in names.items()]
-    return windows, failures
 
 
 def _tasks(
     windows: NDArray[np.float64], samples: Ints, buckets: Buckets, batch_size: int
 ) -> Iterator[Task]:
-    """Neighbouring windows are in one task, so that they share a pass through their file."""
+    """Yield tasks of neighbouring windows, which share one pass through their file."""
     by_bucket = np.argsort(buckets.of_record[windows[samples, 0].astype(np.int64)], kind="stable")
     samples, step = samples[by_bucket], batch_size * max(1, SWEPT_TOGETHER // batch_size)
     for first in range(0, len(samples), step):
@@ -192,7 +165,7 @@ def _tasks(
 
 
 def _unpadded(clips: Sequence[Clip], memory: BatchMemory) -> list[tuple[list[int], Batch]]:
-    """One batch for each shape, with the places of its clips among `clips`."""
+    """Return one batch for each shape, with the places of its clips among `clips`."""
     alike: dict[str, list[int]] = {}
     for place, clip in enumerate(clips):
         shapes = map_arrays([getattr(clip, name) for name in ARRAY_FIELDS], lambda t: t.shape)
@@ -201,7 +174,11 @@ def _unpadded(clips: Sequence[Clip], memory: BatchMemory) -> list[tuple[list[int
 
 
 def _encode_and_write(
-    writer: StoreWriter, encoders: Mapping[str, Encoder], samples: list[int], batch: Batch
+    writer: StoreWriter,
+    encoders: Mapping[str, Encoder],
+    samples: list[int],
+    batch: Batch,
+    versions: Mapping[int, Versions],
 ) -> None:
     with torch.no_grad():
         encoded = {name: _per_clip(name, run(batch), len(batch)) for name, run in encoders.items()}
@@ -210,6 +187,7 @@ def _encode_and_write(
             "id": batch.ids[n],
             "text": batch.texts[n],
             "record": batch.indices[n],
+            "file_versions": versions[batch.indices[n] or 0],
             "plan": plan_as_json(batch.plans[n]),
         }
         writer.write(sample, {name: arrays[n] for name, arrays in encoded.items()}, notes)

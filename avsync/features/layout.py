@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from avsync.errors import CorruptMediaError, TruncatedMediaError
 from avsync.media.array import read_header
 
-FORMAT, FORMAT_VERSION = "avsync-features", 1
+FORMAT, FORMAT_VERSION = "avsync-features", 2
 METADATA, WINDOWS, PLANS = "metadata.json", "windows.npy", "plans"
+RETIRED = -1  # in place of the record of a sample whose window is gone from its changed file
 NUMERIC_KINDS = "biufc"
 REMEDY = "Delete it, and write the store again: only what is missing is computed."
 
@@ -41,7 +42,7 @@ def encode(array: NDArray[Any]) -> bytes:
 
 
 def decode(content: bytes, name: str) -> NDArray[Any]:
-    """The header is checked against the file's size before any memory is allocated."""
+    """Return a file's array. The header is checked against its size before memory is allocated."""
     try:
         shape, by_column, dtype = read_header(buffer := io.BytesIO(content))
     except ValueError as error:

@@ -56,9 +56,10 @@ class FeatureStore:
                     f"it has no feature {name!r}. Choose from {', '.join(present)}.", self.folder
                 )
         self.indices = self._find_samples()
-        self.unwritten = (
-            len(read_windows(self.folder)) - len(self.indices) if self._by_avsync else 0
-        )
+        self.unwritten = 0
+        if self._by_avsync:
+            planned = read_windows(self.folder)[:, 0] != layout.RETIRED
+            self.unwritten = int(planned.sum()) - len(self.indices)
 
     def _feature_folders(self) -> list[str]:
         return sorted({found.split("/")[0] for found in _glob(self.folder, f"*/{_THREE_DIGITS}")})
@@ -83,7 +84,7 @@ class FeatureStore:
         return places.join(self.folder, layout.feature_file(feature, index))
 
     def read(self, index: int) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
-        """A sample's arrays, and what avsync noted about its clip."""
+        """Return a sample's arrays, and what avsync noted about its clip."""
         notes, checksums = self._notes(index) if self._by_avsync else ({}, {})
         arrays = {}
         for feature in self.features:
@@ -122,7 +123,7 @@ def read_metadata(folder: str) -> dict[str, Any]:
 
 
 def read_windows(folder: str) -> NDArray[np.float64]:
-    """Row n is (record, start) of sample n. A start of NaN is left to the dataset."""
+    """Return the (record, start) of each sample. A start of NaN is left to the dataset."""
     path = places.join(folder, layout.WINDOWS)
     if not places.exists(path):
         return np.zeros((0, 2))
@@ -136,7 +137,7 @@ def read_windows(folder: str) -> NDArray[np.float64]:
 
 
 def written_samples(folder: str) -> Ints:
-    """A sample's plan is written after its arrays, so a sample with a plan is whole."""
+    """Return the samples that have a plan. It is written last, so they are whole."""
     return _numbers(_glob(folder, f"{layout.PLANS}/*/*/*.json"))
 
 
@@ -146,7 +147,7 @@ def _numbers(files: Sequence[str]) -> Ints:
 
 
 def _glob(folder: str, pattern: str) -> list[str]:
-    """The files and folders that match, relative to `folder`."""
+    """Return the files and folders that match, relative to `folder`."""
     if not is_url(folder):
         return [found.replace(os.sep, "/") for found in glob.iglob(pattern, root_dir=folder)]
     with reporting_io(folder):

@@ -15,12 +15,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avsync.arrays import Ints
 from avsync.clips.plan import ClipPlan
 from avsync.errors import OutputError, SpecError, StateError
 from avsync.features import layout, store
 from avsync.framing.geometry import Box
-from avsync.storage.output import atomically, write_bytes
+from avsync.storage.output import atomically, taking_turns, write_bytes
 from avsync.storage.urls import is_url
 
 _FEATURE_NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
@@ -34,7 +33,7 @@ class StoreWriter:
     def __init__(
         self, folder: str | os.PathLike[str], features: list[str], run: Mapping[str, Any]
     ) -> None:
-        """`run` is whatever decides the samples. The store's is in `metadata` afterwards."""
+        """Open or create the store. `run` holds the settings that decide its samples."""
         if is_url(os.fspath(folder)):
             raise OutputError(
                 "stores are written to a disk. Write to a folder, and upload that.", str(folder)
@@ -59,7 +58,7 @@ class StoreWriter:
             )
 
     def _write_once(self, name: str, content: bytes) -> None:
-        """Of several processes that write at once, all end up with the first one's file."""
+        """Write a file unless it exists, so that of several processes the first one wins."""
         target = self._folder / name
         draft = self._folder / f".{os.urandom(8).hex()}"
         write_bytes(draft, content)
@@ -74,27 +73,44 @@ class StoreWriter:
             with suppress(OSError):
                 draft.unlink()
 
+    @property
+    def has_windows(self) -> bool:
+        return (self._folder / layout.WINDOWS).exists()
+
     def windows(self, find: Callable[[], NDArray[np.float64]]) -> NDArray[np.float64]:
-        """The stored list, since a file that fails only once would renumber every later sample."""
-        if not (self._folder / layout.WINDOWS).exists():
+        """Return the list of samples, which is stored so that their numbers never change."""
+        if not self.has_windows:
             self._write_once(layout.WINDOWS, layout.encode(find()))
         return store.read_windows(str(self._folder))
 
-    def extend_windows(self, windows: NDArray[np.float64]) -> None:
-        """Replace the list with one that begins with it."""
-        write_bytes(self._folder / layout.WINDOWS, layout.encode(windows))
+    def change_windows(
+        self, change: Callable[[NDArray[np.float64]], NDArray[np.float64]]
+    ) -> NDArray[np.float64]:
+        """Store and return the changed list. Samples whose rows change are removed."""
+        with taking_turns(self._folder):
+            before = store.read_windows(str(self._folder))
+            after = change(before)
+            for index in np.flatnonzero((after[: len(before)] != before).any(1)).tolist():
+                self.remove(index)
+            write_bytes(self._folder / layout.WINDOWS, layout.encode(after))
+        return after
 
-    def count_written(self) -> int:
-        return len(store.written_samples(str(self._folder)))
+    def notes(self, index: int) -> dict[str, Any] | None:
+        """Return what was noted about a sample, or None unless it has its plan and each feature."""
+        try:
+            notes = dict(json.loads((self._folder / layout.plan_file(index)).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return None
+        return notes if all(self._path(name, index).exists() for name in self._features) else None
 
-    def missing(self, indices: Ints) -> Ints:
-        """Those of `indices` that lack their plan or any feature."""
-        planned = np.isin(indices, store.written_samples(str(self._folder)))
-        whole = [
-            has_plan and all(self._path(feature, index).exists() for feature in self._features)
-            for index, has_plan in zip(indices.tolist(), planned, strict=True)
-        ]
-        return np.compress(~np.array(whole, bool), indices)
+    def written_at(self, index: int) -> int:
+        """Return when a sample was written, in nanoseconds since 1970."""
+        return (self._folder / layout.plan_file(index)).stat().st_mtime_ns
+
+    def remove(self, index: int) -> None:
+        (self._folder / layout.plan_file(index)).unlink(missing_ok=True)
+        for feature in self._features:
+            self._path(feature, index).unlink(missing_ok=True)
 
     def _path(self, feature: str, index: int) -> Path:
         return self._folder / layout.feature_file(feature, index)
@@ -114,7 +130,7 @@ class StoreWriter:
 
 
 def plan_as_json(plan: ClipPlan) -> dict[str, Any]:
-    """Times and rates are exact, as text that `Fraction` reads."""
+    """Return a plan in JSON's types. Times and rates are exact, as text that `Fraction` reads."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, Box):

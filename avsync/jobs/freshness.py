@@ -11,14 +11,17 @@ import json
 import pickle
 from collections.abc import Mapping
 from dataclasses import fields
+from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeAlias
 
-from avsync.errors import RecordError, SpecError
+from avsync.errors import EmptyFileError, RecordError, SpecError
 from avsync.history import History
-from avsync.record import Record, Source, source_name
-from avsync.storage.urls import sources_of
+from avsync.record import InShard, Record, Source, source_name
+from avsync.storage.urls import is_remote, sources_of
 from avsync.storage.versions import file_version
+
+Versions: TypeAlias = list[str | None]  # None for a file that cannot be reached
 
 KEY_BYTES = 12
 
@@ -38,16 +41,36 @@ def record_key(record: Record, settings: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[: 2 * KEY_BYTES]
 
 
-def files_version(record: Record) -> str:
-    """Return text that changes when any of the record's files does."""
+def file_versions(record: Record) -> Versions:
+    """Return text for each of the record's files that changes when the file does."""
 
-    def version(source: Source) -> str:
+    def version(source: Source) -> str | None:
         try:
             return file_version(source)
-        except RecordError as error:  # reading the file will report it
-            return error.code
+        except EmptyFileError:
+            return "empty"
+        except RecordError:  # reading the file will report it
+            return None
 
-    return " ".join(map(version, sources_of(record)))
+    return list(map(version, sources_of(record)))
+
+
+def files_version(record: Record) -> str:
+    """Return `file_versions` as one text."""
+    return json.dumps(file_versions(record))
+
+
+def has_changed(saved: Versions, now: Versions) -> bool:
+    """Return whether a file is known to have changed. One that cannot be reached is not."""
+    return any(new is not None and new != old for old, new in zip(saved, now, strict=False))
+
+
+def is_older_than(record: Record, time_ns: int) -> bool:
+    """Return whether all of the record's files are on a disk, and were last written before then."""
+    places = (s.container if isinstance(s, InShard) else s for s in sources_of(record))
+    paths = [Path(place).expanduser() for place in places if isinstance(place, str)]
+    newer = (path for path in paths if path.exists() and path.stat().st_mtime_ns > time_ns)
+    return not is_remote(record) and not any(newer)
 
 
 class _StablePickler(pickle.Pickler):

@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 import runpy
 import shutil
@@ -100,13 +101,15 @@ def test_other_runs_and_wrong_encoders_are_refused(tmp_path):
             write(tmp_path / "b", encoders={name: encoder})
 
 
-def test_a_stored_store_can_be_continued(tmp_path):
+@pytest.mark.parametrize(("later_by", "kept"), [(10**9, 3), (-(10**9), 0)])
+def test_a_store_of_version_1_keeps_what_is_newer_than_its_video(tmp_path, later_by, kept):
     manifest = avsync.read_manifest([{"video": "mp4_25.mp4", "text": "a", "end": 1}], root=CORPUS)
-    encoders = {"video_codes": ENCODERS["video_codes"]}
-    result = write(
-        shutil.copytree(STORED / "features_v1", tmp_path / "a"), manifest, encoders=encoders
-    )
-    assert (result.kept, result.written) == (3, 0)
+    folder = shutil.copytree(STORED / "features_v1", tmp_path / "a")
+    written = (CORPUS / "mp4_25.mp4").stat().st_mtime_ns + later_by
+    for plan in folder.glob("plans/*/*/*.json"):
+        os.utime(plan, ns=(written, written))
+    result = write(folder, manifest, encoders={"video_codes": ENCODERS["video_codes"]})
+    assert (result.kept, result.written) == (kept, 3 - kept)
 
 
 def test_a_stored_store_and_damage_to_it(tmp_path):
@@ -121,7 +124,7 @@ def test_a_stored_store_and_damage_to_it(tmp_path):
     file.unlink()
     with pytest.raises(avsync.MissingFileError, match=str(file)):
         store[1]
-    (tmp_path / "a/metadata.json").write_text(json.dumps(store.metadata | {"version": 2}))
+    (tmp_path / "a/metadata.json").write_text(json.dumps(store.metadata | {"version": 99}))
     with pytest.raises(avsync.StateError, match="newer"):
         FeatureDataset(tmp_path / "a")
 

@@ -1,13 +1,14 @@
 """The failure budget of `write_features` is a share of all the rows, on a rerun as on a run."""
 
-import json
 import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import avsync
 from avsync import ClipDataset, ClipSpec, FeatureDataset, Record, write_features
+from fixtures.synckit.signals import render_frame
 from tests.support import media
 
 ROWS = 400
@@ -88,25 +89,61 @@ def test_mostly_missing_rows_stop_a_run_and_its_rerun(tmp_path, one_window, swee
             write_features(clips, tmp_path, ENCODERS, sweep=sweep)
 
 
-def test_a_store_of_records_that_release_0_1_0_numbered_otherwise_is_kept(tmp_path, one_window):
-    (tmp_path / "v").mkdir()
-    for name in "ab":
-        shutil.copyfile(one_window, tmp_path / f"v/{name}.mp4")
-    (tmp_path / "rows.txt").write_text("# comment\nv/a.mp4\nv/b.mp4\n")
+def frame_numbers(batch):
+    return [media.numbers(frames) for frames in batch.video]
+
+
+def write_numbers(tmp_path, names, **options):
+    spec = ClipSpec(num_frames=5, sample_rate=None)
+    clips = ClipDataset([tmp_path / name for name in names], spec)
+    return write_features(clips, tmp_path / "store", {"numbers": frame_numbers}, **options)
+
+
+def write_video(path, first, frames):
+    media.write(path, seconds=frames / 25, audio=None, draw=lambda n: render_frame(first + n))
+
+
+def first_numbers(tmp_path):
+    return sorted(int(sample["numbers"][0]) for sample in FeatureDataset(tmp_path / "store"))
+
+
+@pytest.mark.parametrize("frames", [5, 10, 15], ids=["shorter", "as long", "longer"])
+@pytest.mark.parametrize("world_size", [1, 2])
+def test_a_replaced_video_gets_new_features_and_new_windows(tmp_path, frames, world_size):
+    def write():
+        names, ranks = ["a.mp4", "b.mp4"], range(world_size)
+        return [write_numbers(tmp_path, names, rank=n, world_size=world_size) for n in ranks]
+
+    write_video(tmp_path / "a.mp4", 0, 10)
+    write_video(tmp_path / "b.mp4", 100, 10)
+    write()
+    write_video(tmp_path / "a.mp4", 50, frames)
+    again = write()
+    assert (sum(one.written for one in again), sum(one.kept for one in again)) == (frames // 5, 2)
+    assert first_numbers(tmp_path) == [*range(50, 50 + frames, 5), 100, 105]
+    assert not any(one.written for one in write())
+
+
+def test_features_outlive_a_deleted_video_but_not_a_broken_one(tmp_path):
+    for number, name in enumerate(names := ["a.mp4", "b.mp4"]):
+        write_video(tmp_path / name, 100 * number, 5)
+    write_numbers(tmp_path, names)
+    (tmp_path / "a.mp4").unlink()
+    (tmp_path / "b.mp4").write_text("no video")
+    with pytest.warns(UserWarning, match="b.mp4"):
+        assert write_numbers(tmp_path, names).kept == 1
+    with pytest.warns(UserWarning, match="lacks 1"):
+        assert first_numbers(tmp_path) == [0]
+
+
+def test_a_store_is_not_continued_with_other_weights(tmp_path, one_window):
+    model = torch.nn.Linear(8, 1)
 
     def write():
-        clips = ClipDataset(tmp_path / "rows.txt", SPEC)
-        return write_features(clips, tmp_path / "store", {"pixels": lambda batch: batch.video})
+        encoders = {"latent": lambda batch: model(batch.as_float())}
+        return write_features(ClipDataset([one_window], SPEC), tmp_path, encoders)
 
-    write()
-    metadata = tmp_path / "store/metadata.json"
-    # That release took the comment for a record, and this is the fingerprint that it gave.
-    released = json.loads(metadata.read_text()) | {"manifest": "3 records, d403f03ad105bca4"}
-    metadata.write_text(json.dumps(released))
-    with pytest.raises(avsync.StateError, match="another run"):
+    assert (write().written, write().kept) == (1, 1)
+    model.weight.data += 0.01
+    with pytest.raises(avsync.StateError, match="weights.latent"):
         write()
-    del released["manifest_reading"]
-    metadata.write_text(json.dumps(released))
-    with pytest.warns(UserWarning, match="0.1.0"):
-        result = write()
-    assert (result.written, result.kept) == (0, 2)
