@@ -1,4 +1,4 @@
-"""What every adapter is: a spec on the way in, and a dict on the way out."""
+"""The base of all adapters: it loads a row under a spec, and returns the original's dict."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from avsync.record import Source
 from avsync.spec import ClipSpec
 from avsync.tensors.clip import Clip, load_clip
 
-Sample: TypeAlias = dict[str, Any]
+SampleDict: TypeAlias = dict[str, Any]
 
 # The originals retry for ever, and corpora that a frame-rate gate mostly refuses rely on that.
 _MAX_REPLACEMENTS = 100
@@ -35,33 +35,39 @@ _CODES = [
 _log = logging.getLogger("avsync.compat")
 
 
-class Adapter(Dataset[Sample], ABC):
-    """Samples are drawn with Python's `random`, which training scripts seed in each worker."""
+class Adapter(Dataset[SampleDict], ABC):
+    """Another project's dataset. It draws from Python's `random`, which scripts seed by worker."""
 
     def __init__(self, manifest: Manifest, spec: ClipSpec, **options: Any) -> None:
-        """`options` are `ClipDataset`'s."""
+        """`options` are passed to `ClipDataset`."""
         self.manifest, self.spec = manifest, spec
         self.source = ClipDataset(
             manifest, spec, max_replacements=_MAX_REPLACEMENTS, **options
         ).source
-        # Shared with the workers, and a row for each, so that counting needs no lock.
+        # Shared memory with a row for each worker, so that counting needs no lock.
         self._failed = torch.zeros(1 + _MOST_WORKERS, len(_CODES), dtype=torch.int64)
         self._failed.share_memory_()  # type: ignore[no-untyped-call]
 
     @abstractmethod
-    def _sample(self, clip: Clip, index: int) -> Sample:
-        """The original's dict for `clip`, which is from row `index`."""
+    def _sample(self, clip: Clip, index: int) -> SampleDict:
+        """Return the original's dict for `clip`, which is from row `index`."""
+
+    def _row_number(self, index: int) -> int:
+        """Return the number by which the script knows this adapter's row `index`."""
+        return index
 
     def __len__(self) -> int:
         return len(self.manifest)
 
-    def __getitem__(self, index: int) -> Sample:
+    def __getitem__(self, index: int) -> SampleDict:
         clip = Fetcher(self.source).sample(index, random.getrandbits(62))
         worker = get_worker_info()
         row = 0 if worker is None else 1 + worker.id % _MOST_WORKERS
         for failure in clip.failures:
             self._failed[row, _CODES.index(failure.code)] += 1
-            _log.warning("Row %d was replaced: %s", failure.index, failure.message)
+            _log.warning(
+                "Row %d was replaced: %s", self._row_number(failure.index), failure.message
+            )
         assert clip.index is not None
         return self._sample(clip, clip.index)
 
@@ -72,7 +78,7 @@ class Adapter(Dataset[Sample], ABC):
 
 
 def rows_attribute(view: type[RowDicts] = RowDicts) -> Any:
-    """An adapter's rows as dicts. A script may assign a slice of them, or a list of its own."""
+    """Return a property that shows an adapter's rows as dicts, and takes a slice or a list."""
 
     def assign(adapter: Adapter, rows: Iterable[Row]) -> None:
         adapter.source = copy(adapter.source)  # a copy of the adapter may share it
@@ -82,5 +88,5 @@ def rows_attribute(view: type[RowDicts] = RowDicts) -> Any:
 
 
 def draw_clip(source: Source, spec: ClipSpec) -> Clip:
-    """One clip outside any dataset, drawn as an adapter's samples are."""
+    """Load one random clip outside any dataset, seeded from Python's `random`."""
     return load_clip(source, spec, start="random", seed=random.getrandbits(62))

@@ -10,7 +10,7 @@ import torch
 from torch.nn.functional import pad
 from torch.utils.data import DataLoader
 
-from avsync.compat.adapter import Adapter, Sample, draw_clip, rows_attribute
+from avsync.compat.adapter import Adapter, SampleDict, draw_clip, rows_attribute
 from avsync.compat.rows import Row, read_rows
 from avsync.errors import ManifestError, SpecError
 from avsync.manifests import Manifest, ManifestSource
@@ -88,7 +88,7 @@ class PyraTokLanguageDataset(Adapter):
         super().__init__(_existing(rows) if cfg.verify_video_exists else rows, spec)
         self.cfg = cfg
 
-    def _sample(self, clip: Clip, index: int) -> Sample:
+    def _sample(self, clip: Clip, index: int) -> SampleDict:
         video, path = clip.as_float(layout="CTHW"), source_name(self.manifest[index].video)
         return {
             "source_video": video,
@@ -121,18 +121,18 @@ def _existing(rows: Manifest) -> Manifest:
     return found
 
 
-def pyratok_collate_fn(batch: Sequence[Sample]) -> Sample:
+def pyratok_collate_fn(batch: Sequence[SampleDict]) -> SampleDict:
     """Videos are padded on the right and at the bottom with -1. The other keys become plural."""
     height, width = (max(sample["source_video"].shape[axis] for sample in batch) for axis in (2, 3))
 
     def padded(video: torch.Tensor) -> torch.Tensor:
         return pad(video, (0, width - video.shape[-1], 0, height - video.shape[-2]), value=-1)
 
-    videos: Sample = {key: torch.stack([padded(one[key]) for one in batch]) for key in _VIDEOS}
+    videos: SampleDict = {key: torch.stack([padded(one[key]) for one in batch]) for key in _VIDEOS}
     return videos | {f"{key}s": [sample[key] for sample in batch] for key in _LISTS}
 
 
-def build_train_dataloader(cfg: DataConfig) -> DataLoader[Sample]:
+def build_train_dataloader(cfg: DataConfig) -> DataLoader[SampleDict]:
     """A DataLoader over `PyraTokLanguageDataset(cfg)`, with `pyratok_collate_fn`."""
     return DataLoader(
         PyraTokLanguageDataset(cfg),

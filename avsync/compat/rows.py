@@ -22,7 +22,7 @@ def read_rows(
     usual: Mapping[str, str | None],
     required: Mapping[str, str | None] = PICTURES_ONLY,
 ) -> Manifest:
-    """Whole files, with paths from the working folder.
+    """Read rows of whole files. Without a root, relative paths start in the working folder.
 
     Args:
         usual: The original's column for each field, used where the rows have it.
@@ -63,7 +63,7 @@ class RowDicts(Sequence[Row]):
 
 
 def with_rows(manifest: Manifest, rows: Iterable[Row]) -> Manifest:
-    """The `rows` that a script put in place of `manifest`'s, with the same roots and columns."""
+    """Return a script's own `rows` as a manifest with the roots and columns of `manifest`."""
     if isinstance(rows, RowDicts):
         return rows.manifest
     if not (rows := list(rows)):

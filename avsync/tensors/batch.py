@@ -191,21 +191,17 @@ def collate_in(clips: Sequence[Clip], memory: BatchMemory) -> Batch:
         indices=[clip.index for clip in clips],
         failures=tuple(failure for clip in clips for failure in clip.failures),
         coordinate_tracks=tuple(
-            name for name in clips[0].tracks if _track_content(clips[0], name) == "coordinates"
+            name for name in clips[0].tracks if clips[0].track_contents.get(name) == "coordinates"
         ),
     )
-
-
-def _track_content(clip: Clip, name: str) -> str | None:
-    return getattr(clip, "track_contents", {}).get(name)
 
 
 def _has_time_last(part: str, clip: Clip) -> bool:
     """Return whether `part`, such as "mel" or "tracks.vocals", is laid out like a waveform."""
     field, _, track = part.partition(".")
     if track:
-        return _track_content(clip, track) == "sound"
-    return ("audio" in field or "mel" in field) and not field.endswith("_windows")
+        return clip.track_contents.get(track) == "sound"
+    return ("audio" in field or "mel" in field) and "_windows" not in field
 
 
 def _padded(part: str, tensors: list[Tensor], clips: Sequence[Clip], empty: Empty) -> Tensor:

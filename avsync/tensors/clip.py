@@ -157,6 +157,7 @@ class Clip(ClipData[Tensor], Tensors):
     Attributes:
         video: uint8 [T, 3, H, W], RGB, as a player would show it.
         audio: float32 [C, S], with S = T / fps * sample_rate, halves rounded up.
+        mel_windows: With the spec's `mel_windows`, [T, C, bands, columns]: each frame's features.
         plan: The source frames, the audio span and the geometry.
         follow_transforms: With `follow`, [T, 2, 3] from (x, y, 1) in each frame to the source.
         follow_found, follow_inside: [T]. False where the target was lost, and where the window

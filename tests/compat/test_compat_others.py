@@ -197,8 +197,8 @@ def test_parquet_images_take_the_originals_caption_range_and_arguments(tmp_path)
         ids = sample["prompt_input_ids"]
         assert torch.equal(sample["image"], -torch.ones(3, 16, 16))
         assert (said(ids), len(ids)) == ("task2", 512)
-    with pytest.warns(UserWarning, match="both `caption` and `task2`"):
-        assert dataset(["caption", "task2"]).manifest[0].text == "caption"
+    with pytest.raises(avsync.ManifestError, match="both `caption` and `task2`"):
+        dataset(["caption", "task2"])
     with pytest.raises(avsync.ManifestError, match="no column 'caption'"):
         dataset(["other"])
 

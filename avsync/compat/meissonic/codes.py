@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 
 from avsync.arrays import Ints
 from avsync.clips.clip import Failure
-from avsync.compat.adapter import Sample
+from avsync.compat.adapter import SampleDict
 from avsync.compat.meissonic.videos import OpenVid1MDataset, as_video
 from avsync.errors import LimitError, RecordError, SpecError
 from avsync.features import layout
@@ -31,7 +31,7 @@ def get_hierarchical_path(base_dir: Place, index: int) -> str:
     return os.path.join(base_dir, layout.sample_file(checked("index", index, whole(0))))
 
 
-class PrecomputedFeatureDataset(Dataset[Sample]):
+class PrecomputedFeatureDataset(Dataset[SampleDict]):
     """`num_samples` samples of a feature store, of those numbered `start_index` or more.
 
     Attributes:
@@ -65,7 +65,7 @@ class PrecomputedFeatureDataset(Dataset[Sample]):
     def __len__(self) -> int:
         return len(self.indices)
 
-    def __getitem__(self, position: int) -> Sample:
+    def __getitem__(self, position: int) -> SampleDict:
         index = int(self.indices[position])
         arrays, _ = self._store.read(index)
         path = self._store.path(_CODES, index)

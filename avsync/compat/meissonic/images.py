@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from contextlib import suppress
 from typing import Any
 
 import torch
 from PIL.Image import Image
 
-from avsync.compat.adapter import Adapter, Sample, draw_clip
+from avsync.compat.adapter import Adapter, SampleDict, draw_clip
 from avsync.compat.meissonic.prompts import Prompts
 from avsync.compat.rows import PICTURES_ONLY, read_rows
 from avsync.errors import ManifestError
@@ -30,8 +29,8 @@ _CAPTION, _ORIGINAL_CAPTION = _Default("caption"), "task2"
 
 def process_image(
     image: Image, size: int, Norm: bool = False, hps_score: float = _AESTHETIC_SCORE
-) -> Sample:
-    """A sample's `image` and `micro_conds`. `Norm` gives [-1, 1] in place of [0, 1]."""
+) -> SampleDict:
+    """Return a sample's `image` and `micro_conds`. `Norm` gives [-1, 1] in place of [0, 1]."""
     return _as_sample(draw_clip(Decoded("image", image), _spec(size)), Norm, hps_score)
 
 
@@ -39,7 +38,7 @@ def _spec(size: int) -> ClipSpec:
     return ClipSpec(num_frames=1, size=(size, size), crop="random", sample_rate=None)
 
 
-def _as_sample(clip: Clip, norm: bool, score: float) -> Sample:
+def _as_sample(clip: Clip, norm: bool, score: float) -> SampleDict:
     geometry = clip.plan.geometry
     height, width = geometry.source_size
     scale = geometry.size[0] / geometry.crop.height  # the crop is given in resized pixels
@@ -68,7 +67,7 @@ class HuggingFaceDataset(Adapter):
         self._prompts = Prompts(tokenizer, text_encoder_architecture, prompt_prefix)
         super().__init__(_read(hf_dataset, image_key, prompt_key), _spec(size))
 
-    def _sample(self, clip: Clip, index: int) -> Sample:
+    def _sample(self, clip: Clip, index: int) -> SampleDict:
         sample = _as_sample(clip, self._norm, _AESTHETIC_SCORE)
         return sample | {"prompt_input_ids": self._prompts(clip.text)}
 
@@ -80,7 +79,7 @@ class MyParquetDataset(HuggingFaceDataset):
     after `tokenizer`.
 
     Args:
-        prompt_key: By default `caption`, or `task2` if there is no such column.
+        prompt_key: By default `caption` or `task2`. Shards that have both need it.
         norm: Give images in [-1, 1].
     """
 
@@ -128,9 +127,9 @@ def _read_with_either_caption(source: ManifestSource, image_key: str) -> Manifes
             return _read(source, image_key, _ORIGINAL_CAPTION)
         raise
     if _ORIGINAL_CAPTION in rows.columns:
-        warnings.warn(
-            f"{rows.name} has both `caption` and `task2`. avsync reads `caption`, and Meissonic's "
-            "own loader reads `task2`. Choose with prompt_key='task2' or prompt_key='caption'.",
-            stacklevel=3,
+        raise ManifestError(
+            "it has both `caption` and `task2`, which Meissonic's own loader reads. Choose with "
+            "prompt_key='task2' or prompt_key='caption'.",
+            rows.name,
         )
     return rows

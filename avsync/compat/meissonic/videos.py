@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from avsync.compat.adapter import Adapter, Sample, draw_clip, rows_attribute
+from avsync.compat.adapter import Adapter, SampleDict, draw_clip, rows_attribute
 from avsync.compat.meissonic.prompts import Prompts
 from avsync.compat.rows import PICTURES_ONLY, Row, read_rows
 from avsync.errors import SpecError
@@ -82,7 +82,7 @@ class OpenVid1MDataset(Adapter):
         start = "random" if use_random_temporal_crop else "first"
         super().__init__(read_rows(csv_path, [video_root_dir], _COLUMNS), spec, start=start)
 
-    def _sample(self, clip: Clip, index: int) -> Sample:
+    def _sample(self, clip: Clip, index: int) -> SampleDict:
         return {"video": as_video(clip), "prompt_input_ids": self._prompts(clip.text)}
 
 

@@ -5,17 +5,16 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from avsync.compat.adapter import Sample
+from avsync.compat.adapter import SampleDict
 from avsync.compat.videox_fun.base import (
-    SamplerRows,
     SampleSize,
     VideoXAdapter,
     read_annotations,
     size_fields,
     trim_fields,
+    with_videos_repeated,
 )
-from avsync.fields import checked, whole
-from avsync.manifests import Manifest, ManifestSource
+from avsync.manifests import ManifestSource
 from avsync.manifests.read import Place
 from avsync.spec import ClipSpec, ImageTrack, VideoTrack
 from avsync.tensors.clip import Clip
@@ -48,26 +47,25 @@ class VideoAnimateDataset(VideoXAdapter):
             short_clip="shorten",
             sample_rate=None,
             tracks={
-                "control": VideoTrack(fill=0, align="auto"),
-                "face": VideoTrack(size=sizing["size"], fill=0, align="auto"),
-                "background": VideoTrack(fill=0, align="auto"),
+                "control": VideoTrack(fill=0),
+                "face": VideoTrack(size=sizing["size"], fill=0),
+                "background": VideoTrack(fill=0),
                 # The original takes its first channel, where a MaskTrack takes the brightness.
-                "mask": VideoTrack(fill=255, align="auto"),
+                "mask": VideoTrack(fill=255),
                 "ref": ImageTrack(size="native" if enable_bucket else sizing["size"]),
             },
             **sizing,
             **trim_fields(video_length_drop_start, video_length_drop_end),
         )
-        times = checked("video_repeat", video_repeat, whole(0))
         super().__init__(
-            _with_videos_repeated(read_annotations(ann_path, data_root), times),
+            with_videos_repeated(read_annotations(ann_path, data_root), video_repeat, untyped=True),
             spec,
             enable_bucket=enable_bucket,
             text_drop_ratio=text_drop_ratio,
             return_file_name=return_file_name,
         )
 
-    def _sample(self, clip: Clip, index: int) -> Sample:
+    def _sample(self, clip: Clip, index: int) -> SampleDict:
         sample, valid = super()._sample(clip, index), clip.tracks_valid
         zeros_like = np.zeros_like if self.enable_bucket else torch.zeros_like
         for name in ("control", "face"):
@@ -88,11 +86,3 @@ class VideoAnimateDataset(VideoXAdapter):
         )
         sample["ref_pixel_values"] = sample["clip_pixel_values"] = self._pictures(clip, "ref")
         return sample | {"data_type": "video"}
-
-
-def _with_videos_repeated(manifest: Manifest, times: int) -> Manifest:
-    if not times:
-        return manifest
-    is_video = np.array([row["type"] == "video" for row in SamplerRows(manifest)])
-    videos, others = np.flatnonzero(is_video), np.flatnonzero(~is_video)
-    return manifest[np.concatenate([others, np.tile(videos, times)])]

@@ -6,29 +6,35 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from numpy.random import Generator
 
+from avsync.arrays import Flags
 from avsync.clips.opened import OpenedRecord
-from avsync.compat.adapter import Adapter, Sample, rows_attribute
+from avsync.compat.adapter import Adapter, SampleDict, rows_attribute
 from avsync.compat.rows import PICTURES_ONLY, Row, RowDicts, read_rows
 from avsync.errors import SpecError
-from avsync.fields import Size, checked, height_and_width, number, picture_size
+from avsync.fields import Size, checked, height_and_width, number, picture_size, whole
 from avsync.manifests import Manifest, ManifestSource
 from avsync.manifests.read import Place
 from avsync.record import source_name
 from avsync.spec import ClipSpec
+from avsync.storage import tables
 from avsync.tensors.clip import Clip
+from avsync.tensors.inpainting import Inpaint
 from avsync.timeline.exact import exact
 
 SampleSize: TypeAlias = int | Sequence[int]
 
 _COLUMNS = {"video": "file_path", "text": "text", "audio": "audio_path"}
-_MID_GREY = 127.5  # which no uint8 picture holds, so that Wan-S2V can tell a fill from a frame
+_MID_GREY = 127.5  # no uint8 picture holds it, so Wan-S2V can tell a fill from a frame
 
 
 class SamplerRows(RowDicts):
-    """With the `type` and `file_path` that the bucket sampler needs."""
+    """Rows with the `type` and `file_path` that the bucket sampler needs."""
 
     def _row(self, index: int) -> Row:
         row = super()._row(index)
@@ -38,7 +44,7 @@ class SamplerRows(RowDicts):
 
 
 def _require_the_videos_length(opened: OpenedRecord) -> None:
-    """The originals shorten a clip to its video. Sound or a track that ends sooner is an error."""
+    """Raise if a clip was shortened to its sound or a track. Only a short video may shorten it."""
     record, spec = opened.record, opened.spec
     pictures = opened.beside(record, replace(spec, sample_rate=None, tracks={})).plan()
     fixed = replace(spec, num_frames=len(pictures.frame_indices), short_clip="error")
@@ -55,7 +61,7 @@ class VideoXAdapter(Adapter):
         *,
         enable_bucket: bool,
         text_drop_ratio: float = 0.0,
-        inpaint: str | None = None,
+        inpaint: Inpaint | None = None,
         inpaint_fill: float = 0,
         return_file_name: bool = False,
     ) -> None:
@@ -74,14 +80,14 @@ class VideoXAdapter(Adapter):
         self._inpaint_fill, self._return_file_name = inpaint_fill, return_file_name
 
     def _finish(self, clip: Clip, rng: Generator) -> Clip:
-        """This runs as part of the load, so that a row for which it raises is replaced."""
+        """Check and complete a clip. This is part of the load, so a row that fails is replaced."""
         assert clip.index is not None
         if len(clip.video) != self.spec.num_frames and (self.spec.sample_rate or self.spec.tracks):
             with OpenedRecord(self.manifest[clip.index], self.spec) as opened:
                 opened.run(_require_the_videos_length)
         return clip
 
-    def _sample(self, clip: Clip, index: int) -> Sample:
+    def _sample(self, clip: Clip, index: int) -> SampleDict:
         pixels = self._pictures(clip, "video")
         sample = {"pixel_values": pixels, "text": clip.text or "", "idx": index}
         if clip.inpaint_mask is not None:
@@ -93,7 +99,7 @@ class VideoXAdapter(Adapter):
         return sample
 
     def _pictures(self, clip: Clip, part: str) -> Any:
-        """With buckets, a channels-last view: the scripts permute it straight back."""
+        """Return `part` as floats from -1 to 1, or with buckets as a channels-last uint8 view."""
         if not self.enable_bucket:
             return clip.as_float(part)
         pixels = clip.tracks[part] if part in clip.tracks else getattr(clip, part)
@@ -113,6 +119,25 @@ def read_annotations(
     return read_rows(ann_path, [data_root], _COLUMNS, ignored)
 
 
+def video_rows(manifest: Manifest, *, untyped: bool) -> Flags:
+    """Return which rows have the `type` "video". Rows without a type get `untyped`."""
+    selection = manifest.selection
+    if "type" not in manifest.columns:
+        return np.full(len(manifest), untyped)
+    cells = tables.take_cells(selection.contents.cells["type"], selection.rows).cast(pa.string())
+    types = pc.utf8_lower(pc.utf8_trim_whitespace(cells.fill_null("")))
+    return np.asarray(pc.is_in(types, pa.array(["video", ""] if untyped else ["video"])))
+
+
+def with_videos_repeated(manifest: Manifest, video_repeat: int, *, untyped: bool) -> Manifest:
+    """Return the other rows, then the videos `video_repeat` times. 0 keeps the file's order."""
+    if not checked("video_repeat", video_repeat, whole(0)):
+        return manifest
+    is_video = video_rows(manifest, untyped=untyped)
+    videos, others = np.flatnonzero(is_video), np.flatnonzero(~is_video)
+    return manifest[np.concatenate([others, np.tile(videos, video_repeat)])]
+
+
 def checked_size(sample_size: SampleSize) -> Size:
     return height_and_width(checked("sample size", sample_size, picture_size))
 
@@ -120,13 +145,13 @@ def checked_size(sample_size: SampleSize) -> Size:
 def size_fields(
     sample_size: SampleSize, enable_bucket: bool, short_side: Callable[[Size], int]
 ) -> dict[str, Any]:
-    """The spec's fields for a size. With buckets, `short_side` picks one of its two numbers."""
+    """Return the spec's fields for a size. With buckets, `short_side` picks one of its sides."""
     size = checked_size(sample_size)
     return {"size": short_side(size), "upscale": False} if enable_bucket else {"size": size}
 
 
 def trim_fields(drop_start: float, drop_end: float) -> dict[str, Any]:
-    """The spec's fields for the originals' two positions, which both count from the start."""
+    """Return the spec's trims for the originals' two shares, which both count from the start."""
     start = exact(checked("video_length_drop_start", drop_start, number(0, 1)))
     end = exact(checked("video_length_drop_end", drop_end, number(0, 1)))
     if start >= end:

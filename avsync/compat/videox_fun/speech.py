@@ -10,7 +10,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from avsync.clips.clip import LoadedReference
-from avsync.compat.adapter import Sample
+from avsync.compat.adapter import SampleDict
 from avsync.compat.videox_fun.base import SampleSize, VideoXAdapter, read_annotations, size_fields
 from avsync.errors import InvalidRecordError, RecordError, SpecError
 from avsync.manifests import ManifestSource
@@ -20,7 +20,7 @@ from avsync.spec import ClipSpec, References, Track, VideoTrack
 from avsync.tensors.clip import Clip
 from avsync.timeline.audio import sample_count
 
-# The stride is raised until the rate's floor is 30 or less, which is any rate under 31.
+# The original raises the stride until int(fps) <= 30, so it accepts any rate under 31.
 _MAX_FPS, _UNDER_ONE_FPS = 30, Fraction(999_999, 1_000_000)
 
 
@@ -119,7 +119,7 @@ class VideoSpeechDataset(VideoXAdapter):
             clip.references = tuple(_ReferenceWithKind(**vars(one)) for one in clip.references)
         return clip
 
-    def _sample(self, clip: Clip, index: int) -> Sample:
+    def _sample(self, clip: Clip, index: int) -> SampleDict:
         assert clip.audio is not None and clip.sample_rate is not None
         periods = len(clip.video) - self.spec.silent_last_frame
         audio = clip.audio[:, : sample_count(periods, clip.fps, clip.sample_rate)].contiguous()
@@ -141,7 +141,7 @@ class VideoSpeechDataset(VideoXAdapter):
 class VideoSpeechControlDataset(VideoSpeechDataset):
     """The same, with each row's `control_file_path` on the clip's clock and crop."""
 
-    _tracks: ClassVar[Mapping[str, Track]] = {"control": VideoTrack(align="auto")}
+    _tracks: ClassVar[Mapping[str, Track]] = {"control": VideoTrack()}
 
     def __init__(
         self,

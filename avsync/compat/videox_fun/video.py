@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from avsync.compat.adapter import Sample
+from avsync.compat.adapter import SampleDict
 from avsync.compat.rows import PICTURES_ONLY
 from avsync.compat.videox_fun.base import (
     SampleSize,
@@ -47,7 +47,7 @@ class WebVid10M(VideoXAdapter):
         )
         self.is_image = is_image
 
-    def _sample(self, clip: Clip, index: int) -> Sample:
+    def _sample(self, clip: Clip, index: int) -> SampleDict:
         full = super()._sample(clip, index)
         pictures = (key for key in ("pixel_values", "mask", "mask_pixel_values") if key in full)
         sample = {key: full[key][0] if self.is_image else full[key] for key in pictures}
