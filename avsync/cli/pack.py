@@ -32,7 +32,7 @@ def pack(
     shard_size: Annotated[
         int | None, typer.Option(metavar="N", help="Write tar shards of N records each.")
     ] = None,
-    crf: Annotated[float, typer.Option(help="H.264 quality: lower is better and larger.")] = 12,
+    crf: Annotated[float, typer.Option(help="Picture quality: lower is better and larger.")] = 12,
     keyframe_interval: Annotated[
         int | None,
         typer.Option(
@@ -47,9 +47,10 @@ def pack(
     """
     from avsync import packing
     from avsync.manifests import read_manifest
+    from avsync.packing.folder import written_by_pack
 
     with progress_bar("Packing") as progress:
-        manifest = read_manifest(source, **reading)
+        manifest = read_manifest(source, exclude=written_by_pack(out.absolute()), **reading)
         packed = packing.pack(
             manifest,
             out,

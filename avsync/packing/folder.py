@@ -1,4 +1,4 @@
-"""A pack's folder: whether its files are still as written, and clearing what killed runs left."""
+"""A pack's folder: which files are its own, whether they are intact, and clearing up after runs."""
 
 from __future__ import annotations
 
@@ -8,19 +8,35 @@ import os
 import re
 import shutil
 import sys
-import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from avsync.storage.output import PARTIAL_SUFFIX
+from avsync.storage.output import remove_abandoned
 
+MANIFEST = "manifest.parquet"
+CLIPS, SHARDS = "clips", "shards"
 STAGING = ".avsync-staging"  # files on their way into a shard
+KEY_DIGITS, SHARD_DIGITS = 12, 16  # of the digests in the files' names
+
 _LOCK = "parts/.lock"
-_SHARD_MEMBER = re.compile(r"(?P<shard>[^#]+)#.*@(?P<offset>\d+)\+(?P<size>\d+)")
-_TAR_ENDING = 2 * tarfile.BLOCKSIZE
+_OWN_NAME = re.compile(rf"[\w-]+-[0-9a-f]{{{KEY_DIGITS}}}\..+|[0-9a-f]{{{SHARD_DIGITS}}}\.tar|\..*")
+
+
+def written_by_pack(folder: Path) -> list[Path]:
+    """Return the files and subfolders that earlier runs wrote, which are no input for this one.
+
+    Files are recognised by their names, since the user's own videos may also lie in `clips`.
+    """
+    written = [folder / name for name in (MANIFEST, STAGING, "parts")]
+    for subfolder in (folder / SHARDS, *folder.glob(f"{CLIPS}/[0-9a-f][0-9a-f]")):
+        with suppress(OSError):
+            names = os.listdir(subfolder)
+            own = [subfolder / name for name in names if _OWN_NAME.fullmatch(name)]
+            written += [subfolder] if len(own) == len(names) else own
+    return written
 
 
 class Checksum(NamedTuple):
@@ -40,7 +56,7 @@ def _sha256(path: Path, times: str) -> str:
 
 
 def checksums(folder: Path, names: Iterable[str]) -> str:
-    """JSON that describes the files `names`, for `is_unchanged`."""
+    """Return JSON that describes the files `names`, for `is_unchanged`."""
     described = {}
     for name in names:
         status = (folder / name).stat()
@@ -50,7 +66,7 @@ def checksums(folder: Path, names: Iterable[str]) -> str:
 
 
 def is_unchanged(folder: Path, recorded: str) -> bool:
-    """Whether each file has the bytes that `checksums` saw. A copy of it does."""
+    """Return whether each file still has the bytes that `checksums` saw."""
 
     def matches(path: Path, checksum: Checksum) -> bool:
         status = path.stat()
@@ -61,22 +77,6 @@ def is_unchanged(folder: Path, recorded: str) -> bool:
 
     try:
         return all(matches(folder / name, Checksum(*v)) for name, v in json.loads(recorded).items())
-    except OSError:
-        return False
-
-
-def has_its_size(folder: Path, places: Iterable[str], total: int) -> bool:
-    """Whether `places` still hold `total` bytes, which is all that a version 1 pack recorded."""
-
-    def size_of(place: str) -> int:
-        if not (member := _SHARD_MEMBER.fullmatch(place)):
-            return (folder / place).stat().st_size
-        size, shard_size = int(member["size"]), (folder / member["shard"]).stat().st_size
-        reaches_it = shard_size >= int(member["offset"]) + size + _TAR_ENDING
-        return size if reaches_it and shard_size % tarfile.RECORDSIZE == 0 else 0
-
-    try:
-        return sum(map(size_of, places)) == total
     except OSError:
         return False
 
@@ -104,7 +104,7 @@ def writing_into(folder: Path) -> Iterator[None]:
 
 
 def _take(lock: IO[bytes] | None, *, exclusive: bool) -> bool:
-    """False if another run is in the way. Without file locks, a run counts as the only one."""
+    """Take the lock, or return False if another run has it. Without locks, return True."""
     if lock and sys.platform != "win32":
         import fcntl
 
@@ -118,11 +118,9 @@ def _take(lock: IO[bytes] | None, *, exclusive: bool) -> bool:
 
 def _remove_unfinished(folder: Path) -> None:
     shutil.rmtree(folder / STAGING, ignore_errors=True)
-    clip_folders = [*folder.glob("clips/*"), folder / "clips"]
-    for where in (folder, folder / "parts", folder / "shards", *clip_folders):
-        for leftover in where.glob(f".*{PARTIAL_SUFFIX}"):
-            with suppress(OSError):
-                leftover.unlink()
-    for emptied in clip_folders:
-        with suppress(OSError):
-            emptied.rmdir()
+    remove_abandoned(folder / SHARDS)
+    for subfolder in folder.glob(f"{CLIPS}/[0-9a-f][0-9a-f]"):
+        remove_abandoned(subfolder)
+        with suppress(OSError):  # it is empty if all its records failed
+            subfolder.rmdir()
+            subfolder.parent.rmdir()

@@ -2,137 +2,212 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from dataclasses import replace
 from pathlib import Path
 
-from PIL import Image
+import numpy as np
 
-from avsync.clips import tracks
 from avsync.clips.opened import OWN_TRACKS, OpenedRecord
-from avsync.clips.plan import Retimed
-from avsync.errors import RecordError, TrackError
+from avsync.clips.packed import packed_history
+from avsync.clips.plan import AudioPlan, Retimed
+from avsync.clips.sound import Soundtrack
+from avsync.clips.tracks.kinds import channel_count
+from avsync.clips.tracks.rows import read_rows
+from avsync.errors import RecordError, ShortAudioError, TrackError
 from avsync.framing import baked, face_track
 from avsync.framing.moving import FollowedGeometry
-from avsync.framing.npy_tables import as_npy
 from avsync.jobs import Row
 from avsync.media.array import ArrayFile
 from avsync.media.video.reader import Video
-from avsync.packing.transcode import Coding, transcode
-from avsync.record import source_name
-from avsync.spec import ArrayTrack, ClipSpec, ImageTrack
+from avsync.packing.coding import Coding
+from avsync.packing.side_files import as_png, save_depth, save_picture, save_rows
+from avsync.packing.transcode import FramesToPack, SoundToPack, transcode
+from avsync.spec import ArrayTrack, AudioTrack, ClipSpec, DepthTrack, Follow, Track, VideoTrack
 from avsync.storage.output import atomically, write_bytes
 
 # The fields of a spec that a pack depends on. Changing any other does not repack it.
 _GRID_FIELDS = ("fps", "stride", "max_fps", "fps_tolerance", "max_frame_error", "gaps", "tracks")
-_FORMAT_FIELDS = (
-    "size",
-    "portrait_size",
-    "crop",
-    "upscale",
-    "follow",
-    "deinterlace",
-    "untagged_matrix",
-    "sample_rate",
-    "channels",
-    "resampler",
-)
-SPEC_FIELDS = (*_GRID_FIELDS, *_FORMAT_FIELDS)
+_PICTURE_FIELDS = ("size", "portrait_size", "crop", "upscale", "follow")
+_RENDERING_FIELDS = ("deinterlace", "untagged_matrix", "convert_gamut")
+_SOUND_FIELDS = ("sample_rate", "channels", "resampler")
+SPEC_FIELDS = (*_GRID_FIELDS, *_PICTURE_FIELDS, *_RENDERING_FIELDS, *_SOUND_FIELDS)
+
+_ROWS_AT_ONCE = 1024
 
 
 def _packing_spec(opened: OpenedRecord) -> ClipSpec:
-    """The fields that a pack depends on, with every track that the record has."""
+    """Return the fields that a pack depends on, with every track that the record has."""
     values = {name: getattr(opened.spec, name) for name in SPEC_FIELDS}
-    names = [name for name in opened.record.tracks if name not in OWN_TRACKS]
-    values["tracks"] = {name: opened.track_kind(name) for name in names}
+    kinds = {name: _kind(opened, name) for name in opened.record.tracks if name not in OWN_TRACKS}
+    if not opened.spec.sample_rate:
+        kinds = {name: kind for name, kind in kinds.items() if not _needs_sound(kind)}
     if (follow := opened.spec.follow) and follow.track in opened.spec.tracks:
-        values["tracks"][follow.track] = opened.spec.tracks[follow.track]
-    for name, kind in values["tracks"].items():
-        if kind is None:
-            problem = f"the array {name!r} has no rate. Give the spec an ArrayTrack for it."
-            raise TrackError(problem, source_name(opened.record.tracks[name]))
-    spec = ClipSpec(**values)
+        kinds[follow.track] = opened.spec.tracks[follow.track]
+    spec = ClipSpec(**values | {"tracks": kinds})
     # Without an fps the source's rate is kept, so that the spec's stride still applies.
     return spec if spec.fps else replace(spec, stride=1, max_fps=None, fps_tolerance=None)
 
 
-class Packer:
-    def __init__(self, opened: OpenedRecord, folder: Path, stem: str, coding: Coding) -> None:
-        """Each file's name is `stem`, a path within `folder`, with an ending of its own."""
-        self.folder, self.stem, self.coding = folder, stem, coding
-        self.opened = opened.beside(opened.record, _packing_spec(opened))
-        self.plan = self.opened.planner.parts.plan_segment()
-        self.places: dict[str, str] = {}
+def _kind(opened: OpenedRecord, name: str) -> Track:
+    """Return the kind to store a track as. The pack then refuses a spec that asks for another."""
+    kind = opened.track_kind(name) or ArrayTrack()
+    if name not in opened.spec.tracks and isinstance(kind, VideoTrack):
+        try:
+            opened.track_geometry(name)
+        except TrackError:  # it has another shape than the video, so it cannot share the crop
+            return replace(kind, size="native")
+    return kind
 
-    def _place(self, field: str, ending: str) -> Path:
-        role = "" if field == "video" else re.sub(r"[^\w.-]", "_", field.removeprefix("tracks"))
-        self.places[field] = f"{self.stem}{role}.{ending}"
-        return self.folder / self.places[field]
+
+def _needs_sound(kind: Track) -> bool:
+    return isinstance(kind, AudioTrack) or getattr(kind, "origin", None) == "audio"
+
+
+class Packer:
+    """Packs one record. Each file's name is `stem`, a path within `folder`, and its own ending."""
+
+    def __init__(self, opened: OpenedRecord, folder: Path, stem: str, coding: Coding) -> None:
+        self._folder, self._stem, self._coding = folder, stem, coding
+        self._opened = opened.beside(opened.record, _packing_spec(opened))
+        self._plan = self._opened.plan_segment()
+        self._places: dict[str, str] = {}
 
     def run(self) -> Row:
-        opened, plan = self.opened, self.plan
+        """Write the files and return the record's row. On an error, none of them stays."""
+        opened, plan, places = self._opened, self._plan, self._places
         try:
             for name, track in opened.tracks.items():
                 self._pack_track(name, track)
+            offsets = plan.track_offsets | {
+                name: self._pack_audio_track(name, span) for name, span in plan.sounds.items()
+            }
             self._pack_following()
-            if opened.video.is_still and not plan.audio:
-                self._save_still("video", opened.video, plan.video, 3)
-            else:
-                with atomically(self._place("video", "mp4")) as path:
-                    transcode(path, opened, opened.video, plan.video, self.coding, audio=plan.audio)
+            self._pack_video()
         except RecordError:
-            for place in self.places.values():
-                (self.folder / place).unlink(missing_ok=True)
+            for place in places.values():
+                (self._folder / place).unlink(missing_ok=True)
             raise
+        tracks = {field.removeprefix("tracks."): places[field] for field in places if "." in field}
         return {
-            "files": json.dumps(self.places),
+            "files": json.dumps(places),
+            "history": packed_history(opened, plan, tracks).to_json(),
+            "track_offsets": json.dumps({name: s for name, s in offsets.items() if s}),
             "height": plan.video.geometry.size[0],
             "width": plan.video.geometry.size[1],
-            "bytes": sum((self.folder / place).stat().st_size for place in self.places.values()),
+            "bytes": sum((self._folder / place).stat().st_size for place in places.values()),
             "fps": float(plan.fps),
             "duration": float((int(plan.video.ticks[-1]) + 1) / plan.fps),
         }
 
+    def _place(self, field: str, ending: str) -> Path:
+        """Return a new file's path, and note it as the record's `field`."""
+        role = re.sub(r"[^\w.-]", "_", field.removeprefix("tracks."), flags=re.ASCII)
+        place = f"{self._stem}.{ending}" if field == "video" else f"{self._stem}.{role}.{ending}"
+        if place.lower() in map(str.lower, self._places.values()):  # such as "a b" and "a_b"
+            place = f"{self._stem}.{role}_{len(self._places)}.{ending}"
+        self._places[field] = place
+        return self._folder / place
+
+    def _pack_video(self) -> None:
+        opened, plan = self._opened, self._plan
+        soundtrack = opened.spec_soundtrack
+        sound = self._sound(soundtrack, plan.audio) if soundtrack and plan.audio else None
+        if plan.audio and not sound and opened.spec.gaps == "error":
+            raise ShortAudioError(
+                "it has no audio within the record's segment. Leave it out, or set gaps='fill'."
+            )
+        if not opened.video.is_still:
+            self._write_mp4("video", self._frames(opened.video, plan.video, 3), sound)
+            return
+        save_picture(self._place("video", "png"), *opened.retimed(opened.video, plan.video, 3))
+        if sound:
+            self._write_mp4("audio", None, sound)
+
+    def _pack_audio_track(self, name: str, span: AudioPlan) -> float:
+        """Return the track's offset, which is the part of a sample that its file cannot hold."""
+        soundtrack = self._opened.track_sound(name)
+        if not (sound := self._sound(soundtrack, span)):
+            problem = f"track {name!r} has no sound within the record's segment. Make it again."
+            raise TrackError(problem, soundtrack.name)
+        self._write_mp4(f"tracks.{name}", None, sound)
+        return float(sound.delay)
+
     def _pack_track(self, name: str, track: Video | ArrayFile) -> None:
-        field, kind, plan = f"tracks.{name}", self.opened.spec.tracks[name], self.plan.tracks[name]
-        channels = tracks.channel_count(kind)
+        opened, field = self._opened, f"tracks.{name}"
+        kind, plan = opened.spec.tracks[name], self._plan.tracks[name]
         if isinstance(track, ArrayFile):
             assert isinstance(kind, ArrayTrack)
-            self._save_array(field, track, kind, plan)
-        elif isinstance(kind, ImageTrack) or track.is_still:
-            self._save_still(field, track, plan, channels)
+            self._pack_array(field, track, kind, plan)
+        elif opened.pairing(name).is_still:
+            self._pack_still(name, track, kind, plan)
+        elif isinstance(kind, DepthTrack):
+            save_depth(self._place(field, "npy"), opened.retimed(track, plan, 1, depth=True))
         else:
-            with atomically(self._place(field, "mp4")) as path:
-                transcode(path, self.opened, track, plan, self.coding, channels=channels)
+            self._write_mp4(field, self._frames(track, plan, channel_count(kind)), None)
 
-    def _pack_following(self) -> None:
-        """Save the windows that are baked in, or else the face track for following later."""
-        opened, geometry = self.opened, self.plan.video.geometry
-        if isinstance(geometry, FollowedGeometry) and opened.spec.follow:
-            name, content = (
-                baked.TRACK_NAME,
-                as_npy(baked.window_rows(geometry.marks(), opened.spec.follow)),
-            )
-        elif face_track.TRACK_NAME in opened.record.tracks:
-            name, face = face_track.TRACK_NAME, opened.read_face_track()
-            boxes, points = geometry.map_boxes(face.boxes), geometry.map_points(face.points)
-            times = face.times - float(opened.segment.start)
-            content = face_track.encode_face_track(times, boxes, face.roll, points, face.found)
-        else:
+    def _pack_array(self, field: str, array: ArrayFile, kind: ArrayTrack, plan: Retimed) -> None:
+        """Rows keep their units, so that the same spec loads them."""
+        if kind.holds == "values":  # features may not fit in memory
+            pieces = np.array_split(plan.indices, -(-len(plan.indices) // _ROWS_AT_ONCE))
+            save_rows(self._place(field, "npy"), map(array.rows, pieces))
             return
-        write_bytes(self._place(f"tracks.{name}", "npy"), content)
-
-    def _save_still(self, field: str, video: Video, plan: Retimed, channels: int) -> None:
-        (planes,) = self.opened.retimed(video, plan, channels)
-        pixels = planes[0] if channels == 1 else planes.transpose(1, 2, 0)
-        with atomically(self._place(field, "png")) as path:
-            Image.fromarray(pixels).save(path, "PNG")
-
-    def _save_array(self, field: str, array: ArrayFile, kind: ArrayTrack, plan: Retimed) -> None:
-        """Rows keep their rate and their units, so that the same spec loads them."""
-        values = tracks.read_rows(array, kind, plan)
-        if kind.normalized and kind.holds != "values":
+        values = read_rows(array, kind, plan)
+        if kind.normalized:
             pairs = 1 if kind.holds == "points" else 2
             values[..., : 2 * pairs] /= plan.geometry.size[::-1] * pairs
-        write_bytes(self._place(field, "npy"), as_npy(values))
+        save_rows(self._place(field, "npy"), [values])
+
+    def _pack_still(self, name: str, still: Video, kind: Track, plan: Retimed) -> None:
+        """Store it whole and without loss, so that any spec crops it as it would the source."""
+        opened, field = self._opened, f"tracks.{name}"
+        files, source = opened.files, opened.record.tracks[name]
+        is_image = still.is_still and files.container(source) is None
+        if files.is_array(source):
+            array = files.array(source)
+            rows = np.arange(array.shape[0] if still.is_still else 1)
+            save_rows(self._place(field, "npy"), [array.rows(rows)])
+        elif is_image and (content := files.encoded(source)) and (png := as_png(content)):
+            write_bytes(self._place(field, "png"), png)
+        elif isinstance(kind, DepthTrack):
+            save_depth(self._place(field, "npy"), opened.retimed(still, plan, 1, depth=True))
+        else:
+            save_picture(
+                self._place(field, "png"), *opened.retimed(still, plan, channel_count(kind))
+            )
+
+    def _pack_following(self) -> None:
+        """Save the windows that are baked in, and the face in the packed picture."""
+        geometry, face = self._plan.video.geometry, self._plan.face
+        if isinstance(geometry, FollowedGeometry):
+            rows = baked.window_rows(geometry.marks(), self._follow())
+            save_rows(self._place(f"tracks.{baked.TRACK_NAME}", "npy"), [rows])
+        if face:
+            rows = np.load(io.BytesIO(face_track.encode_face_track(**vars(face))))
+            save_rows(self._place(f"tracks.{face_track.TRACK_NAME}", "npy"), [rows])
+
+    def _follow(self) -> Follow:
+        """Return the settings of the windows. A pack of a pack keeps the first one's."""
+        opened = self._opened
+        if opened.spec.follow:
+            return opened.spec.follow
+        content = opened.files.encoded(opened.record.tracks[baked.TRACK_NAME]) or b""
+        return baked.BakedWindows.decode(content, None, len(opened.video.times)).follow
+
+    def _frames(self, video: Video, plan: Retimed, channels: int) -> FramesToPack:
+        pixels = self._opened.retimed(video, plan, channels)
+        return FramesToPack(pixels, plan.ticks, self._plan.fps, plan.geometry.size, channels)
+
+    def _sound(self, soundtrack: Soundtrack, span: AudioPlan) -> SoundToPack | None:
+        """Return None if the span holds no real sample."""
+        spec, start = self._opened.spec, self._opened.window_segment.start
+        sound = SoundToPack(soundtrack, span, spec.channels, spec.resampler, start)
+        return sound if next(sound.pieces(), None) else None
+
+    def _write_mp4(
+        self, field: str, frames: FramesToPack | None, sound: SoundToPack | None
+    ) -> None:
+        with atomically(self._place(field, "mp4")) as path:
+            transcode(path, frames, sound, self._coding)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,25 +12,25 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avsync.errors import OutputError, SpecError
+from avsync.errors import SpecError
 from avsync.fields import checked, instance_of, number, optional, whole
 from avsync.jobs import Ledger, Progress, Runner, run_job
 from avsync.manifests import Manifest, ManifestSource, as_manifest, columns, rewriting
-from avsync.packing.folder import writing_into
+from avsync.packing.coding import DEFAULT_CRF
+from avsync.packing.folder import MANIFEST, writing_into, written_by_pack
 from avsync.packing.job import PackJob
-from avsync.record import source_cell
 from avsync.spec import ClipSpec
 from avsync.storage.output import refuse_overwriting
 from avsync.storage.tables import rows_of, with_column
 from avsync.storage.urls import StorageOptions
 
-MANIFEST = "manifest.parquet"
 _APPLIED = ("audio", "start", "end", "audio_offset", "audio_stream", "crop")
+_OFFSET = "track_offsets."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Pack:
-    """Iterating gives one dict per record, as `avsync pack --json` prints them.
+    """The result of `pack`. Iterating gives one dict per record, as `avsync pack --json` does.
 
     Attributes:
         manifest: The packed records, for `ClipDataset`.
@@ -43,7 +43,7 @@ class Pack:
 
     @property
     def counts(self) -> dict[str, int]:
-        """Records by status."""
+        """The number of records with each status."""
         failed = self._results["files"].null_count
         return {"ok": len(self) - failed, "error": failed}
 
@@ -75,7 +75,7 @@ def pack(
     spec: ClipSpec,
     *,
     shard_size: int | None = None,
-    crf: float = 12,
+    crf: float = DEFAULT_CRF,
     keyframe_interval: int | None = None,
     workers: int | None = None,
     ray: bool | str = False,
@@ -92,7 +92,8 @@ def pack(
         source: A file, folder, glob or manifest: anything that `read_manifest` takes or gives.
         out: The folder for the files and manifest.parquet. With Ray, every node must see it.
         shard_size: Bundle the files into tar shards of this many records.
-        crf: H.264 quality, from 1 to 51. Lower is better and larger.
+        crf: The pictures' quality, from 1 to 51. Lower is better and larger. As in x264, 6 more
+            makes the quantiser twice as coarse.
         keyframe_interval: Frames from one keyframe to the next. By default it is what loads
             `spec.num_frames` fastest, and at most 12.
         workers, ray, timeout, progress, storage_options: As for `check`.
@@ -107,37 +108,48 @@ def pack(
             "crop at random when loading."
         )
     runner, folder = Runner(workers, ray, timeout), Path(out).absolute()
-    manifest = as_manifest(source, storage_options)
-    table, name = manifest.to_arrow(), manifest.name
-    refuse_overwriting(folder / MANIFEST, name)
-    if os.path.isdir(name) and folder.resolve().is_relative_to(Path(name).resolve()):
-        raise OutputError("is inside the input, so a rerun would pack the pack. Move it.", str(out))
+    refuse_overwriting(folder / MANIFEST, source)
+    manifest = as_manifest(source, storage_options, exclude=written_by_pack(folder))
+    table = manifest.to_arrow()
+    refuse_overwriting(folder / MANIFEST, manifest.name)
 
     job = PackJob(spec, folder, crf, shard_size is not None, keyframe_interval)
-    ledger = Ledger(folder, job, [folder / MANIFEST], remove_partial=False)
+    ledger = Ledger(folder, job, [folder / MANIFEST])
     with writing_into(folder):
         results = run_job(job, manifest, ledger, runner, progress, shard_size)
         rows = results.rows()
-        with rewriting.manifest_writer(folder / MANIFEST) as write:
+        with ledger.writing_outputs(), rewriting.manifest_writer(folder / MANIFEST) as write:
             write(_packed_manifest(manifest, table, rows))
     return Pack(Path(out) / MANIFEST, results.reused, rows)
 
 
 def _packed_manifest(manifest: Manifest, table: pa.Table, results: pa.Table) -> pa.Table:
-    files = [json.loads(text or "{}") for text in results["files"].to_pylist()]
-    nothing = pa.nulls(len(files), pa.string())
-    sources = filter(columns.is_source, manifest.selection.contents.fields)  # none may stay behind
-    for field in dict.fromkeys([*sources, *(field for places in files for field in places)]):
-        places = pa.array([own.get(field) for own in files], pa.string())
-        table = rewriting.with_field(table, field, places)
+    """Return the packed rows of the user's `table`, with the new files in place of the sources."""
+    fields = manifest.selection.contents.fields
+    nothing = pa.nulls(len(results), pa.string())
     for field in _APPLIED:
         table = rewriting.with_field(table, field, nothing)
-    table = rewriting.with_field(table, "id", results["id"])
-    if "references" in manifest.selection.contents.fields:  # they stay where they are
-        listed = (
-            [{"type": r.type, "path": source_cell(r.path)} for r in record.references]
-            for record in manifest
-        )
-        table = rewriting.with_field(table, "references", list(map(json.dumps, listed)))
+    # A source or an offset that the pack does not have is cleared.
+    files = [json.loads(text or "{}") for text in results["files"].to_pylist()]
+    table = _with_fields(table, filter(columns.is_source, fields), files, pa.string())
+    offsets = [
+        {_OFFSET + name: seconds for name, seconds in json.loads(text or "{}").items()}
+        for text in results["track_offsets"].to_pylist()
+    ]
+    earlier_offsets = (field for field in fields if field.startswith(_OFFSET))
+    table = _with_fields(table, earlier_offsets, offsets, pa.float64())
+    for field in ("id", "history"):
+        table = rewriting.with_field(table, field, results[field])
+    if "references" in fields:  # they stay where they are
+        table = rewriting.with_field(table, "references", rewriting.located_references(manifest))
     table = with_column(table, columns.ROOT_COLUMN, nothing)  # so that the folder can move
     return rewriting.with_measures(table, results).filter(results["files"].is_valid())
+
+
+def _with_fields(
+    table: pa.Table, cleared: Iterable[str], rows: list[dict[str, Any]], kind: pa.DataType
+) -> pa.Table:
+    """Return `table` with the fields that `rows` hold, and with the other `cleared` ones empty."""
+    for field in dict.fromkeys([*cleared, *(field for row in rows for field in row)]):
+        table = rewriting.with_field(table, field, pa.array([row.get(field) for row in rows], kind))
+    return table

@@ -16,7 +16,6 @@ from typing import IO, Any
 import numpy as np
 
 from avsync.errors import CorruptMediaError
-from avsync.storage.output import atomically
 from avsync.storage.sources import Input
 
 FORMAT_VERSION = 1
@@ -40,7 +39,7 @@ def write_array(path: Path, dtype: np.dtype[Any], shape: tuple[int, ...], rows: 
     padding = -(_PREAMBLE + length) % np.lib.format.ARRAY_ALIGN
     header = _MAGIC + (length + padding).to_bytes(2, "little") + text + b" " * padding + comment
     rows.seek(0)
-    with atomically(path) as partial, partial.open("wb") as out:
+    with path.open("wb") as out:
         out.write(header + _ending(header))
         shutil.copyfileobj(rows, out)
 
