@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
 from avsync.errors import ReadTimeoutError, RecordError, UnreadableFileError
+from avsync.jobs.fetching import expect_record
 from avsync.jobs.freshness import files_version
 from avsync.jobs.isolation import WorkerLost, isolated
 from avsync.record import Record, source_name
+from avsync.storage.remote.read_ahead import ReadAhead
+from avsync.storage.urls import is_remote
 
 Row: TypeAlias = dict[str, Any]
 
@@ -41,6 +46,11 @@ class Job(ABC):
     @abstractmethod
     def run(self, record: Record, key: str) -> Row:
         """Compute the record's row in a worker. A rerun redoes a row whose "retry" is true."""
+
+    @property
+    def decodes(self) -> bool:
+        """Whether `run` reads all of a record, and not just its headers."""
+        return True
 
     def lost(self, record: Record, code: str, message: str) -> Row:
         """Return the row of a record that could not be read, or that hung or crashed its worker."""
@@ -91,34 +101,55 @@ class Item:
     part: Part | None = None
 
 
-def _run_item(job: Job, item: Item) -> Row | None:
-    version = files_version(item.record)  # taken first, so a change during the read is seen later
-    if version == item.known_version:
-        return None
-    if item.part and isinstance(job, SplittingJob):
-        return job.run_part(item.record, item.part) | {"files_version": version}
-    return job.run(item.record, item.key) | {"files_version": version}
+@cache
+def _read_ahead() -> ReadAhead:
+    return ReadAhead()  # one for each worker process
 
 
-def run_chunk(job: Job, items: Iterable[Item], timeout: float) -> list[Row]:
+def _fetch_early(job: Job, item: Item) -> None:
+    if files_version(item.record) != item.known_version:
+        expect_record(item.record, decoding=job.decodes)
+
+
+def _run_item(job: Job, item: Item, coming: Sequence[Item]) -> Row | None:
+    """Compute a row in a worker, while the bytes of the `coming` items are fetched."""
+    if coming:
+        _read_ahead().clear()
+    for other in coming:
+        _read_ahead().announce(other.position, partial(_fetch_early, job, other))
+    with _read_ahead().taking(item.position):
+        version = files_version(item.record)  # first, so that a change during the read shows later
+        if version == item.known_version:
+            return None
+        if item.part and isinstance(job, SplittingJob):
+            return job.run_part(item.record, item.part) | {"files_version": version}
+        return job.run(item.record, item.key) | {"files_version": version}
+
+
+def run_chunk(
+    job: Job, items: Sequence[Item], timeout: float, stopped: Callable[[], bool] = lambda: False
+) -> list[Row]:
     """Return rows for the new and changed items. A hang or a crash fails only its own item."""
-    rows = []
-    for item in items:
-        if (row := _run_isolated(job, item, timeout)) is not None:
+    rows, coming = [], [item for item in items if is_remote(item.record) and not item.part]
+    for item in takewhile(lambda _: not stopped(), items):
+        if (row := _run_isolated(job, item, coming, timeout)) is not None:
             rows.append(row | {"key": item.key})
+        coming = []  # so after a crash nothing is read ahead, and the right item is blamed
     job.finish_chunk(rows)
     return rows
 
 
-def _run_isolated(job: Job, item: Item, timeout: float, retries: int = 1) -> Row | None:
+def _run_isolated(
+    job: Job, item: Item, coming: Sequence[Item], timeout: float, retries: int = 1
+) -> Row | None:
     try:
-        return isolated(_run_item, (job, item), timeout)
+        return isolated(_run_item, (job, item, coming), timeout)
     except WorkerLost as loss:
         if loss.hung:
             code = ReadTimeoutError.code
             advice = "Check the disk or the connection, or raise `timeout`."
         elif retries:  # something other than this file may have killed the worker
-            return _run_isolated(job, item, timeout, retries - 1)
+            return _run_isolated(job, item, (), timeout, retries - 1)
         else:
             code, advice = CRASHED, "Re-encode the file, or leave it out."
         message = f"{source_name(item.record.video)}: {loss}. {advice}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -23,6 +24,7 @@ from avsync.jobs.freshness import record_key
 from avsync.jobs.job import Item, Job, Part, Row, SplittingJob, run_chunk
 from avsync.jobs.ledger import NOT_FOUND, Ledger
 from avsync.record import Record
+from avsync.storage.urls import is_remote
 
 # Takes the number done and the total. They count records, or the parts of split ones.
 Progress: TypeAlias = Callable[[int, int], None]
@@ -30,7 +32,7 @@ Progress: TypeAlias = Callable[[int, int], None]
 TakeChunks: TypeAlias = Callable[[int], list[list[Item]]]
 Finished: TypeAlias = Generator[tuple[list[Item], list[Row]], None, None]
 
-_LARGEST_CHUNK = 64
+_LARGEST_CHUNK, _REMOTE_CHUNK = 64, 16  # records
 _RAY_RETRIES = 10  # how often a chunk is run again after losing its node
 
 
@@ -57,23 +59,20 @@ class Runner:
 
     def _locally(self, job: Job, take: TakeChunks) -> Finished:
         count = self.workers or usable_cores()
-        pool, stopped = ThreadPoolExecutor(count), False
+        pool, stopped = ThreadPoolExecutor(count), threading.Event()
         running: dict[Future[list[Row]], list[Item]] = {}
-
-        def until_stopped(items: list[Item]) -> Iterator[Item]:
-            return (item for item in items if not stopped)
 
         try:
             while True:
                 for chunk in take(2 * count - len(running)):
-                    task = pool.submit(run_chunk, job, until_stopped(chunk), self.timeout)
+                    task = pool.submit(run_chunk, job, chunk, self.timeout, stopped.is_set)
                     running[task] = chunk
                 if not running:
                     return
                 for done in wait(running, return_when=FIRST_COMPLETED).done:
                     yield running.pop(done), done.result()
         finally:
-            stopped = True
+            stopped.set()
             pool.shutdown(wait=not running, cancel_futures=True)
 
     def _on_ray(self, job: Job, take: TakeChunks) -> Finished:
@@ -135,8 +134,7 @@ def run_job(
     chunk_size: int | None = None,
 ) -> Results:
     """Run `job` on each record that has no reusable row in `ledger`."""
-    # Small chunks balance a small corpus, and lose little when a run is killed.
-    size = chunk_size or max(1, min(_LARGEST_CHUNK, len(records) // 200))
+    size = chunk_size or _chunk_size(records, runner)
     work = _Work(job, records, ledger, size)
     with closing(runner.run(job, work.take)) as finished:
         for chunk, rows in finished:
@@ -144,6 +142,16 @@ def run_job(
             if progress and work.done:
                 progress(work.done, work.total)
     return Results(ledger, work.addresses, int(work.reused.sum()), work.part_addresses)
+
+
+def _chunk_size(records: Sequence[Record], runner: Runner) -> int:
+    """Choose small chunks, which balance a small corpus and lose little when a run is killed."""
+    size = len(records) // 200
+    if len(records) and is_remote(records[0]):  # a worker reads ahead only within its chunk
+        size = max(
+            size, min(_REMOTE_CHUNK, len(records) // (2 * (runner.workers or usable_cores())))
+        )
+    return max(1, min(_LARGEST_CHUNK, size))
 
 
 class _Work:

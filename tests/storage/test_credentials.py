@@ -153,7 +153,9 @@ def test_a_feature_store_passes_its_options_on(monkeypatch):
     filesystem, path = remote.locate("memory://store")
     filesystem.put(str(STORED / "features_v1"), path, recursive=True)
     seen, options_for = [], remote.filesystems._options_for
-    monkeypatch.setattr(remote.filesystems, "_options_for", lambda url: seen.append(options_for(url)) or {})
+    monkeypatch.setattr(
+        remote.filesystems, "_options_for", lambda url: seen.append(options_for(url)) or {}
+    )
     dataset = avsync.FeatureDataset("memory://store", storage_options={"token": SECRET})
     assert pickle.loads(pickle.dumps(dataset))[1]["sample_index"] == 1
     assert seen and all(options == {"token": SECRET} for options in seen)

@@ -102,7 +102,9 @@ class _Handler(BaseHTTPRequestHandler):
         self._answer()
 
     def do_GET(self):
-        self.wfile.write(self._answer())
+        body = self._answer()
+        self.server.sent_bytes += len(body)
+        self.wfile.write(body)
 
     def _status(self, path):
         server = self.server
@@ -120,9 +122,9 @@ class _Handler(BaseHTTPRequestHandler):
         path = server.folder / unquote(self.path.partition("?")[0]).lstrip("/")
         status = self._status(path)
         body, headers = path.read_bytes() if status in (200, "cut") else b"", {}
-        if body:
+        if body and server.versions:
             headers["ETag"] = f'"{zlib.crc32(body)}"'
-        elif server.retry_after:
+        elif not body and server.retry_after:
             headers["Retry-After"] = server.retry_after
         wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         if partial := body and wanted and server.ranges:
@@ -138,16 +140,21 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128  # reading ahead connects many times at once
+
+
 @contextmanager
 def http_server(folder):
     """Its `faults` are the statuses of its next answers; "cut" sends half of the body.
 
     It answers 403 unless `allows(request)`, and `busy_status` until the time `busy_until`.
     """
-    with ThreadingHTTPServer((HOST, 0), _Handler) as server:
+    with _Server((HOST, 0), _Handler) as server:
         server.folder, server.faults, server.ranges, server.requests = folder, [], True, 0
         server.allows, server.missing_status = lambda request: True, 404
         server.busy_until, server.busy_status, server.retry_after = 0, 503, None
+        server.sent_bytes, server.versions = 0, True
         server.url = f"http://{HOST}:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
