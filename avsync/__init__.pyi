@@ -8,6 +8,8 @@ from .content.lipsync import LipSyncScorer as LipSyncScorer
 from .content.lipsync import measure_lipsync as measure_lipsync
 from .curating import Curation as Curation
 from .curating import curate as curate
+from .dubbing.run import Dubbing as Dubbing
+from .dubbing.run import dub as dub
 from .errors import AudioGapError as AudioGapError
 from .errors import AVSyncError as AVSyncError
 from .errors import CorruptMediaError as CorruptMediaError

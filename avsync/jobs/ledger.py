@@ -29,9 +29,7 @@ _CACHED_PARTS = 16
 class Ledger:
     """A job's finished rows in the `parts` of its output folder. Several runs may add to them."""
 
-    def __init__(
-        self, folder: Path, job: Job, outputs: list[Path], *, remove_partial: bool = True
-    ) -> None:
+    def __init__(self, folder: Path, job: Job, outputs: list[Path]) -> None:
         """Open the rows, and raise if `outputs`, which the job will write, are someone else's."""
         self._folder, self._job = folder / "parts", job
         self._schema = pa.schema([*job.schema, *_BOOKKEEPING])
