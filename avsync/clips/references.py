@@ -44,7 +44,7 @@ def read_reference(
         max_frame_error=whole_file,  # a reference is taken as it plays, with stalls and gaps
         max_audio_gap=whole_file,
     )
-    clip = first_clip(Record(path, end=seconds), spec)
+    clip = first_clip(Record(path, end=seconds and min(seconds, whole_file)), spec)
     return LoadedReference(
         type=reference.type,
         video=clip.video,

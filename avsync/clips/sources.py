@@ -61,17 +61,21 @@ class RecordSources:
     def video(self) -> Video:
         """The record's video. With the audio clock, a sound file is a still of no size."""
         try:
-            return self.files.video(self.record.video, _rate_of_pictures(self.record, self.spec))
+            video = self.files.video(self.record.video)
         except NoVideoError:
             if self.spec.clock == "video":
                 raise
             return Pictures(self.name, np.zeros((1, 0, 0, 3), np.uint8))
+        if video.has_clock:
+            return video
+        return self.files.video(self.record.video, _rate_of_pictures(self.record, self.spec))
 
     @cached_property
     def segment(self) -> Segment:
         """The frames from the record's start to its end."""
         with blaming(self.name):
-            return record_segment(self.record, self.video.times)
+            by_sound = self.spec.clock == "audio"
+            return record_segment(self.record, self.video.times, may_end_later=by_sound)
 
     @cached_property
     def soundtrack(self) -> Soundtrack:

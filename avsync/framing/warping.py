@@ -1,23 +1,41 @@
 """Cut a window from a picture at a fraction of a pixel, with numpy.
 
-Pillow takes three to six times as long for this, and FFmpeg crops only at whole pixels. Weights
-have 8 bits, so that all arithmetic fits 16-bit integers.
+Pillow takes three times as long for this, and FFmpeg crops only at whole pixels. Places and
+weights are counted in 256ths of a pixel, so that the mixing fits 16-bit integers.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import math
+import threading
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from avsync.arrays import Floats, Pixels
 
-_WEIGHT_BITS = 8
-_ONE, _HALF = 1 << _WEIGHT_BITS, 1 << (_WEIGHT_BITS - 1)
-_PIXELS_AT_ONCE = 1 << 15  # so that the intermediate arrays stay in the processor's cache
+Levels: TypeAlias = NDArray[np.uint16]
+Places: TypeAlias = NDArray[np.int32]
 
-Levels = NDArray[np.uint16]
+_FRACTION_BITS = 8
+_ONE, _HALF = 1 << _FRACTION_BITS, 1 << (_FRACTION_BITS - 1)
+_PIXELS_AT_ONCE = 1 << 16  # so that the intermediate arrays stay in the processor's cache
+_FAR = 2**21  # pixels; the sum of two such places still fits 32 bits
+_LARGEST_KEPT = 4 << 20  # bytes of one intermediate array
+
+_kept = threading.local()
+
+
+def _scratch(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Return this thread's memory of that name. Fresh pages would cost more than the warp."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = getattr(_kept, name, None)
+    if memory is None or len(memory) < size:
+        memory = np.empty(size, np.uint8)
+        if size <= _LARGEST_KEPT:
+            setattr(_kept, name, memory)
+    return np.ndarray(shape, dtype, memory)
 
 
 def warp(picture: NDArray[Any], matrix: Floats, out: NDArray[Any], *, is_inside: bool) -> None:
@@ -30,84 +48,101 @@ def warp(picture: NDArray[Any], matrix: Floats, out: NDArray[Any], *, is_inside:
         matrix: [2, 3], from (x, y, 1) in the window to the picture. Pixel n spans n to n + 1.
         is_inside: False if the window may reach past the picture. That part becomes zero.
     """
-    is_upright = not (matrix[0, 1] or matrix[1, 0])
-    height, width = out.shape[1:]
-    rows = height if is_upright else max(1, _PIXELS_AT_ONCE // width)
-    quads = None if is_upright or len(picture) == 1 else _with_neighbours(picture)
-    for top in range(0, height, rows):
+    (channels, height, width), is_upright = picture.shape, not (matrix[0, 1] or matrix[1, 0])
+    # A pixel centre's place in the picture is the sum of its column's part and its row's.
+    column_x, column_y = _places(matrix[:, :1] * np.arange(0.5, out.shape[2]) + matrix[:, 2:])
+    row_x, row_y = _places(matrix[:, 1:2] * np.arange(0.5, out.shape[1]))[:, :, None]
+    quads = None if is_upright or channels == 1 else _with_neighbours(picture)
+    rows = out.shape[1] if is_upright else max(1, _PIXELS_AT_ONCE // out.shape[2])
+    for top in range(0, out.shape[1], rows):
         strip = out[:, top : top + rows]
-        x, y = _centres(matrix, top, strip.shape[1], width, is_upright=is_upright)
-        if len(picture) == 1:
-            strip[0] = picture[0][_nearest(y, picture.shape[1]), _nearest(x, picture.shape[2])]
-        elif quads is None:
-            strip[:] = _scaled(picture, x.ravel(), y.ravel())
+        if is_upright:
+            x, y = column_x.copy(), row_y + column_y[0]
         else:
-            _turned(quads, picture.shape, x, y, strip)
+            x, y = (_scratch(name, strip.shape[1:], np.int32) for name in "xy")
+            np.add(column_x, row_x[top : top + rows], x)
+            np.add(column_y, row_y[top : top + rows], y)
+        shown = is_inside or ((x >= 0) & (x < width * _ONE)) & ((y >= 0) & (y < height * _ONE))
+        if channels == 1:
+            row, column = (y >> _FRACTION_BITS).clip(0, height - 1), x >> _FRACTION_BITS
+            strip[0] = picture[0][row, column.clip(0, width - 1)]
+        elif quads is None:
+            strip[:] = _scaled(picture, x, y.ravel())
+        else:
+            strip[:] = _turned(quads, x, y)
         if not is_inside:
-            strip *= (x >= 0) & (x < picture.shape[2]) & (y >= 0) & (y < picture.shape[1])
+            np.copyto(strip, 0, where=np.logical_not(shown))
 
 
-def _centres(
-    matrix: Floats, top: int, height: int, width: int, *, is_upright: bool
-) -> tuple[Floats, Floats]:
-    """Return where a strip's pixel centres lie in the picture: x and y, which broadcast."""
-    across, down = np.arange(width) + 0.5, np.arange(top, top + height)[:, None] + 0.5
-    if is_upright:
-        return matrix[0, 0] * across + matrix[0, 2], matrix[1, 1] * down + matrix[1, 2]
-    x, y = (
-        (per_column * across + shift).astype(np.float32) + (per_row * down).astype(np.float32)
-        for per_column, per_row, shift in matrix
-    )
-    return x, y
+def _places(pixels: Floats) -> Places:
+    return np.rint(np.maximum(np.minimum(pixels, _FAR), -_FAR) * _ONE).astype(np.int32)
 
 
-def _nearest(places: Floats, length: int) -> NDArray[np.intp]:
-    return np.clip(places, 0, length - 1).astype(np.intp)
-
-
-def _between(places: Floats, length: int) -> tuple[NDArray[np.int32], Levels]:
-    """Return the pixel whose centre is before each place, and the weight of the next one."""
-    fixed = np.clip(places * _ONE - (_HALF - 0.5), 0, (length - 1) * _ONE).astype(np.int32)
-    return fixed >> _WEIGHT_BITS, fixed.astype(np.uint16) & (_ONE - 1)
+def _split(places: Places, length: int, name: str) -> Levels:
+    """Turn each place into the pixel whose centre precedes it. Return the next pixel's weight."""
+    if places.min() < _HALF or places.max() > length * _ONE - _HALF:  # testing is faster
+        places.clip(_HALF, length * _ONE - _HALF, places)
+    places -= _HALF
+    weight: Levels = _scratch(name, places.shape, np.uint16)
+    np.copyto(weight, places, "unsafe")
+    weight &= _ONE - 1
+    places >>= _FRACTION_BITS
+    return weight
 
 
 def _mixed(first: Levels, second: Levels, weight: Levels) -> Levels:
-    """Return the weighted mean. It overwrites both arrays."""
-    first *= _ONE - weight
+    """Return the weighted mean in `first`. Overflows on the way cancel, and `second` is lost."""
+    second -= first
     second *= weight
+    first *= _ONE
     first += second
     first += _HALF
-    first >>= _WEIGHT_BITS
+    first >>= _FRACTION_BITS
     return first
 
 
-def _scaled(picture: Pixels, x: Floats, y: Floats) -> Levels:
+def _scaled(picture: Pixels, x: Places, y: Places) -> Levels:
     """Return an upright window. Each pass transposes, since whole rows are gathered fastest."""
     levels: NDArray[Any] = picture
     for places in (x, y):
-        levels = np.ascontiguousarray(levels.swapaxes(1, 2), np.uint16)
-        before, weight = _between(places, levels.shape[1])
-        after = np.minimum(before + 1, levels.shape[1] - 1)
-        levels = _mixed(levels.take(before, 1), levels.take(after, 1), weight[:, None])
+        channels, width, length = levels.shape
+        rows = _scratch("rows", (channels, length, width), np.uint16)
+        rows[:] = levels.swapaxes(1, 2)
+        weight, shape = _split(places, length, "right"), (channels, len(places), width)
+        first = rows.take(places, 1, _scratch("upper", shape, np.uint16), "clip")
+        second = rows.take(places + 1, 1, _scratch("lower", shape, np.uint16), "clip")
+        levels = _mixed(first, second, weight[:, None])
     return levels
 
 
 def _with_neighbours(picture: Pixels) -> NDArray[np.uint32]:
     """Return each pixel in one word with those to its right, below it, and below to its right."""
-    quads, width = picture.reshape(len(picture), -1).astype(np.uint32), picture.shape[2]
-    quads[:, :-1] |= quads[:, 1:] << 8
-    quads[:, :-width] |= quads[:, width:] << 16
-    return quads
+    width, flat = picture.shape[2], picture.reshape(-1)
+    quads, shifted = (_scratch(name, flat.shape, np.uint32) for name in ("quads", "rows"))
+    quads[:] = flat
+    for step, bits in ((1, 8), (width, 16)):
+        np.left_shift(quads, bits, shifted)
+        quads[:-step] |= shifted[step:]
+    return quads.reshape(picture.shape)
 
 
-def _turned(
-    quads: NDArray[np.uint32], shape: tuple[int, ...], x: Floats, y: Floats, out: Pixels
-) -> None:
-    """Fill `out` with a window at any angle. One lookup fetches a pixel's four neighbours."""
-    (column, right), (row, below) = _between(x, shape[2]), _between(y, shape[1])
-    found = quads.take((row * shape[2] + column).astype(np.intp), 1, mode="clip")
-    upper, lower = (
-        _mixed(pair & 0xFF, pair >> 8, right)
-        for pair in (found.astype(np.uint16), (found >> 16).astype(np.uint16))
+def _turned(quads: NDArray[np.uint32], x: Places, y: Places) -> Levels:
+    """Return a window at any angle. One lookup fetches a pixel's four neighbours."""
+    channels, height, width = quads.shape
+    right, below, shape = (
+        _split(x, width, "right"),
+        _split(y, height, "below"),
+        (channels, *x.shape),
     )
-    out[:] = _mixed(upper, lower, below)
+    y *= width
+    index = np.add(x, y, _scratch("index", x.shape, np.intp))
+    found = quads.reshape(channels, -1).take(index, 1, _scratch("rows", shape, np.uint32), "clip")
+    upper, lower, beside = (_scratch(n, shape, np.uint16) for n in ("upper", "lower", "beside"))
+    for pairs in (upper, lower):
+        np.copyto(pairs, found, "unsafe")
+        np.right_shift(pairs, 8, beside)
+        pairs &= 0xFF
+        _mixed(pairs, beside, right)
+        if pairs is upper:
+            found >>= 16
+    return _mixed(upper, lower, below)

@@ -7,6 +7,8 @@ import torch
 
 import avsync
 from avsync import ArrayTrack, ClipSpec, Mel, Record, VideoTrack
+from avsync.clips.opened import read_clips
+from avsync.clips.randomness import Randomness
 from tests.support.media import TALK, load, numbers, video, write
 
 PLAIN = video("mp4_25")
@@ -30,6 +32,50 @@ def test_the_mel_preset_is_the_recipe_on_the_whole_sound(tmp_path):
         assert clip.mel.shape == (1, 80, columns)
         at = first * 16 // 5
         np.testing.assert_allclose(clip.mel[0], whole[:, at : at + columns], atol=0.002)
+
+
+@pytest.mark.parametrize("first", [1, 13, 22])
+def test_each_frame_has_the_mel_window_that_wav2lips_generator_takes(tmp_path, first):
+    wave = load(TALK, num_frames=50, fps=25, size=(8, 8)).audio[0].numpy()
+    soundfile.write(tmp_path / "a.wav", wave, 16_000, "FLOAT")
+    whole, spec = wav2lip_recipe(wave), ClipSpec.preset("wav2lip", reference_window=False)
+    clip = avsync.load_clip(Record(PLAIN, tmp_path / "a.wav"), spec, first / 25)
+    starts = [80 * frame // 25 for frame in range(first - 1, first + 4)]
+    wanted = [whole[None, :, at : at + 16] for at in starts]
+    np.testing.assert_allclose(clip.mel_windows, wanted, atol=0.002)
+    assert clip.mel_windows_valid.all()
+    assert avsync.load_clip(PLAIN, spec, 0).mel_windows_valid.tolist() == [False] + [True] * 4
+
+
+def transformed(change, seed=0, **fields):
+    spec = ClipSpec(num_frames=5, size=8, audio_context=2, mismatch_gap=1, **fields)
+    draws = [(2, Randomness.from_seed(seed))]
+    return read_clips(PLAIN, spec, draws, audio_transform=change)[0]
+
+
+@pytest.mark.parametrize("resampler", ["soxr", "torchaudio"])
+def test_an_audio_transform_reaches_all_that_is_derived_from_the_sound(resampler):
+    pytest.importorskip("librosa")
+    pytest.importorskip(resampler)
+    fields, gains = {"mel": Mel(), "resampler": resampler}, []
+
+    def louder(wave, rng):
+        gains.append(np.float32(rng.uniform(2, 3)))
+        return wave * gains[-1]
+
+    plain, loud = transformed(None, **fields), transformed(louder, **fields)
+    assert gains[0] == gains[1]
+    np.testing.assert_array_equal(loud.audio, plain.audio * gains[0])
+    np.testing.assert_array_equal(loud.mismatched_audio, plain.mismatched_audio * gains[0])
+    np.testing.assert_array_equal(loud.audio_with_context[:, 1280:-1280], loud.audio)
+    assert np.median(loud.mel - plain.mel) == pytest.approx(2 * np.log10(gains[0]), abs=0.01)
+    transformed(louder, seed=1, **fields)
+    assert gains[2] != gains[0]
+
+
+def test_an_audio_transform_must_keep_the_length():
+    with pytest.raises(avsync.SpecError, match="audio_transform .* same shape"):
+        transformed(lambda wave, rng: wave[:, ::2])
 
 
 def test_the_mel_preset_keeps_to_its_sample_rate():

@@ -121,6 +121,25 @@ def test_what_lies_beyond_the_picture_is_black_and_marked(record, crop, scale):
     assert not clip.video[0, :, :, :10].any() and clip.video[-1, :, :, :10].any()
 
 
+def test_a_shift_moves_the_window_by_box_sizes_and_is_mirrored_with_the_picture(record):
+    follow = Follow(scale=96 / 160, shift=(0.1, 0.25))
+    for flip, left in [(0, -16), (1, 16)]:
+        clip = load(record(), 0.4, **SPEC | {"follow": follow, "flip": flip})
+        wanted = [[left, -40, left + 160, 56]] * 10
+        np.testing.assert_allclose(clip.tracks["box"], wanted, atol=0.01)
+
+
+@pytest.mark.parametrize("crop", [None, (0.1, 0.2, 1, 0.9)])
+@pytest.mark.parametrize("scale", [1, 3.5])
+def test_a_window_that_stays_inside_shows_no_black(record, crop, scale):
+    follow = Follow(scale=scale, shift=(0, 0.5), inside=True)
+    clip = load(record(crop=crop), **SPEC | {"follow": follow, "size": 64, "num_frames": 50})
+    assert clip.follow_inside.all() and clip.video.flatten(2).max(2).values.all()
+    side = min(160 * scale, 168 if crop else 240)
+    np.testing.assert_allclose(clip.follow_transforms[:, 0, 0] * 64, side, atol=0.01)
+    assert clip.video[:, :, [0, -1]].float().mean((1, 2, 3)).min() > 30
+
+
 def test_levelling_turns_a_tilted_card_upright(tmp_path):
     def tilted(n):
         sheet = Image.new("RGB", (300, 300))
@@ -236,5 +255,5 @@ def test_a_pack_without_following_keeps_the_face_track(folder, tmp_path):
     clip = load(pack_of(record, tmp_path, size=480), size=CARD, follow=EXACT)
     assert numbers(clip.video) == list(range(25, 50))
     baked = pack_of(record, tmp_path / "baked", size=CARD, follow=EXACT)
-    assert set(baked.tracks) == {"baked_windows"}
+    assert set(baked.tracks) == {"baked_windows", "face_track"}
     np.testing.assert_allclose(load(baked, size=(48, 80), follow=EXACT).face_points, 15, atol=0.02)

@@ -250,7 +250,7 @@ def test_references_keep_their_own_rates(tmp_path):
     [
         ("wan-s2v", 80, 16),
         ("infinitetalk", 81, 25),
-        ("minimax-h3", 192, 24),
+        ("minimax-h3", 124, 24),
         ("latentsync", 16, 25),
     ],
 )

@@ -35,6 +35,25 @@ def test_a_start_without_room_is_refused(start):
         load(PLAIN, start, num_frames=10)
 
 
+def test_an_end_far_past_the_files_is_refused():
+    assert len(load(Record(PLAIN, start=7, end=9), size=8).video) == 25
+    with pytest.raises(avsync.InvalidRecordError, match="mp4_25.mp4: .*ends at 5000 s.*lasts 8 s"):
+        load(Record(PLAIN, end=5000), num_frames=1)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: avsync.load_clip(PLAIN, avsync.ClipSpec(), timeout=0),
+        lambda: avsync.ClipSpec(mismatch_gap=-1),
+        lambda: avsync.References(max_seconds=0),
+    ],
+)
+def test_a_bad_duration_is_not_called_a_rate(call):
+    with pytest.raises(avsync.SpecError, match="not a number of seconds over 0"):
+        call()
+
+
 def test_random_starts_are_seeded_and_reach_every_window():
     record = Record(PLAIN, start=1, end=1.4)
     firsts = [numbers(load(record, "random", seed, num_frames=7).video)[0] for seed in range(30)]
@@ -68,7 +87,7 @@ def test_keyframe_starts():
 def test_segments_are_half_open():
     assert numbers(load(Record(PLAIN, start=1, end=1.2)).video) == [25, 26, 27, 28, 29]
     assert numbers(load(Record(PLAIN, start=1.01, end=1.21)).video) == [26, 27, 28, 29, 30]
-    assert numbers(load(Record(PLAIN, start=7.9, end=99)).video) == [198, 199]
+    assert numbers(load(Record(PLAIN, start=7.9, end=9.9)).video) == [198, 199]
 
 
 def test_sound_after_a_segment_is_not_the_clips():

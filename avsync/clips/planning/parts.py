@@ -20,23 +20,37 @@ from avsync.clips.planning.cropping import Cropper
 from avsync.clips.randomness import UNSEEDED, Randomness
 from avsync.clips.sound import Soundtrack
 from avsync.clips.tracks.planning import TrackPlanner
-from avsync.errors import blaming
+from avsync.errors import InvalidRecordError, blaming
 from avsync.record import Record
 from avsync.spec.clip import ClipSpec, audio_gap_limit, clip_length, clip_rate
 from avsync.timeline import coverage
-from avsync.timeline.exact import exact
+from avsync.timeline.exact import decimal, exact
 from avsync.timeline.frames import FrameTimes, Segment
 from avsync.timeline.looping import shown_ticks
 from avsync.timeline.selection import ticks_with_frames
 from avsync.timeline.windows import StartRange, Window, Windows, frames_before, spread_rate
 
 _ANY_GAP = Fraction(1 << 40)  # seconds
+# An end may be rounded up, or be that of the sound. One later than both of these is a mistake.
+_LATE_END, _LATE_SHARE = Fraction(2), Fraction(1, 10)  # seconds, and a share of the segment
 
 
-def record_segment(record: Record, times: FrameTimes) -> Segment:
-    """Return the frames from the record's start to its end."""
+def record_segment(record: Record, times: FrameTimes, *, may_end_later: bool = False) -> Segment:
+    """Return the frames from the record's start to its end.
+
+    Args:
+        may_end_later: Whether something else, such as the sound, sets the record's length.
+    """
     start, end = (None if edge is None else exact(edge) for edge in (record.start, record.end))
-    return times.segment(start, end)
+    segment = times.segment(start, end)
+    if end is None or may_end_later or len(times) == 1:
+        return segment
+    if end - times.end > max(_LATE_END, _LATE_SHARE * (segment.end - segment.start)):
+        raise InvalidRecordError(
+            f"the record ends at {decimal(end)} s, but the file lasts {decimal(times.end)} s. "
+            "Give `start` and `end` in seconds on this file's own clock, or leave `end` out."
+        )
+    return segment
 
 
 class Parts:

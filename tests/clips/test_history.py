@@ -1,0 +1,61 @@
+"""A correction that was measured for one sound or track never moves another."""
+
+import pickle
+from dataclasses import replace
+
+import pytest
+
+import avsync
+from avsync import Record
+from avsync.record import history_cell, with_sound_corrected, with_track_corrected
+from tests.support.media import CASES, heard_at, load, video
+
+
+def as_stored(record, **edited):
+    """Return the record as a manifest gives it, after the user has edited its row."""
+    return replace(record, history=history_cell(record), **edited)
+
+
+def test_a_new_sound_starts_at_zero():
+    corrected = with_sound_corrected(Record(video("mp4_25"), start=2), 0.109)
+    seed = CASES["mp4_50"]["seed"]
+    clip = load(replace(corrected, audio=video("mp4_50")), num_frames=15)
+    assert heard_at(clip.audio, seed=seed) == pytest.approx(2, abs=1e-4)
+
+
+@pytest.mark.parametrize("sidecar", [None, "old/talk.wav"])
+@pytest.mark.parametrize("change", [replace, as_stored])
+def test_the_correction_goes_with_its_sound_and_the_users_offset_stays(sidecar, change):
+    record = Record("a.mp4", sidecar, audio_offset=0.5)
+    corrected = with_sound_corrected(with_sound_corrected(record, 0.1), 0.009)
+    assert change(corrected, text="new", video="copy/a.mp4").audio_offset == 0.609
+    assert pickle.loads(pickle.dumps(corrected)) == corrected == as_stored(corrected)
+    assert change(corrected, audio="new.wav") == replace(record, audio="new.wav")
+    assert change(corrected, audio_stream=1).audio_offset == 0.5
+    assert change(corrected, audio="new.wav", audio_offset=0).audio_offset == 0
+
+
+def test_a_namesake_in_another_folder_is_another_sound_but_a_moved_corpus_is_not():
+    corrected = with_sound_corrected(Record("a.mp4", "old/talk.wav"), 0.1)
+    assert replace(corrected, audio="dubbed/talk.wav").audio_offset == 0
+    assert as_stored(corrected, audio="https://host/moved/talk.wav?sig=1").audio_offset == 0.1
+
+
+def test_a_tracks_correction_goes_with_its_file():
+    record = Record("a.mp4", tracks={"control": "b.mp4", "mask": "c.mp4"})
+    corrected = with_track_corrected(with_track_corrected(record, "control", 0.08), "mask", -0.04)
+    replaced = replace(corrected, tracks={"control": "new.mp4", "mask": "c.mp4"})
+    assert replaced.track_offsets == {"mask": -0.04}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("notes", "not a history"),
+        ('{"version": 1, "sound": 3}', "not a history"),
+        ('{"version": 9}', "newer"),
+    ],
+)
+def test_a_foreign_history_is_named(text, cause):
+    with pytest.raises(avsync.InvalidRecordError, match=f"Record.history: .*{cause}"):
+        Record("a.mp4", history=text)
