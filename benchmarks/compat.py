@@ -1,90 +1,117 @@
-"""CPU time per sample for `VideoSpeechDataset`, and for decord with whole-file librosa."""
+"""CPU time per sample for VideoX-Fun's adapters, and for the same frames through decord."""
 
 from __future__ import annotations
 
 import random
 from collections.abc import Iterator
-from fractions import Fraction
-from itertools import product
+from concurrent.futures import Executor
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
+import avsync
 from benchmarks import footage, harness
-from benchmarks.peers import SAMPLE_RATE, Job
+from benchmarks.peers import SAMPLE_RATE
 
 ROUNDS = 3
-SHAPES = [(16, 4, 512), (81, 1, 512)]  # frames, stride, short side
+SIDE = 512
+SHAPES = [(16, 4), (81, 1)]  # frames and stride
+
+Row = dict[str, str]
+Drawn = tuple[tuple[int, ...], int, int]  # a sample's source frames, height and width
 
 
-def with_avsync(path: str, seed: int, frames: int, stride: int, side: int) -> tuple[float, Any]:
-    """The seconds, and the source frames that were drawn. Making the dataset is not counted."""
-    from avsync.compat.videox_fun import VideoSpeechDataset
+def edges_of(video: Path, work: Path) -> Path:
+    """Return a control video that draws the video's edges, at its size and rate."""
+    path = work / f"{video.stem}-{video.stat().st_size}-edges.mp4"
+    if not path.exists():
+        with (
+            avsync.open(video, avsync.ClipSpec(num_frames=8, sample_rate=None)) as source,
+            avsync.ClipWriter(path, fps=source.info.video.fps, crf=23) as writer,
+        ):
+            for plan in source.sweep():
+                green = source.read(plan).video[: plan.real_frames, 1:2].short()
+                steps = (green - green.roll(2, 2)).abs() + (green - green.roll(2, 3)).abs()
+                writer.write((steps > 32).byte() * 255)
+    return path
+
+
+def with_avsync(row: Row, seed: int, frames: int, stride: int) -> tuple[float, Drawn]:
+    """Return the seconds for one sample, and what was drawn. Making the dataset is not counted."""
+    from avsync.compat.videox_fun import ImageVideoControlDataset, VideoSpeechDataset
+    from avsync.compat.videox_fun.base import VideoXAdapter
     from avsync.storage import cache
 
-    class Telling(VideoSpeechDataset):
-        def _sample(self, clip: Any, index: int) -> dict[str, Any]:
-            return super()._sample(clip, index) | {"indices": clip.plan.frame_indices}
-
-    dataset = Telling([{"file_path": path}], None, side, stride, frames, enable_bucket=True)
+    kind: Any = ImageVideoControlDataset if "control_file_path" in row else VideoSpeechDataset
+    dataset = kind([row], None, SIDE, stride, frames, enable_bucket=True)
     cache.indexes.clear()
     random.seed(seed)
-    began = harness.cpu_seconds()
-    sample = dataset[0]
-    spent = harness.cpu_seconds() - began
-    if len(sample["indices"]) != frames:
-        raise SystemExit(f"{path} is too short for {frames} frames at stride {stride}.")
-    return spent, (sample["indices"], *sample["pixel_values"].shape[1:3])
+    # A sample does not say which frames it has, so its clip is caught on the way.
+    original = VideoXAdapter._sample  # noqa: SLF001
+    with patch.object(VideoXAdapter, "_sample", autospec=True, side_effect=original) as spy:
+        spent = harness.cpu_time(dataset.__getitem__, 0)
+    plan = spy.call_args.args[1].plan
+    if len(plan.frame_indices) != frames:
+        raise SystemExit(f"{row['file_path']} is too short for {frames} frames at stride {stride}.")
+    return spent, (plan.frame_indices, *plan.geometry.size)
 
 
-def with_decord(path: str, indices: tuple[int, ...], height: int, width: int) -> float:
-    """decord scales as it decodes, so no resize follows."""
+def with_decord(row: Row, indices: tuple[int, ...], height: int, width: int) -> float:
+    """Return the seconds for the same frames. decord scales as it decodes, so no resize follows."""
     import decord
     import librosa
 
     began = harness.cpu_seconds()
-    reader = decord.VideoReader(path, width=width, height=height, num_threads=1)
-    reader.get_batch(list(indices)).asnumpy()
-    librosa.load(path, sr=SAMPLE_RATE)
+    for column in row.keys() & {"file_path", "control_file_path"}:
+        reader = decord.VideoReader(row[column], width=width, height=height, num_threads=1)
+        reader.get_batch(list(indices)).asnumpy()
+    if "control_file_path" not in row:
+        librosa.load(row["file_path"], sr=SAMPLE_RATE)
     return harness.cpu_seconds() - began
 
 
-def decoding_alone(path: str, indices: tuple[int, ...], height: int, width: int) -> float:
-    """Every frame up to the clip's last, with no conversion and no sound."""
-    import av
+def compare(
+    own: Executor, peer: Executor, rows: list[Row], shape: tuple[int, int], rounds: int
+) -> list[str]:
+    """Return the table's cells for one sample from each of `rows`."""
+    drawn: list[Drawn] = []
 
-    with av.open(path) as file:
-        rate = Fraction(str(file.streams.video[0].guessed_rate))
-    job = Job(path, indices[0], indices[-1] - indices[0] + 1, 1, None, rate, height, width)
-    return harness.timed("plain decoding", job)
+    def ours() -> float:
+        loads = [own.submit(with_avsync, row, n, *shape).result() for n, row in enumerate(rows)]
+        drawn[:] = [sample for _, sample in loads]
+        return float(np.mean([spent for spent, _ in loads]))
+
+    def theirs() -> float:
+        pairs = zip(rows, drawn, strict=True)
+        return float(np.mean([peer.submit(with_decord, r, *d).result() for r, d in pairs]))
+
+    times = harness.take_turns({"avsync": ours, "decord": theirs}, rounds)
+    ratio = harness.median_ratio(times["decord"], times["avsync"])
+    return [*(f"{1000 * np.median(seconds):.0f} ms" for seconds in times.values()), f"{ratio:.1f}x"]
 
 
 def main() -> None:
     parser = footage.parser(__doc__)
-    parser.add_argument("--samples", type=int, default=3, help="per row")
-    parser.add_argument("--rounds", type=int, default=ROUNDS, help="the fastest counts")
+    parser.add_argument("--samples", type=int, default=3, help="per video")
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="the median counts")
+    parser.add_argument("--only", choices=["control", "sound"])
     options = parser.parse_args()
-    files = footage.Footage(options.videos, options.work)
+    videos = footage.Footage(options.videos, options.work).originals
     own, peer = harness.one_thread_process(), harness.one_thread_process()
 
-    def rows() -> Iterator[list[str]]:
-        long = [files.looped(files.recoded("h264", (720, 1280)), 5)]
-        for name, paths in (("the videos", files.originals), ("5-minute 720p", long)):
+    def table() -> Iterator[list[str]]:
+        for part in [options.only] if options.only else ["control", "sound"]:
+            rows = [{"file_path": str(video), "type": "video"} for video in videos]
+            for row, video in zip(rows, videos, strict=True):
+                if part == "control":
+                    row["control_file_path"] = str(edges_of(video, options.work))
             for shape in SHAPES:
-                jobs = list(enumerate(paths * options.samples))
-                times = np.empty((options.rounds, len(jobs), 3))
-                for lap, (seed, path) in product(range(options.rounds), jobs):
-                    spent, drawn = own.submit(with_avsync, str(path), seed, *shape).result()
-                    decord = peer.submit(with_decord, str(path), *drawn).result()
-                    alone = own.submit(decoding_alone, str(path), *drawn).result()
-                    times[lap, seed] = spent, decord, alone
-                ours, theirs, floor = 1000 * times.min(axis=0).mean(axis=0)
-                cells = f"{ours:.0f} ms", f"{theirs:.0f} ms", f"{theirs / ours:.1f}x"
-                yield [name, f"{shape[0]} frames, stride {shape[1]}", *cells, f"{floor:.0f} ms"]
+                cells = compare(own, peer, rows * options.samples, shape, options.rounds)
+                yield [f"video and {part}", f"{shape[0]} frames, stride {shape[1]}", *cells]
 
-    harness.print_table(
-        ["rows", "sample", "avsync", "decord + librosa", "ratio", "decoding alone"], rows()
-    )
+    harness.print_table(["sample", "clip", "avsync", "decord", "ratio"], table())
 
 
 if __name__ == "__main__":

@@ -2,10 +2,12 @@
 
 import sys
 
+import torch
+
 import avsync
 
 
-def model(clip):  # stands for yours: it darkens the lips while the new voice is loud
+def model(clip: avsync.Clip) -> torch.Tensor:  # it darkens the lips while the new voice is loud
     loud = clip.audio_windows()[0].std((1, 2)) > 0.03
     return clip.video.masked_fill(clip.face_mask("lips") & loud[:, None, None, None], 30)
 

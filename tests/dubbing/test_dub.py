@@ -16,6 +16,7 @@ from avsync.dubbing import dub
 from avsync.framing.face_track import TRACK_NAME, encode_face_track
 from fixtures.synckit.signals import render_audio, render_frame
 from tests.support import curating, faces
+from tests.support.faults import run_jobs_in_this_process
 from tests.support.media import NTSC, ROOT, heard_at, load, npy, numbers, png, write
 
 FRAMES, CARD, SIZE, BAR = 60, (48, 80), (128, 256), 16
@@ -101,7 +102,7 @@ def test_a_model_that_changes_nothing_leaves_the_picture(run, upload, segments, 
     luma = (
         (out.video.float() - plain.video).mul(torch.tensor([0.2, 0.7, 0.1])[:, None, None]).sum(1)
     )
-    assert luma.abs().mean() < 1 and luma.mean(0).abs().max() < 4
+    assert luma.abs().mean() < 0.5 and luma[..., 84:].mean(0).abs().max() < 4
     assert result.dubbed_frames == 40
     for start in (0, 20_000):
         heard = heard_at(out.audio[:, start:], seed=NEW_VOICE)
@@ -217,6 +218,9 @@ def test_bad_arguments_are_refused_by_name(run, upload, segments, tmp_path):
 
 @pytest.fixture
 def drawn_faces(monkeypatch):
+    run_jobs_in_this_process(monkeypatch)
+    monkeypatch.setattr("avsync.curating.run.write_report", lambda *_: None)
+    monkeypatch.setattr("avsync.curating.run.find_models", lambda _: None)
     for module in ("one_upload", "job"):
         target = f"avsync.curating.{module}.load_networks"
         monkeypatch.setattr(target, lambda *_: faces.DrawnFaces())
@@ -233,7 +237,7 @@ def film(path):
 def test_the_face_is_tracked_in_each_shot(run, drawn_faces, tmp_path, curated, capsys):
     video = source = film(tmp_path / "mute.mp4")
     if curated:
-        options = {"keep": "faces", "min_length": 0.5, "min_face_size": 32}
+        options = {"keep": "faces", "min_length": 0.5, "workers": 1, "min_face_size": 32}
         video = avsync.curate([source], tmp_path / "curated", **options).manifest
     spec = ClipSpec(num_frames=8, size=(32, 32), follow=Follow(scale=1))
     result, out = run(video, lambda clip: 0 * clip.video, spec, 3, min_face_size=32)
