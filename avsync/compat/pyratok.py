@@ -36,7 +36,7 @@ _LISTS = ("instruction", "source_path", "target_path", "spatial_size")
 
 @dataclass
 class DataConfig:
-    """Any object with these attributes serves as well."""
+    """The loader's settings. Any other object with these attributes works too."""
 
     video_base_path: Place | None = None
     fallback_video_base_paths: Sequence[Place] | None = ()
@@ -69,7 +69,7 @@ def _spec(num_frames: int, height: int | None, width: int | None) -> ClipSpec:
 def load_video_as_cthw(
     path: Place, num_frames: int, height: int | None = None, width: int | None = None
 ) -> torch.Tensor:
-    """A sample's `source_video`, from one file."""
+    """Load one file as a sample's `source_video`."""
     return draw_clip(path, _spec(num_frames, height, width)).as_float(layout="CTHW")
 
 
@@ -122,7 +122,7 @@ def _existing(rows: Manifest) -> Manifest:
 
 
 def pyratok_collate_fn(batch: Sequence[SampleDict]) -> SampleDict:
-    """Videos are padded on the right and at the bottom with -1. The other keys become plural."""
+    """Stack samples, padding videos on the right and bottom with -1. Other keys become plural."""
     height, width = (max(sample["source_video"].shape[axis] for sample in batch) for axis in (2, 3))
 
     def padded(video: torch.Tensor) -> torch.Tensor:

@@ -104,7 +104,7 @@ _UNMIXED = {"lower_half": (_lower_half, 0.0)}
 
 
 def chances(inpaint: Any) -> dict[str, float]:
-    """From "mixed", one kind, or weights by kind."""
+    """Return the chance of each kind of mask, given "mixed", one kind, or weights by kind."""
     if inpaint == "mixed":
         return {kind: chance for kind, (_, chance) in KINDS.items()}
     given = inpaint if isinstance(inpaint, Mapping) else {inpaint: 1}
@@ -117,7 +117,7 @@ def chances(inpaint: Any) -> dict[str, float]:
 
 
 def draw_mask(kinds: Mapping[str, float], shape: tuple[int, int, int], rng: Generator) -> Flags:
-    """[T, 1, H, W] for a clip of `shape` (T, H, W)."""
+    """Return a random mask [T, 1, H, W] for a clip of `shape` (T, H, W)."""
     mask = np.zeros(shape, bool)
     (KINDS | _UNMIXED)[rng.choice(list(kinds), p=list(kinds.values()))][0](mask, rng)
     return mask[:, None]

@@ -15,7 +15,7 @@ _MOST_PLAYED = 1 << 29  # bytes of pictures; more would stall the kernel and swe
 
 
 def clip_html(clip: Any) -> str:
-    """A player with the clip's sound."""
+    """Return a player with the clip's sound."""
     movie = None
     if clip.video.nbytes <= _MOST_PLAYED and str(clip.video.dtype) == "torch.uint8":
         with tempfile.TemporaryDirectory() as folder:
@@ -26,7 +26,7 @@ def clip_html(clip: Any) -> str:
 
 
 def batch_html(batch: Any) -> str:
-    """The first clips, each with a few of its frames."""
+    """Return a list of the first clips, each with a few of its frames."""
     rows = []
     for n, plan in enumerate(batch.plans[:_LISTED]):
         frames = batch.video[n, : int(batch.lengths[n])]

@@ -66,7 +66,9 @@ class PrecisionGuard:
     def __get__(self, batch: Any, owner: type | None = None) -> Any:
         if batch is None:
             return None  # the field's default
-        return _Snapshot(torch.empty(0, dtype=torch.float32, device="cpu"), _Coordinates(batch))
+        # Lightning takes the batch size from the first axis of every tensor that it finds.
+        probe = torch.empty((len(batch), 0), dtype=torch.float32, device="cpu")
+        return _Snapshot(probe, _Coordinates(batch))
 
     def __set__(self, batch: Any, snapshot: _Snapshot | None) -> None:
         if snapshot is not None and snapshot.probe.itemsize < 4:

@@ -12,12 +12,18 @@ from torch.distributed import fsdp
 from torch.overrides import TorchFunctionMode
 
 import avsync
-from avsync import ArrayTrack, ClipSpec, Follow, Record, References
+from avsync import ArrayTrack, ClipSpec, DepthTrack, Follow, Record, References
 from avsync.clips.clip import Failure
 from avsync.framing.face_track import TRACK_NAME, encode_face_track
 from tests.support.media import npy, video
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+
+EXACT = {
+    "points": ArrayTrack(rate=25, holds="points"),
+    "depth": DepthTrack(),
+    "camera": ArrayTrack(rate=25),
+}
 
 
 @pytest.fixture(scope="module")
@@ -29,13 +35,16 @@ def batch():
     )
     face = encode_face_track(np.arange(rows) / 25, boxes, np.zeros(rows), points, np.ones(rows))
     tracks = {"points": npy(points), "features": npy(rng.random((rows, 4), np.float32))}
+    tracks["depth"] = npy(rng.uniform(1000, 5000, (rows, 6, 10)).astype(np.float32))
+    tracks["camera"] = "\n".join(["title", *[" ".join(["1.2345"] * 19)] * rows]).encode()
     references = [{"type": "video", "path": video("mp4_25")}]
     record = Record(video("mp4_25"), tracks=tracks | {TRACK_NAME: face}, references=references)
     spec = ClipSpec(
         num_frames=2,
         size=(48, 48),
         follow=Follow(),
-        tracks={"points": ArrayTrack(rate=25, holds="points"), "features": ArrayTrack(rate=25)},
+        face=True,
+        tracks=EXACT | {"features": ArrayTrack(rate=25)},
         references=References(max_seconds=0.1),
     )
     clip = avsync.load_clip(record, spec)
@@ -43,7 +52,12 @@ def batch():
 
 
 def coordinates(batch):
-    return [batch.follow_transforms, batch.face_points, batch.tracks["points"]]
+    return [
+        batch.follow_transforms,
+        batch.face_points,
+        batch.face_boxes,
+        *map(batch.tracks.get, EXACT),
+    ]
 
 
 def assert_converted_but_whole(got, batch, dtype):
@@ -157,3 +171,11 @@ def test_lightning_copies_a_batch_without_blocking(batch):
     with Copies() as copies:
         utilities.move_data_to_device(batch, "meta")
     assert copies.non_blocking == {True}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:.*ambiguous collection")
+def test_lightning_finds_the_batch_size(batch):
+    data = pytest.importorskip("lightning.pytorch.utilities.data")
+    data.warning_cache.clear()
+    assert data.extract_batch_size(replace(batch, references=[])) == 2

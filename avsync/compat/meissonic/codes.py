@@ -27,12 +27,12 @@ _CODES, _EMBEDDINGS = "video_codes", "text_embeddings"
 
 
 def get_hierarchical_path(base_dir: Place, index: int) -> str:
-    """Where the folder of one feature keeps sample `index`."""
+    """Return the path of sample `index` in the folder of one feature."""
     return os.path.join(base_dir, layout.sample_file(checked("index", index, whole(0))))
 
 
 class PrecomputedFeatureDataset(Dataset[SampleDict]):
-    """`num_samples` samples of a feature store, of those numbered `start_index` or more.
+    """The first `num_samples` samples of a feature store, from number `start_index` on.
 
     Attributes:
         indices: The samples' numbers. A script may replace the list.
@@ -55,7 +55,7 @@ class PrecomputedFeatureDataset(Dataset[SampleDict]):
 
     @property
     def sample_indices(self) -> Ints:
-        """`indices` as an array."""
+        """The same numbers as `indices`, in an array."""
         return np.array(self.indices, np.int64)
 
     @sample_indices.setter
@@ -87,9 +87,10 @@ def check_codebook(
     *,
     storage_options: StorageOptions | None = None,
 ) -> CodeReport:
-    """The codes of a feature store's folder, or those that `encoder` gives a dataset's videos.
+    """Return a report on whether video codes fit a codebook of `codebook_size`.
 
-    The encoder takes float32 [1, 3, T, H, W] in [0, 1]. A row that fails is listed, not replaced.
+    The codes are a feature store's, or those that `encoder` gives for a dataset's videos. It takes
+    float32 [1, 3, T, H, W] in [0, 1]. A row that fails is listed, not replaced.
     """
     checked("max_samples", max_samples, optional(whole(1)))
     if isinstance(source, str | os.PathLike) and encoder is None:

@@ -73,7 +73,7 @@ class HuggingFaceDataset(Adapter):
 
 
 class MyParquetDataset(HuggingFaceDataset):
-    """The same from a folder, glob or URL of Parquet shards with embedded bytes.
+    """`HuggingFaceDataset` for a folder, glob or URL of Parquet shards with embedded bytes.
 
     The original's order of arguments works too: `size`, `text_encoder_architecture` and `norm`
     after `tokenizer`.

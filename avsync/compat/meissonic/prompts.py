@@ -1,4 +1,4 @@
-"""Captions as token ids, and those as embeddings."""
+"""Tokenise captions, and encode the tokens."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _TOKENS = {"clip": 77, "t5": 512}  # what each family of encoders is padded to
 def tokenize_prompt(
     tokenizer: Any, prompt: str | list[str], text_encoder_architecture: str = "umt5-base"
 ) -> Tensor | list[Tensor]:
-    """Padded ids [prompts, length], or a pair of them for an architecture with two encoders."""
+    """Return padded ids [prompts, length], or a pair for an architecture with two encoders."""
     padded = {"truncation": True, "padding": "max_length", "return_tensors": "pt"}
     ids: list[Tensor] = [
         tokenize(prompt, max_length=_TOKENS[family], **padded)["input_ids"]
@@ -29,7 +29,7 @@ def tokenize_prompt(
 def encode_prompt(
     text_encoder: Any, input_ids: Any, text_encoder_architecture: str = "open_clip"
 ) -> tuple[Tensor, Tensor | None]:
-    """The states for cross-attention, and CLIP's pooled embedding if there is a CLIP.
+    """Return the states for cross-attention, and CLIP's pooled embedding if there is a CLIP.
 
     An architecture with two encoders takes a pair of encoders and a pair of ids, CLIP's first.
     """
@@ -47,7 +47,7 @@ def encode_prompt(
 
 
 def _by_family(given: Any, architecture: str, what: str) -> dict[str, Any]:
-    """One tokenizer or encoder, or a pair of them, under "clip" and "t5"."""
+    """Return the one or two tokenizers or encoders by their family, "clip" or "t5"."""
     families = [family for family in _TOKENS if family in architecture.lower()]
     if not families:
         raise SpecError(

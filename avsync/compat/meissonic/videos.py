@@ -45,7 +45,7 @@ def process_video(
     width: int,
     use_random_crop: bool = True,
 ) -> torch.Tensor:
-    """A sample's `video`, from [C, T, H, W] or [T, H, W, C] with 1 or 3 channels."""
+    """Return a sample's `video`, from [C, T, H, W] or [T, H, W, C] with 1 or 3 channels."""
     tensor = torch.as_tensor(video_tensor)
     frames = (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
     axes = [axis for axis in (3, 0) if frames.ndim == 4 and frames.shape[axis] in _CHANNEL_COUNTS]
@@ -87,7 +87,7 @@ class OpenVid1MDataset(Adapter):
 
 
 class TinyOpenVid1MDataset(OpenVid1MDataset):
-    """The same on `max_samples` rows chosen by `seed`. No global generator is touched."""
+    """`OpenVid1MDataset` on `max_samples` rows, chosen by `seed` with a generator of its own."""
 
     def __init__(
         self,
@@ -108,7 +108,7 @@ class TinyOpenVid1MDataset(OpenVid1MDataset):
 
 
 class VideoDataset(OpenVid1MDataset):
-    """The same from rows that hold a path, bytes, a tensor or a list of PIL frames."""
+    """`OpenVid1MDataset` for rows that hold a path, bytes, a tensor or a list of PIL frames."""
 
     def __init__(
         self,

@@ -33,7 +33,7 @@ def control_tracks(wanted: bool) -> dict[str, Track]:
 
 @dataclass(frozen=True, kw_only=True)
 class Conditions:
-    """Which of them a dataset loads.
+    """Loads the camera poses and the subjects that a dataset was asked for.
 
     Attributes:
         allows_none: Whether an absent one may be None, which torch's default collate refuses.

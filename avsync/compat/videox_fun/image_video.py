@@ -183,7 +183,7 @@ class ImageVideoDataset(Dataset[SampleDict]):
 
 
 class ImageVideoControlDataset(ImageVideoDataset):
-    """The same, with each row's `control_file_path` on its clock and in its crop.
+    """`ImageVideoDataset` with each row's `control_file_path`, on the same clock and crop.
 
     Args:
         enable_camera_info: A video's control is a camera file, for `control_camera_values`.

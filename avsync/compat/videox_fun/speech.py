@@ -139,7 +139,7 @@ class VideoSpeechDataset(VideoXAdapter):
 
 
 class VideoSpeechControlDataset(VideoSpeechDataset):
-    """The same, with each row's `control_file_path` on the clip's clock and crop."""
+    """`VideoSpeechDataset` with each row's `control_file_path`, on the same clock and crop."""
 
     _tracks: ClassVar[Mapping[str, Track]] = {"control": VideoTrack()}
 
