@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from functools import partial
 from pathlib import Path
 
 import av
@@ -54,12 +55,19 @@ def decibels(picture: torch.Tensor, exact: torch.Tensor) -> float:
 
 
 def measure(processes: dict[str, Executor], jobs: list[Job]) -> dict[str, float]:
-    """Mean milliseconds per clip. Peers take turns, and each clip counts its median round."""
-    times = {peer: np.empty((ROUNDS, len(jobs))) for peer in processes}
-    for lap, number in np.ndindex(ROUNDS, len(jobs)):
-        for peer, process in processes.items():
-            times[peer][lap, number] = process.submit(harness.timed, peer, jobs[number]).result()
-    return {peer: 1000 * float(np.median(spent, axis=0).mean()) for peer, spent in times.items()}
+    """Return each peer's mean milliseconds per clip. Each clip counts its median round."""
+
+    def timed(peer: str, job: Job) -> float:
+        return processes[peer].submit(harness.timed, peer, job).result()
+
+    clips = [
+        harness.take_turns({peer: partial(timed, peer, job) for peer in processes}, ROUNDS)
+        for job in jobs
+    ]
+    return {
+        peer: 1000 * float(np.mean([np.median(spent[peer]) for spent in clips]))
+        for peer in processes
+    }
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -18,7 +19,7 @@ def _counter(file: str, name: str) -> int:
 
 
 def footprint(job: Job) -> tuple[float, float]:
-    """Megabytes read, and megabytes of peak memory added, by one load. Linux only."""
+    """Return the megabytes that one load reads and adds to peak memory. Linux only."""
     import avsync
 
     avsync.load_clip  # noqa: B018  # imports are not the load's cost
@@ -30,9 +31,13 @@ def footprint(job: Job) -> tuple[float, float]:
 
 
 def times(near: Job, far: Job) -> tuple[float, float]:
-    """The median milliseconds of `near`, and the median ratio of `far` to it, taking turns."""
-    rounds = [(harness.timed("avsync", near), harness.timed("avsync", far)) for _ in range(ROUNDS)]
-    return 1000 * median(base for base, _ in rounds), median(spent / base for base, spent in rounds)
+    """Return the median milliseconds of `near`, and the median ratio of `far` to it."""
+    loads = {
+        "near": partial(harness.timed, "avsync", near),
+        "far": partial(harness.timed, "avsync", far),
+    }
+    spent = harness.take_turns(loads, ROUNDS)
+    return 1000 * median(spent["near"]), harness.median_ratio(spent["far"], spent["near"])
 
 
 def main() -> None:

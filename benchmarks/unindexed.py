@@ -5,6 +5,7 @@ python -m benchmarks.unindexed FOLDER
 
 from __future__ import annotations
 
+import itertools
 import os
 import shutil
 import statistics
@@ -17,6 +18,7 @@ from pathlib import Path
 import av
 
 import avsync
+from benchmarks import harness
 
 PIECE = Path(__file__).parents[1] / "fixtures" / "corpus" / "webm_opus.webm"
 PIECE_SECONDS, FILES, ROUNDS = 8, 8, 5
@@ -37,7 +39,7 @@ def write_an_hour(path: Path) -> None:
 
 
 def milliseconds(files: list[Path], first_seed: int = 0) -> float:
-    """The CPU time of one clip from each file, on average."""
+    """Return the CPU time of one clip from each file, on average."""
     began = time.process_time()
     for seed, file in enumerate(files, first_seed):
         avsync.load_clip(file, SPEC, "random", seed=seed, threads=1)
@@ -56,12 +58,15 @@ def main(folder: Path) -> None:
         milliseconds([PIECE])  # imports
         print(f"a file's first clip ever: {milliseconds(files):.0f} ms")
         milliseconds(files)
-        rounds = [
-            (milliseconds(files[:1] * FILES, FILES * n), milliseconds(files, FILES * n))
-            for n in range(ROUNDS)
-        ]
-        single, among = map(statistics.median, zip(*rounds, strict=True))
-        print(f"from a single file: {single:.1f} ms; among {FILES}: {among / single:.2f}x")
+        seeds = itertools.count(0, FILES)
+        loads = {
+            "single": lambda: milliseconds(files[:1] * FILES, next(seeds)),
+            "among": lambda: milliseconds(files, next(seeds)),
+        }
+        spent = harness.take_turns(loads, ROUNDS)
+        single = statistics.median(spent["single"])
+        among = harness.median_ratio(spent["among"], spent["single"])
+        print(f"from a single file: {single:.1f} ms; among {FILES}: {among:.2f}x")
         later = float(subprocess.check_output([sys.executable, "-m", __spec__.name, *files]))
         print(f"a file's first clip in a second process: {later / single:.2f}x")
         size = sum(entry.stat().st_size for entry in Path(indexes).iterdir())

@@ -2,6 +2,7 @@
 
 import ast
 from collections import Counter
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
 from tests.support.media import ROOT
@@ -35,6 +36,20 @@ def test_each_folder_of_tests_is_named_after_a_package():
     folders = {path.parent.relative_to(TESTS) for path in TESTS.rglob("test_*.py")}
     assert len(folders) > 1
     assert [folder for folder in folders if not (ROOT / "avsync" / folder).is_dir()] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    paths = {".".join(p.relative_to(ROOT).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}
+    modules = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+    graph = {
+        module: {
+            name if name in modules else name.rpartition(".")[0] for name in imported_names(path)
+        }
+        for module, path in modules.items()
+    }
+    assert "avsync.errors" in graph["avsync.record"]
+    TopologicalSorter(graph).prepare()
 
 
 def test_no_folder_has_more_than_twenty_modules():

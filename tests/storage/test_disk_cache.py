@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from avsync import ClipSpec, load_clip
 from avsync.media.containers.container import Container
 from avsync.storage import cache, compact, disk_cache
-from tests.support.media import CASES, CORPUS, load, problems, video
+from tests.support.media import CASES, CORPUS, ROOT, load, problems, video
 
 SCANNED = [
     *sorted(CORPUS.parent.glob("*corpus/*.webm")),
@@ -135,3 +136,21 @@ def test_its_default_place_and_switching_it_off(folder, scans, tmp_path, monkeyp
     monkeypatch.delenv(disk_cache.VARIABLE)
     assert in_sync("mp4_25") and not list(tmp_path.iterdir())  # it has an index of its own
     assert in_sync() and list((tmp_path / "avsync/indexes").iterdir())
+
+
+def test_changing_any_module_that_builds_an_index_invalidates_the_cache(tmp_path, monkeypatch):
+    package = shutil.copytree(
+        ROOT / "avsync", tmp_path / "avsync", ignore=lambda *_: ["__pycache__"]
+    )
+    for module in (disk_cache, compact):
+        monkeypatch.setattr(
+            module, "__file__", str(package / "storage" / Path(module.__file__).name)
+        )
+    version = disk_cache._code_version.__wrapped__
+    sources = [package / "storage/compact.py"]
+    sources += [file for name in ("media", "timeline") for file in (package / name).rglob("*.py")]
+    assert package / "media/containers/packets.py" in sources
+    for file in [*sources, package / "framing/geometry.py"]:
+        before = version()
+        file.write_bytes(file.read_bytes() + b"#")
+        assert version() != before, file

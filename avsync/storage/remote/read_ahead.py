@@ -14,6 +14,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
+from avsync.record import InShard, Source
 from avsync.storage import retries
 from avsync.storage.deadline import cancel_loads_on, check_deadline
 from avsync.storage.remote.file import RemoteFile
@@ -32,7 +33,7 @@ class _Rehearsal:
         self.key, self.work, self._owner = key, work, owner
         self.files: dict[str, RemoteFile] = {}
         self.requested_bytes = 0
-        self.is_taken = False
+        self.is_taken = self.has_succeeded = False
         self.ended, self.dropped = threading.Event(), threading.Event()
 
     def file(self, url: str, near: int) -> RemoteFile:
@@ -63,6 +64,19 @@ def shared_file(url: str, near: int) -> RemoteFile | None:
     while is_real and not rehearsal.ended.wait(_POLL_SECONDS):
         check_deadline(url)
     return None if is_real and url not in rehearsal.files else rehearsal.file(url, near)
+
+
+def is_rehearsed(source: Source) -> bool:
+    """Return whether this load's rehearsal has requested what it will read of `source`."""
+    rehearsal, is_real = _current.get() or (None, False)
+    url = source.container if isinstance(source, InShard) else source
+    return bool(
+        rehearsal
+        and is_real
+        and rehearsal.has_succeeded
+        and isinstance(url, str)
+        and url in rehearsal.files
+    )
 
 
 class ReadAhead:
@@ -173,6 +187,7 @@ class ReadAhead:
             cancel_loads_on(rehearsal.dropped)
             with suppress(Exception):  # the real load meets the same error, and reports it
                 rehearsal.work()
+                rehearsal.has_succeeded = True
 
         try:
             contextvars.Context().run(work)
