@@ -41,7 +41,7 @@ class Coding:
             "g": str(self.keyframe_interval),
             "bf": "0",
             "flags": "+low_delay",
-            "strict": "unofficial",  # any frame rate and any width
+            "strict": "experimental",  # any frame rate and any width
             "non_linear_quant": "1",
             "qmin": str(self._quantiser),
             "qmax": str(self._quantiser),

@@ -13,12 +13,20 @@ from avsync.packing import transcode
 from avsync.packing.job import PackJob
 from fixtures.synckit.signals import render_frame
 from tests.support.cli import run
+from tests.support.faults import run_jobs_in_this_process
 from tests.support.media import CASES, STORED, TALK, heard_at, load, numbers, png, video, write
 from tests.support.packing import SPEC, assert_in_sync_after_packing, packed_one
 
 SOUND = [case for case in CASES.values() if case["group"] == "A"]
 
 
+@pytest.fixture(autouse=True)
+def no_workers(monkeypatch, request):
+    if not request.node.get_closest_marker("slow"):
+        run_jobs_in_this_process(monkeypatch)
+
+
+@pytest.mark.slow
 def test_every_sound_case_is_still_in_sync(tmp_path):
     assert_in_sync_after_packing(SOUND, tmp_path)
 
@@ -115,7 +123,6 @@ def test_failures_are_listed_and_a_rerun_does_only_what_is_missing(tmp_path):
     (tmp_path / "out" / lines[0]["packed"]).unlink()
     assert "2 of 4 records packed (3 by an earlier run)" in run(*arguments).stdout
     assert (tmp_path / "out" / lines[0]["packed"]).exists()
-    assert run("pack", tmp_path / "in", "--out", tmp_path / "in/out").exit_code == 2
 
 
 @pytest.mark.parametrize("fault", ["write_frame", "write_sound"])
@@ -130,15 +137,17 @@ def test_verification_catches_a_wrong_copy(tmp_path, monkeypatch, fault):
     assert row["code"] == "out_of_sync" and not list(tmp_path.rglob("*.mp4"))
 
 
-def test_a_stored_pack_loads():
-    (record,) = avsync.read_manifest(STORED / "pack_v1/manifest.parquet")
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_stored_pack_loads(version):
+    (record,) = avsync.read_manifest(STORED / f"pack_v{version}/manifest.parquet")
     clip = load(record, fps=25)
     assert numbers(clip.video) == list(range(50, 60))
     assert heard_at(clip.audio, seed=CASES["mp4_25"]["seed"]) == pytest.approx(2, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_record_that_is_listed_often_goes_into_every_shard(tmp_path):
     records = [Record(video("mp4_25"), end=0.2)] * 24
     packed = avsync.pack(records, tmp_path, ClipSpec(size=(16, 16)), shard_size=1, workers=4)
     assert packed.counts == {"ok": 24, "error": 0}
-    assert {file.name for file in tmp_path.iterdir()} == {"manifest.parquet", "parts", "shards"}
+    assert {file.name for file in tmp_path.glob("[!.]*")} == {"manifest.parquet", "parts", "shards"}

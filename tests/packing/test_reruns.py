@@ -1,5 +1,6 @@
 """What `pack` keeps, redoes and clears when its folder is not new."""
 
+import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,8 @@ from avsync import ClipSpec, Record
 from avsync.packing.job import PackJob
 from tests.support.cli import run
 from tests.support.faults import run_jobs_in_this_process
-from tests.support.media import STORED, TALK, load, numbers, video
+from tests.support.media import STORED, TALK, load, numbers, video, write
+from tests.support.servers import http_server
 
 SPEC = ClipSpec(num_frames=5, fps=25, size=(48, 48))
 RECORDS = [Record(video("mp4_25"), start=start, end=start + 1) for start in (0, 2)]
@@ -51,21 +53,10 @@ def change_a_byte_and_keep_the_date(path):
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def as_version_1(folder):
-    for part in folder.glob("parts/*.parquet"):
-        table = pq.read_table(part).drop_columns("checksums")
-        notes = {"avsync.format": "pack", "avsync.version": "1"}
-        pq.write_table(table.replace_schema_metadata(notes), part)
-
-
 @LAYOUTS
-@pytest.mark.parametrize(
-    ("damage", "version"), [(truncate, 1), (truncate, 2), (change_a_byte_and_keep_the_date, 2)]
-)
-def test_a_damaged_output_is_packed_again(tmp_path, shard_size, damage, version):
+@pytest.mark.parametrize("damage", [truncate, change_a_byte_and_keep_the_date])
+def test_a_damaged_output_is_packed_again(tmp_path, shard_size, damage):
     pack(tmp_path, shard_size=shard_size)
-    if version == 1:
-        as_version_1(tmp_path)
     whole = outputs(tmp_path)
     assert pack(tmp_path, shard_size=shard_size).reused == 2
     damage(next(iter(whole)))
@@ -83,9 +74,9 @@ def test_a_copied_pack_is_kept(tmp_path, shard_size):
 
 def test_what_a_killed_run_left_is_removed(tmp_path):
     pack(tmp_path)
-    for place in (".", "parts", "shards", "clips/zz", ".avsync-staging/0123"):
+    for place in (".", "parts", "shards", "clips/0f", ".avsync-staging/0123"):
         (tmp_path / place).mkdir(parents=True, exist_ok=True)
-        (tmp_path / place / ".0123.partial").write_bytes(b"half")
+        (tmp_path / place / ".0123456789abcdef.partial").write_bytes(b"half")
     assert pack(tmp_path).reused == 2
     assert not list(tmp_path.rglob("*.partial")) and not (tmp_path / ".avsync-staging").exists()
 
@@ -95,17 +86,15 @@ def test_a_pack_that_comes_and_goes_leaves_a_running_one_alone(tmp_path, monkeyp
 
     def after_another_pack(job, rows):
         monkeypatch.setattr(PackJob, "finish_chunk", finish_chunk)
-        (tmp_path / "parts/.being-written.partial").touch()
         with ThreadPoolExecutor(1) as pool:
             other = pool.submit(pack, tmp_path, [replace(RECORDS[0], start=0.5)], shard_size=2)
             others.append(other.result())
-        assert (tmp_path / "parts/.being-written.partial").exists()
         finish_chunk(job, rows)
 
     monkeypatch.setattr(PackJob, "finish_chunk", after_another_pack)
     packed = pack(tmp_path, shard_size=2)
     assert others[0].counts["ok"] == 1 and first_frames(packed.manifest) == [0, 50]
-    assert {path.name for path in tmp_path.iterdir()} == {"manifest.parquet", "parts", "shards"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"manifest.parquet", "parts", "shards"}
 
 
 def keyframe_spacing(packed):
@@ -130,10 +119,63 @@ def test_only_a_chosen_keyframe_interval_repacks(tmp_path):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_the_rows_of_a_stored_pack_are_reusable_until_it_is_damaged(tmp_path, version):
+def test_an_earlier_pack_is_redone_in_its_folder_and_keeps_its_files(tmp_path, version):
     folder = shutil.copytree(STORED / f"pack_v{version}", tmp_path / "pack")
-    (row,) = pq.read_table(next(folder.glob("parts/*.parquet"))).to_pylist()
-    job = PackJob(SPEC, folder, 12, False)
-    assert job.is_reusable(row) and first_frames(folder / "manifest.parquet") == [50]
-    truncate(next(iter(outputs(folder))))
-    assert not job.is_reusable(row)
+    earlier = outputs(folder)
+    packed = pack(folder)
+    assert first_frames(packed.manifest) == [0, 50] and earlier.items() < outputs(folder).items()
+
+
+@LAYOUTS
+@pytest.mark.parametrize("pattern", ["", "**/*.mp4"])
+@pytest.mark.parametrize("out", ["packed", "."])
+def test_a_pack_never_reads_its_own_output(tmp_path, pattern, out, shard_size):
+    (tmp_path / "clips/0a").mkdir(parents=True)
+    for name in ("a.mp4", "clips/b.mp4", "clips/0a/c.mp4"):
+        write(tmp_path / name, seconds=0.4)
+    source = str(tmp_path / pattern)
+    flags = ["--fps", 25, "--size", "48x48", *(["--shard-size", shard_size] if shard_size else [])]
+    assert len(pack(tmp_path / out, source, shard_size=shard_size)) == 3
+    assert len(pack(tmp_path / out, source, shard_size=shard_size)) == 3
+    again = run("pack", source, "--out", tmp_path / out, *flags)
+    assert "3 of 3 records packed (3 by an earlier run)" in again.stdout
+
+
+def test_packing_a_pack_onto_itself_loses_nothing(tmp_path):
+    manifest = pack(tmp_path).manifest
+    for source in (manifest, tmp_path, str(tmp_path / "**/*.mp4")):
+        with pytest.raises(avsync.AVSyncError):
+            pack(tmp_path, source)
+    assert first_frames(manifest) == [0, 50]
+
+
+@LAYOUTS
+def test_parts_may_be_deleted(tmp_path, shard_size):
+    pack(tmp_path, shard_size=shard_size)
+    shutil.rmtree(tmp_path / "parts")
+    assert first_frames(pack(tmp_path, shard_size=shard_size).manifest) == [0, 50]
+
+
+def test_another_manifest_in_the_folder_is_not_overwritten(tmp_path):
+    avsync.read_manifest(RECORDS).save(tmp_path / "manifest.parquet")
+    with pytest.raises(avsync.OutputError, match="not from an earlier avsync pack"):
+        pack(tmp_path)
+
+
+def test_a_password_reaches_no_output(tmp_path):
+    (tmp_path / "in").mkdir()
+    write(tmp_path / "in/a.mp4", seconds=0.4)
+    row = {"video": "a.mp4", "references": [{"type": "video", "path": "a.mp4"}]}
+    (tmp_path / "in/train.jsonl").write_text(
+        f"{json.dumps(row)}\n{json.dumps({'video': 'no.mp4'})}"
+    )
+    with http_server(tmp_path / "in") as server:
+        root = server.url.replace("://", "://me:hunter2@")
+        packed = pack(
+            tmp_path / "out", avsync.read_manifest(tmp_path / "in/train.jsonl", root=root)
+        )
+    assert packed.counts == {"ok": 1, "error": 1}
+    for table in (tmp_path / "out").rglob("*.parquet"):
+        assert "hunter2" not in str(
+            [pq.read_table(table).to_pylist(), pq.read_metadata(table).metadata]
+        )

@@ -165,7 +165,10 @@ def _read(data: Input, head: bytes, at: int) -> StoredIndex | None:
     if zlib.crc32(data.read_at(at + box_size, movie_size)) != facts["movie_checksum"]:
         if data.size != file_size:  # damage keeps the size, and an editor seldom does
             return None
-        raise damaged("its header")
+        raise CorruptMediaError(
+            "its header does not match the pack's checksum, so it is damaged or was edited in "
+            "place. Run `avsync pack` again. To keep an edit, remux the file with FFmpeg."
+        )
     data.check_size(file_size)
 
     numbers, streams = np.frombuffer(columns, COLUMN_TYPE).astype(np.int64), {}

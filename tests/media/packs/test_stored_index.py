@@ -1,10 +1,12 @@
-"""A pack's stored index gives what the general readers give, and is dropped once it is untrue."""
+"""A pack's stored index gives what the general readers give, and damage never loads."""
 
+import io
 import random
 from dataclasses import replace
 from pathlib import Path
 
 import av
+import numpy as np
 import pytest
 import torch
 
@@ -15,9 +17,10 @@ from avsync.media.packs import readers as packed
 from avsync.media.video.stream import VideoStream
 from tests.support.media import CASES, STORED, heard_at, load, numbers, problems, video
 from tests.support.packing import packed_one
+from tests.support.servers import http_server
 
 SPEC = ClipSpec(num_frames=5, fps=25, size=(96, 160))
-INDEX_AT = 32  # after the `ftyp` box
+INDEX_AT = 28  # after the `ftyp` box
 
 
 def reader_of(content):
@@ -25,8 +28,8 @@ def reader_of(content):
         return type(files.video(content))
 
 
-def flipped(content, at):
-    return content[:at] + bytes([content[at] ^ 0x10]) + content[at + 1 :]
+def flipped(content, at, bit=4):
+    return content[:at] + bytes([content[at] ^ 1 << bit]) + content[at + 1 :]
 
 
 def without_index(content):
@@ -80,19 +83,62 @@ def test_decoder_threads_change_nothing(tmp_path):
     assert torch.equal(one, several) and numbers(one[..., ::4, ::4]) == list(range(10, 25, 3))
 
 
-def test_a_file_that_was_rotated_in_place_is_read_as_it_now_is(content):
+def test_a_header_that_was_edited_in_place_is_refused_until_the_file_is_remuxed(content):
     upright = bytes.fromhex("00010000" + "00" * 12 + "00010000")
     upside_down = bytes.fromhex("ffff0000" + "00" * 12 + "ffff0000")
     at = content.index(upright, content.index(b"tkhd"))
     edited = content[:at] + upside_down + content[at + len(upright) :]
-    assert numbers(avsync.load_clip(edited, SPEC).video.flip(-1, -2)) == list(range(5))
+    with pytest.raises(avsync.CorruptMediaError, match="edited in place"):
+        avsync.load_clip(edited, SPEC)
+    assert numbers(avsync.load_clip(without_index(edited), SPEC).video.flip(-1, -2))[0] == 0
 
 
-def test_a_damaged_index_is_left_unused(content):
-    end = INDEX_AT + int.from_bytes(content[INDEX_AT : INDEX_AT + 4])
-    for at in [*range(INDEX_AT + 8, INDEX_AT + 52), *range(INDEX_AT + 52, end, 499)]:
-        assert reader_of(flipped(content, at)) is VideoStream
-    assert numbers(avsync.load_clip(flipped(content, end - 8), SPEC, 1).video)[0] == 25
+@pytest.mark.parametrize("container", ["mp4", "matroska"])
+def test_a_remuxed_pack_loads_as_an_ordinary_file(content, container):
+    with (
+        av.open(io.BytesIO(content)) as source,
+        av.open(copy := io.BytesIO(), "w", container) as out,
+    ):
+        streams = [out.add_stream_from_template(stream) for stream in source.streams]
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = streams[packet.stream_index]
+                out.mux(packet)
+    assert reader_of(copy.getvalue()) is VideoStream
+    ours, theirs = (avsync.load_clip(one, SPEC, 1) for one in (content, copy.getvalue()))
+    assert torch.equal(ours.video, theirs.video) and torch.equal(ours.audio, theirs.audio)
+
+
+def test_a_file_that_an_editor_rewrote_around_the_box_loads_as_an_ordinary_file(content):
+    retagged = (
+        content.replace(b"VideoHandler", b"OtherHandler") + bytes.fromhex("00000008") + b"free"
+    )
+    assert reader_of(retagged) is VideoStream
+    assert numbers(avsync.load_clip(retagged, SPEC, 1).video)[0] == 25
+
+
+def test_a_damaged_index_or_header_is_an_error(content):
+    end = content.index(b"moov") - 4
+    end += int.from_bytes(content[end : end + 4])
+    every_bit = [(at, bit) for at in range(INDEX_AT + 48) for bit in range(8)]
+    for at, bit in [*every_bit, *((at, at % 8) for at in range(INDEX_AT + 48, end, 7))]:
+        with pytest.raises(avsync.RecordError):
+            reader_of(flipped(content, at, bit))
+
+
+def test_a_damaged_index_of_version_1_is_an_error():
+    content = next((STORED / "pack_v2_followed").rglob("*.mp4")).read_bytes()
+    assert reader_of(content) is packed.PackedVideo
+    with pytest.raises(avsync.CorruptMediaError, match="its index is damaged"):
+        reader_of(flipped(content, INDEX_AT + 200))
+
+
+def test_the_index_is_small_and_a_window_lies_together(content):
+    assert int.from_bytes(content[INDEX_AT : INDEX_AT + 4]) < 600 + 10 * 200  # for 200 frames
+    with av.open(io.BytesIO(content)) as file:
+        packets = sorted((p.pos, float(p.pts * p.time_base)) for p in file.demux() if p.size)
+    times = np.array([time for _, time in packets])
+    assert (np.maximum.accumulate(times) - times).max() < 0.2
 
 
 def test_a_truncated_file_is_named_as_such(content):
@@ -104,9 +150,9 @@ def test_damaged_media_is_reported_and_leaves_later_loads_alone(content):
     clean, rng, refusals = avsync.load_clip(content, SPEC), random.Random(0), set()
     media = content.index(b"mdat")
     for _ in range(40):
-        at = rng.randrange(media + 4, media + 12_000)
+        at = rng.randrange(media + 4, media + 60_000)
         try:
-            load(content[:at] + b"\xff" * 300 + content[at + 300 :], num_frames=25)
+            load(content[:at] + b"\xff" * 300 + content[at + 300 :], 0, num_frames=25)
         except avsync.CorruptMediaError as error:
             refusals.add(error.message.split(" near ")[0])
         assert torch.equal(avsync.load_clip(content, SPEC).video, clean.video)
@@ -123,3 +169,13 @@ def test_the_stored_pack_is_read_by_its_index_and_keeps_its_baked_windows():
     corners = clip.follow_transforms[:, :, 2]  # the barcode moved 4 across and 2 down a frame
     expected = torch.tensor([[20.0 + 4 * n, 10.0 + 2 * n] for n in range(25, 35)])
     torch.testing.assert_close(corners, expected, atol=0.5, rtol=0)
+
+
+@pytest.mark.parametrize("start", [0, 4, 7])
+def test_a_clip_from_a_server_takes_at_most_two_requests(content, tmp_path, start):
+    (tmp_path / "packed.mp4").write_bytes(content)
+    spec = replace(SPEC, num_frames=16)
+    with http_server(tmp_path) as server:
+        clip = avsync.load_clip(f"{server.url}/packed.mp4", spec, start)
+    assert numbers(clip.video)[0] == 25 * start
+    assert server.requests <= 2 and server.sent_bytes < len(content) / 3
