@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ def packed(videos: list[Path], frames: int, work: Path) -> list[Path]:
 
 
 def worst_picture(videos: list[Path], copies: list[Path]) -> float:
-    """In decibels, over the first two seconds of each."""
+    """Return the lowest PSNR of a copy in decibels, over the first two seconds of each."""
     spec = replace(SPEC, num_frames=50)
     return min(
         decibels(avsync.load_clip(copy, spec).video.float(), avsync.load_clip(video, spec).video)
@@ -43,12 +43,9 @@ def worst_picture(videos: list[Path], copies: list[Path]) -> float:
 
 
 def one_round(peer: str, jobs: list[Job]) -> float:
-    """Milliseconds of CPU for a clip."""
+    """Return the milliseconds of CPU for a clip."""
     load = peers.decord_frames if peer == FRAMES_ALONE else peers.PEERS[peer]
-    began = harness.cpu_seconds()
-    for job in jobs:
-        load(job)
-    return 1000 * (harness.cpu_seconds() - began) / len(jobs)
+    return 1000 * sum(harness.cpu_time(load, job) for job in jobs) / len(jobs)
 
 
 def single_clips(
@@ -57,15 +54,14 @@ def single_clips(
     jobs = [job for path in pack for job in harness.jobs_in(path, CLIPS_PER_FILE, frames, 1, SIDE)]
     crop_of = dict(zip(map(str, pack), map(str, crops), strict=True))
     from_crops = [replace(job, path=crop_of[job.path], side=None) for job in jobs]
-    rounds = [
-        [
-            process.submit(one_round, peer, from_crops if peer == FRAMES_ALONE else jobs).result()
-            for peer, process in processes.items()
-        ]
-        for _ in range(1 + ROUNDS)
-    ]
-    ours, *others = np.array(rounds[1:]).T  # the first round paid for imports
-    ratios = [f"{np.median(other / ours):.2f}x" for other in others]
+
+    def measure(peer: str) -> float:
+        own = from_crops if peer == FRAMES_ALONE else jobs
+        return processes[peer].submit(one_round, peer, own).result()
+
+    rounds = harness.take_turns({peer: partial(measure, peer) for peer in processes}, 1 + ROUNDS)
+    ours, *others = (own[1:] for own in rounds.values())  # the first round paid for imports
+    ratios = [f"{harness.median_ratio(other, ours):.2f}x" for other in others]
     return [f"{np.median(ours):.1f} ms", *ratios]
 
 
@@ -102,7 +98,7 @@ def forget_indexes(clip: avsync.Clip, rng: np.random.Generator) -> avsync.Clip:
 
 
 def epoch_milliseconds(loader: Iterable[Any]) -> float:
-    """CPU for a clip, of this process and the workers, which start and end within it."""
+    """Return the CPU time for a clip, with that of the workers, which start and end within it."""
     began = harness.cpu_seconds()
     count = sum(1 for _ in loader)
     return 1000 * (harness.cpu_seconds() - began) / (BATCH_SIZE * count)
@@ -112,13 +108,13 @@ def batches(pack: list[Path], crops: list[Path], frames: int) -> list[str]:
     files = [pack[n % len(pack)] for n in range(BATCH_SIZE * OUR_BATCHES)]
     spec = avsync.ClipSpec.preset("syncnet", num_frames=frames, size=(SIDE, SIDE))
     dataset = avsync.ClipDataset(files, spec, transform=forget_indexes)
-    loaders = [
-        avsync.ClipLoader(dataset, BATCH_SIZE, num_workers=WORKERS),
-        DataLoader(DecordClips(crops, frames), BATCH_SIZE, num_workers=WORKERS),
-    ]
-    rounds = [list(map(epoch_milliseconds, loaders)) for _ in range(BATCH_ROUNDS)]
-    ours = statistics.median(own for own, _ in rounds)
-    return [f"{ours:.1f} ms", f"{statistics.median(other / own for own, other in rounds):.2f}x"]
+    loaders = {
+        "ours": avsync.ClipLoader(dataset, BATCH_SIZE, num_workers=WORKERS),
+        "decord": DataLoader(DecordClips(crops, frames), BATCH_SIZE, num_workers=WORKERS),
+    }
+    epochs = {name: partial(epoch_milliseconds, loader) for name, loader in loaders.items()}
+    ours, theirs = harness.take_turns(epochs, BATCH_ROUNDS).values()
+    return [f"{np.median(ours):.1f} ms", f"{harness.median_ratio(theirs, ours):.2f}x"]
 
 
 def main() -> None:

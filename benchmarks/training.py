@@ -22,7 +22,7 @@ from benchmarks.peers import Job
 
 SHORT, LONG = (16, 4, 256), (81, 1, 512)
 VISIT = 4  # clips
-ROUNDS = 5
+ROUNDS, LOADER_ROUNDS = 5, 3
 
 
 def _spec(frames: int, stride: int, side: int) -> avsync.ClipSpec:
@@ -37,16 +37,23 @@ def _singly(peer: str, jobs: list[Job]) -> int:
 
 def _compare(title: str, ways: dict[str, Callable[[], int]]) -> dict[str, float]:
     """Print and return each way's milliseconds per clip. A way returns how many clips it made."""
-    spent = np.empty((ROUNDS, len(ways)))
-    for lap in range(ROUNDS):
-        for number, load in enumerate(ways.values()):
-            began = harness.cpu_seconds()
-            clips = load()
-            spent[lap, number] = 1000 * (harness.cpu_seconds() - began) / clips
-    medians, speeds = np.median(spent, axis=0), np.median(spent[:, :1] / spent, axis=0)
-    rows = zip(ways, (f"{ms:.0f} ms" for ms in medians), (f"{x:.2f}x" for x in speeds), strict=True)
+
+    def milliseconds(load: Callable[[], int]) -> float:
+        began = harness.cpu_seconds()
+        clips = load()
+        return 1000 * (harness.cpu_seconds() - began) / clips
+
+    spent = harness.take_turns(
+        {name: partial(milliseconds, way) for name, way in ways.items()}, ROUNDS
+    )
+    first = next(iter(spent.values()))
+    medians = {name: float(np.median(own)) for name, own in spent.items()}
+    rows = (
+        [name, f"{medians[name]:.0f} ms", f"{harness.median_ratio(first, own):.2f}x"]
+        for name, own in spent.items()
+    )
     harness.print_table([title, "CPU per clip", "speed"], rows)
-    return dict(zip(ways, medians.tolist(), strict=True))
+    return medians
 
 
 def _torchcodec_sampler(jobs: list[Job]) -> int:
@@ -138,16 +145,18 @@ class TorchcodecClips(Dataset[Any]):
 
 
 def _memory_in_use() -> float:
-    """Megabytes that the machine has in processes and shared memory. Linux only."""
+    """Return the megabytes that the machine has in processes and shared memory. Linux only."""
     facts = dict(line.split(":") for line in Path("/proc/meminfo").read_text().splitlines())
     return sum(int(facts[name].split()[0]) for name in ("AnonPages", "Shmem")) / 1e3
 
 
-def _throughput(batches: Iterable[Any], clips: int) -> tuple[float, float]:
+def _throughput(batches: Iterable[Any], clips: int, peaks: list[float]) -> float:
+    """Return the clips per second of one epoch, and add its peak memory to `peaks`."""
     before, peak, began = _memory_in_use(), 0.0, time.perf_counter()
     for _ in batches:
         peak = max(peak, _memory_in_use() - before)
-    return clips / (time.perf_counter() - began), peak
+    peaks.append(peak)
+    return clips / (time.perf_counter() - began)
 
 
 def loaders(files: footage.Footage) -> None:
@@ -169,9 +178,19 @@ def loaders(files: footage.Footage) -> None:
         "ClipLoader, 2 workers": ours(2, "processes"),
         "ClipLoader, 2 threads": ours(2, "threads"),
     }
-    measured = {name: _throughput(batches, len(jobs)) for name, batches in ways.items()}
-    base = next(iter(measured.values()))[0]
-    rows = ([k, f"{v:.2f}", f"{v / base:.2f}x", f"{mb:.0f} MB"] for k, (v, mb) in measured.items())
+    peaks: dict[str, list[float]] = {name: [] for name in ways}
+    epochs = {name: partial(_throughput, way, len(jobs), peaks[name]) for name, way in ways.items()}
+    rates = harness.take_turns(epochs, LOADER_ROUNDS)
+    first = next(iter(rates.values()))
+    rows = (
+        [
+            name,
+            f"{np.median(own):.2f}",
+            f"{harness.median_ratio(own, first):.2f}x",
+            f"{np.median(peaks[name]):.0f} MB",
+        ]
+        for name, own in rates.items()
+    )
     harness.print_table(["81 frames to 512", "clips per second", "speed", "peak memory"], rows)
 
 
