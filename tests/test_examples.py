@@ -1,8 +1,5 @@
-import os
 import re
 import runpy
-import socket
-import subprocess
 import sys
 
 import numpy as np
@@ -14,6 +11,7 @@ from PIL import Image
 from fixtures.synckit.signals import render_audio
 from tests.support.faces import REAL, require_face_models, smallest_real_videos
 from tests.support.media import ROOT, SEED, heard_at, load, video
+from tests.support.training import torchrun
 
 
 @pytest.mark.slow
@@ -22,22 +20,9 @@ def test_training_on_two_ranks_resumes_exactly(tmp_path):
     (tmp_path / "train.csv").write_text("\n".join(["id,video,control_file_path", *rows]))
 
     def train(checkpoint, steps, workers):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
         flags = [f"--checkpoint={checkpoint}", f"--steps={steps}", f"--workers={workers}"]
-        script = [ROOT / "examples/train.py", "train.csv", *flags]
-        loopback = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-        done = subprocess.run(
-            [sys.executable, "-m", "torch.distributed.run", *launch, *script],
-            cwd=tmp_path,
-            env=os.environ | loopback,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        assert done.returncode == 0, done.stderr
-        return [line for line in done.stdout.splitlines() if line.startswith("rank")]
+        lines = torchrun(tmp_path, ROOT / "examples/train.py", "train.csv", *flags)
+        return [line for line in lines if line.startswith("rank")]
 
     unbroken = train("whole.pt", 5, 0)
     assert sorted(train("parts.pt", 3, 1) + train("parts.pt", 5, 0)) == sorted(unbroken)

@@ -6,19 +6,17 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
-import torch
-
 from avsync.clips.opened import OpenedRecord
 from avsync.clips.plan import ClipPlan, Start
 from avsync.clips.randomness import Randomness
 from avsync.fields import Size
 from avsync.framing.geometry import Box
-from avsync.interleaved.tasks import Cell, Task
+from avsync.interleaved.tasks import Cell, Kind, Task
 from avsync.loading.buckets import TokenBudget
 from avsync.record import Record, Source
 from avsync.spec import ClipSpec
 from avsync.spec.clip import clip_length
-from avsync.tensors.clip import as_tensors
+from avsync.tensors.clip import as_tensor, as_tensors
 from avsync.timeline.exact import exact
 
 
@@ -35,7 +33,7 @@ class ViT:
         return TokenBudget(1, self.patch, causal=False).count(frames, *self.size)
 
     def plan(self, plan: ClipPlan, spec: ClipSpec) -> ClipPlan:
-        """The frames, crop and flip of `plan`, fitted to this size in the spec's way."""
+        """Return the frames, crop and flip of `plan`, fitted to this size in the spec's way."""
         crop, content = plan.geometry.crop, Box(0, 0, *self.size)
         if spec.crop == "pad":
             content = content.covering(crop.size)
@@ -55,7 +53,24 @@ class RowMedia:
     def read(
         self, cell: Cell, source: Source, randomness: Randomness, *, main: bool, vit: ViT | None
     ) -> dict[str, Any]:
-        """The fields of an `Element`. The record's sidecar, tracks and segment are the `main`'s."""
+        """Return the fields of an `Element`."""
+        own, plan, kind = self._plan(cell, source, randomness, main=main)
+        arrays, *for_vit = own.read([plan, vit.plan(plan, own.spec)] if vit else [plan])
+        shape = len(arrays.video), *plan.geometry.size
+        fields: dict[str, Any] = {"kind": kind, "clip": as_tensors(arrays), "shape": shape}
+        if vit:
+            fields |= {"vit_video": as_tensor(for_vit[0].video), "vit_tokens": vit.tokens(shape[0])}
+        return fields
+
+    def expect(self, cell: Cell, source: Source, randomness: Randomness, *, main: bool) -> None:
+        """Request the remote bytes that `read` will need."""
+        own, plan, _ = self._plan(cell, source, randomness, main=main)
+        own.expect([plan])
+
+    def _plan(
+        self, cell: Cell, source: Source, randomness: Randomness, *, main: bool
+    ) -> tuple[OpenedRecord, ClipPlan, Kind]:
+        """Plan a cell's clip. Only the `main` one has the record's sidecar, tracks and segment."""
         record, spec, start = self._opened.record, self._opened.spec, self._start
         task = self._task
         if not main:
@@ -74,19 +89,10 @@ class RowMedia:
                 "first",
             )
         own = self._opened.beside(record, spec)
-        plan = own.plan(start, randomness)
-        arrays, *for_vit = own.read([plan, vit.plan(plan, spec)] if vit else [plan])
-        kind, frames = "image" if is_still else cell.kind, len(arrays.video)
+        plan, kind = own.plan(start, randomness), "image" if is_still else cell.kind
         if kind == "video":
             self._leader = self._leader or plan
-        shape = frames, *plan.geometry.size
-        fields: dict[str, Any] = {"kind": kind, "clip": as_tensors(arrays), "shape": shape}
-        if vit:
-            fields |= {
-                "vit_video": torch.from_numpy(for_vit[0].video),
-                "vit_tokens": vit.tokens(frames),
-            }
-        return fields
+        return own, plan, kind
 
 
 def _for_still(spec: ClipSpec) -> ClipSpec:
@@ -99,7 +105,7 @@ def _at_rate(spec: ClipSpec, fps: Fraction, **changes: Any) -> ClipSpec:
 
 
 def _following(spec: ClipSpec, leader: ClipPlan) -> ClipSpec:
-    """The spec that gives another video the ticks of `leader`, whatever its own rate."""
+    """Return the spec that gives another video the ticks of `leader`, whatever its own rate."""
     return _at_rate(
         spec,
         leader.fps,
@@ -112,7 +118,7 @@ def _following(spec: ClipSpec, leader: ClipPlan) -> ClipSpec:
 
 
 def _spread(opened: OpenedRecord, fps: Fraction) -> ClipSpec:
-    """The spec whose ticks run from the first frame to the last, at about `fps`."""
+    """Return the spec whose ticks run from the first frame to the last, at about `fps`."""
     spec, length = opened.spec, clip_length(opened.spec)
     segment = opened.segment.trimmed(exact(spec.trim_head), exact(spec.trim_tail))
     count = min(round((segment.end - segment.start) * fps), segment.stop - segment.first)

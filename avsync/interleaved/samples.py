@@ -43,7 +43,7 @@ class Element:
     vit_tokens: int = 0
 
     def tokens(self, budget: TokenBudget) -> int:
-        """Text counts only if the dataset has a tokenizer."""
+        """Return its tokens. Text counts only if the dataset has a tokenizer."""
         if self.kind == "text":
             return 0 if self.input_ids is None else len(self.input_ids)
         return self.vit_tokens + (budget.count(*self.shape) if self.shape else 0)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from avsync.clips.opened import OpenedRecord, ReadOptions
+from avsync.clips.opened import NO_DEADLINE, OpenedRecord, ReadOptions
 from avsync.clips.randomness import Randomness
 from avsync.errors import InvalidRecordError, LimitError, SpecError
 from avsync.fields import Size, checked
@@ -22,7 +23,7 @@ from avsync.loading.buckets import Bucket, Buckets, TokenBudget, bucket_spec, fi
 from avsync.loading.source import Draw, SampleSource
 from avsync.manifests import as_mixture
 from avsync.manifests.cells import text as as_text
-from avsync.record import Source
+from avsync.record import Record, Source
 from avsync.tensors.batch import BatchMemory
 
 _PICTURE_COLUMN = re.compile(r"(video|image|vit)(_(bytes|path|url|latents|features))?")
@@ -33,6 +34,17 @@ class _RowBucket(Bucket):
     """Rows whose tasks give the same numbers of elements, so that one batch size suits them."""
 
     capacity: frozenset[Counts] = frozenset()
+
+
+class _Slot(NamedTuple):
+    """One cell of a sample, before it is loaded. `value` is its text or its source."""
+
+    place: int
+    cell: Cell
+    value: Any
+    is_main: bool
+    is_target: bool
+    randomness: Randomness
 
 
 def _is_text(cells: Sequence[Cell]) -> bool:
@@ -93,7 +105,7 @@ class RowSource(SampleSource[InterleavedSample, InterleavedBatch]):
         return {cell.column for cell in cells if not switched_off.get(cell.holds)}
 
     def _cells_by_task(self, index: int) -> dict[str, tuple[Cell, ...]]:
-        """The tasks that a row can serve, and the cells that each takes from it."""
+        """Return the tasks that a row can serve, and the cells that each takes from it."""
         return self._cells_of_pattern[int(self._pattern_of[index])]
 
     def _counts(self, cells: Sequence[Cell]) -> Counts:
@@ -119,21 +131,27 @@ class RowSource(SampleSource[InterleavedSample, InterleavedBatch]):
     ) -> InterleavedBatch:
         return InterleavedBatch(tuple(samples))
 
-    def buckets(self, sizes: Sequence[Size] | None, frame_counts: Sequence[int] | None) -> Buckets:
-        shapes = super().buckets(sizes, frame_counts)
+    def buckets(
+        self,
+        sizes: Sequence[Size] | None = None,
+        frame_counts: Sequence[int] | None = None,
+        buckets: Sequence[tuple[int, int, int]] | None = None,
+    ) -> Buckets:
+        """Return the buckets of the main pictures, divided by the elements that rows can give."""
+        shapes = super().buckets(sizes, frame_counts, buckets)
         needs = [frozenset(map(self._counts, own.values())) for own in self._cells_of_pattern]
         capacities = list(dict.fromkeys(needs))
         capacity_of = np.array([capacities.index(need) for need in needs])[self._pattern_of]
         # Only those that occur, so that a budget is never refused for a bucket without rows.
         combined = shapes.of_record.astype(np.int64) * len(capacities) + capacity_of
         used, of_record = np.unique(combined, return_inverse=True)
-        pairs = [
-            (shapes.kinds[n // len(capacities)], capacities[n % len(capacities)])
-            for n in used.tolist()
+        groups = [
+            [(shape, capacity) for shape in shapes.groups[group]]
+            for group, capacity in (divmod(n, len(capacities)) for n in used.tolist())
         ]
-        return Buckets(
-            [_RowBucket(s.size, s.num_frames, capacity) for s, capacity in pairs], of_record
-        )
+        numbers = {pair: n for n, pair in enumerate(sorted(set(chain(*groups))))}
+        kinds = [_RowBucket(**vars(shapes.kinds[s]), capacity=capacities[c]) for s, c in numbers]
+        return Buckets(kinds, [tuple(numbers[pair] for pair in own) for own in groups], of_record)
 
     def tokens(self, bucket: Bucket, budget: TokenBudget) -> int:
         assert isinstance(bucket, _RowBucket)
@@ -155,6 +173,11 @@ class RowSource(SampleSource[InterleavedSample, InterleavedBatch]):
         with OpenedRecord(self.manifest[index], bucket_spec(self.spec, bucket), options) as opened:
             return opened.run(lambda _: [self._sample(opened, index, bucket, one) for one in draws])
 
+    def expect(self, index: int, bucket: Bucket, draws: Sequence[Draw]) -> None:
+        spec = bucket_spec(self.spec, bucket)
+        with OpenedRecord(self.manifest[index], spec, NO_DEADLINE) as opened:
+            opened.run(lambda _: [self._expect(opened, index, bucket, draw) for draw in draws])
+
     def _draw_task(self, index: int, bucket: Bucket, randomness: Randomness) -> str:
         counts = {name: self._counts(cells) for name, cells in self._cells_by_task(index).items()}
         names = list(counts)
@@ -168,44 +191,60 @@ class RowSource(SampleSource[InterleavedSample, InterleavedBatch]):
         weights = np.array([self.tasks[name].weight for name in names])
         return str(randomness.for_("task").choice(names, p=weights / weights.sum()))
 
-    def _sample(
-        self, opened: OpenedRecord, index: int, bucket: Bucket, draw: Draw
-    ) -> InterleavedSample:
-        record, randomness = opened.record, draw.randomness
+    def _slots(
+        self, record: Record, index: int, bucket: Bucket, randomness: Randomness
+    ) -> tuple[str, list[_Slot]]:
+        """Draw a task, and return its name and its cells in the order in which they are loaded."""
         name = self._draw_task(index, bucket, randomness)
         task, cells = self.tasks[name], self._cells_by_task(index)[name]
         targets = task.draw_targets(cells, randomness)
-        cells = cells[: targets[-1] + 1]
-        dropped = randomness.for_("text").random() < self.text_dropout
         part, indices = as_mixture(self.manifest).part_of(index)
         contents, row = part.selection.contents, int(part.selection.rows[index - indices.start])
-        media, main = RowMedia(opened, task, draw.start), contents.main_column(row)
-
-        def fields(place: int, cell: Cell) -> dict[str, Any]:
-            is_main, is_condition = cell.column == main, place not in targets
+        main, slots = contents.main_column(row), []
+        for place, cell in enumerate(cells[: targets[-1] + 1]):
+            is_main = cell.column == main
             if cell.kind == "text":
-                text = "" if dropped and is_condition else contents.cell(cell.column, row)
-                return self._text_fields(
+                value = contents.cell(cell.column, row)
+            elif (value := record.video if is_main else contents.source(cell.column, row)) is None:
+                raise InvalidRecordError(f"its {cell.column!r} is empty. Fill it in.", record.name)
+            own = randomness if task.aligned else randomness.at(place)  # one crop and one flip
+            slots.append(_Slot(place, cell, value, is_main, place in targets, own))
+        # The main video comes first, since its segment decides where aligned ones start.
+        return name, sorted(slots, key=lambda slot: not slot.is_main)
+
+    def _expect(self, opened: OpenedRecord, index: int, bucket: Bucket, draw: Draw) -> None:
+        name, slots = self._slots(opened.record, index, bucket, draw.randomness)
+        media = RowMedia(opened, self.tasks[name], draw.start)
+        for slot in (slot for slot in slots if slot.cell.kind != "text"):
+            if slot.cell.holds == "pixels":
+                media.expect(slot.cell, slot.value, slot.randomness, main=slot.is_main)
+            else:
+                self._stored_fields(opened, slot.cell, slot.value)
+
+    def _sample(
+        self, opened: OpenedRecord, index: int, bucket: Bucket, draw: Draw
+    ) -> InterleavedSample:
+        name, slots = self._slots(opened.record, index, bucket, draw.randomness)
+        media = RowMedia(opened, self.tasks[name], draw.start)
+        dropped = draw.randomness.for_("text").random() < self.text_dropout
+
+        def element(slot: _Slot) -> Element:
+            cell, value, is_condition = slot.cell, slot.value, not slot.is_target
+            if cell.kind == "text":
+                text = "" if dropped and is_condition else value
+                fields = self._text_fields(
                     checked(repr(cell.column), text, as_text, InvalidRecordError)
                 )
-            source = record.video if is_main else contents.source(cell.column, row)
-            if source is None:
-                raise InvalidRecordError(f"its {cell.column!r} is empty. Fill it in.", record.name)
-            if cell.holds != "pixels":
-                return {"kind": cell.kind} | self._stored_fields(opened, cell, source)
-            own = randomness if task.aligned else randomness.at(place)  # one crop and one flip
-            return media.read(
-                cell, source, own, main=is_main, vit=self.vit if is_condition else None
-            )
+            elif cell.holds == "pixels":
+                vit = self.vit if is_condition else None
+                fields = media.read(cell, value, slot.randomness, main=slot.is_main, vit=vit)
+            else:
+                fields = {"kind": cell.kind} | self._stored_fields(opened, cell, value)
+            return Element(column=cell.column, is_target=slot.is_target, **fields)
 
-        # The main video comes first, since its segment decides where aligned ones start.
-        main_first = sorted(enumerate(cells), key=lambda item: item[1].column != main)
-        loaded = {place: fields(place, cell) for place, cell in main_first}
-        elements = tuple(
-            Element(column=cell.column, is_target=place in targets, **loaded[place])
-            for place, cell in enumerate(cells)
-        )
-        return InterleavedSample(id=record.name, task=name, elements=elements, index=index)
+        loaded = {slot.place: element(slot) for slot in slots}
+        elements = tuple(loaded[place] for place in sorted(loaded))
+        return InterleavedSample(id=opened.record.name, task=name, elements=elements, index=index)
 
     def _stored_fields(self, opened: OpenedRecord, cell: Cell, source: Source) -> dict[str, Any]:
         file, spec = opened.files.array(source), opened.spec

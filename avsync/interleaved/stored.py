@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from avsync.errors import InvalidRecordError, LimitError
+from avsync.errors import InvalidRecordError, LimitError, SpecError
 from avsync.media.array import ArrayFile
 from avsync.spec import ClipSpec
 
@@ -40,7 +39,7 @@ class Latents:
     layout: str | None
 
     def read(self, file: ArrayFile, spec: ClipSpec, most_frames: int | None) -> dict[str, Any]:
-        """The fields of an `Element`."""
+        """Return the fields of an `Element`."""
         if len(file.shape) not in (3, 4):
             raise InvalidRecordError(
                 f"latents of shape {list(file.shape)} are neither [C, T, H, W] nor [C, H, W]. "
@@ -73,7 +72,7 @@ class Latents:
     def _check_channels_first(
         self, file: ArrayFile, size: tuple[int, int] | None, most_frames: int | None
     ) -> None:
-        """Refuse an array that looks more like [T, H, W, C], and warn of one that may be."""
+        """Raise unless the array can only be [C, T, H, W]."""
         first, last = self._reading(file, CHANNELS_FIRST), self._reading(file, CHANNELS_LAST)
 
         def evidence(reading: _Reading) -> tuple[bool, bool, bool]:
@@ -82,23 +81,21 @@ class Latents:
 
         aspect = max(last.height / last.width, last.width / last.height)
         may_be_last = _fits(last, size, most_frames) and aspect <= _WIDEST_PICTURE
+        shape = f"latents of shape {list(file.shape)}"
         remedy = f"Pass latent_layout={CHANNELS_LAST!r} or latent_layout={CHANNELS_FIRST!r}."
         if may_be_last and evidence(last) > evidence(first):
             raise InvalidRecordError(
-                f"latents of shape {list(file.shape)} seem to have their channels last. {remedy}",
-                file.name,
+                f"{shape} seem to have their channels last. {remedy}", file.name
             )
         size_decides = (first.height, first.width) == size != (last.height, last.width)
         odd_channels = _has_usual_channels(last) and not _has_usual_channels(first)
         if _fits(first, size, most_frames) and not size_decides and (may_be_last or odd_channels):
-            warnings.warn(
-                f"Latents that are read as [C, T, H, W] could also be [T, H, W, C]. {remedy}",
-                stacklevel=1,
-            )
+            # The row may well be sound, so it is not to be replaced like a broken one.
+            raise SpecError(f"{shape} may have their channels first or last. {remedy}", file.name)
 
 
 def read_features(file: ArrayFile, most_tokens: int) -> dict[str, Any]:
-    """The fields of an `Element`."""
+    """Return the fields of an `Element`."""
     if len(file.shape) != 2:
         raise InvalidRecordError(
             f"ViT features of shape {list(file.shape)} are not [L, D]. Save one row per token.",
@@ -123,7 +120,7 @@ def _whole(file: ArrayFile) -> torch.Tensor:
 
 
 def _four_axes(file: ArrayFile, layout: str) -> list[int]:
-    """An image's latents have no T."""
+    """Return the shape, with a T of 1 added for an image's latents that have none."""
     shape = list(file.shape)
     if len(shape) == 3:
         shape.insert(layout.index("T"), 1)

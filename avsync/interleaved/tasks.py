@@ -31,7 +31,7 @@ class Cell(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Cell:
-        """From "COLUMN", whose words tell the kind, or from "KIND:COLUMN"."""
+        """Parse "COLUMN", whose words tell the kind, or "KIND:COLUMN"."""
         stated, _, column = text.strip().partition(":")
         if stated not in (*_KINDS, "latents", "features") or not column:
             stated, column = "", text.strip()
@@ -73,7 +73,7 @@ class Counts(NamedTuple):
 
     def fit_in(self, capacity: Counts) -> bool:
         def needs(counts: Counts) -> tuple[int, ...]:
-            """An image fits in a video's place, but not the other way round."""
+            """Return the totals to compare. An image may take a video's place."""
             videos = counts.video, counts.vit_video
             pictures = counts.image + counts.video, counts.vit_image + counts.vit_video
             return counts.text, counts.features, *videos, *pictures
@@ -124,7 +124,7 @@ class Task:
         )
 
     def identity(self) -> dict[str, Any]:
-        """Options that are off are left out, so that states saved before they existed resume."""
+        """Return the task as a saved state describes it, without the options that are off."""
         always = ("elements", "weight", "target", "targets", "aligned")
         described = {name: getattr(self, name) for name in always}
         if self.end != "last":
@@ -140,7 +140,7 @@ class Task:
         return replace(self, elements=self.fallback or self.elements)
 
     def cells(self, filled: Collection[str]) -> tuple[Cell, ...] | None:
-        """Up to the last target, for a row with the columns `filled`. None if it lacks any."""
+        """Return a row's cells up to the last target, or None if `filled` lacks a needed column."""
         cells = []
         for element, choices in zip(self.elements, self.choices(), strict=True):
             cells += (found := [cell for cell in choices if cell.column in filled][:1])
@@ -154,11 +154,11 @@ class Task:
         return 1 if self.targets == "random" else self.targets
 
     def _places(self, cells: Sequence[Cell]) -> list[int]:
-        """Those of the cells that can be targets."""
+        """Return the places of the cells that can be targets."""
         return [n for n, cell in enumerate(cells) if cell.kind == (self.target or cells[-1].kind)]
 
     def draw_targets(self, cells: Sequence[Cell], randomness: Randomness) -> list[int]:
-        """The places of the targets among `cells`. The sample ends with the last of them."""
+        """Return the places of the targets among `cells`. The last one ends the sample."""
         places = self._places(cells)
         if self.end == "random":
             rng = randomness.for_("end")
@@ -202,7 +202,7 @@ def _built_in(*, features: bool, instruction_first: bool) -> dict[str, dict[str,
 def parse_tasks(
     tasks: Mapping[str, float | Mapping[str, Any]] | None, *, features: bool
 ) -> dict[str, Task]:
-    """With `features`, the built-in tasks take stored ViT features where a row has them."""
+    """Return the tasks by name. With `features`, built-in ones prefer stored ViT features."""
     parsed = {}
     for name, given in (_DEFAULT if tasks is None else tasks).items():
         own = dict(given) if isinstance(given, Mapping) else {"weight": given}

@@ -1,29 +1,20 @@
-"""Sort records by shape and length, so that each batch is decoded straight to one size."""
+"""Buckets, which give all the clips of a batch one size and length, and token budgets."""
 
 from __future__ import annotations
 
 import math
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import lru_cache
-from itertools import repeat
-from typing import Any
+from itertools import product
+from typing import Literal
 
 import numpy as np
 
-from avsync.arrays import Floats, Ints
-from avsync.clips.opened import OpenedRecord
-from avsync.errors import RecordError, SpecError
+from avsync.arrays import Ints
+from avsync.errors import SpecError
 from avsync.fields import Size, checked, instance_of, normalise, picture_size, whole
-from avsync.loading.ranks import shared_survey, survey_with_retry
-from avsync.manifests import Manifest, Mixture, as_mixture
-from avsync.spec.clip import ClipSpec, clip_rate
-from avsync.timeline.exact import exact
-
-_WORTH_A_WARNING = 5000  # files to open before the first batch
-_SORTED_AT_ONCE = 1 << 16  # records
+from avsync.spec.clip import ClipSpec
 
 
 @dataclass(frozen=True)
@@ -32,10 +23,89 @@ class Bucket:
 
     size: Size | None = None
     num_frames: int | None = None
+    takes: Literal["stills", "videos", "both"] = "both"
+
+
+@dataclass(frozen=True, eq=False)
+class Buckets:
+    """The buckets of a run, and which of them each record is loaded in.
+
+    Attributes:
+        groups: For each group of like records, the numbers of its buckets from the lowest
+            resolution up. Most groups have only one.
+        of_record: Each record's group.
+    """
+
+    kinds: Sequence[Bucket]
+    groups: Sequence[tuple[int, ...]]
+    of_record: Ints
+
+    def of(self, index: int) -> Bucket:
+        """Return the record's bucket of the highest resolution."""
+        return self.kinds[self.groups[int(self.of_record[index])][-1]]
+
+    def of_draws(self, records: Ints, turn: int | None) -> Ints:
+        """Return a bucket number for each of `records`. A group's draws take its buckets in turn.
+
+        Args:
+            turn: The bucket with which each group begins. None always takes its highest.
+        """
+        groups, most = self.of_record[records], max(map(len, self.groups), default=1)
+        table = np.zeros((len(self.groups), most), np.min_scalar_type(len(self.kinds)))
+        for row, group in zip(table, self.groups, strict=True):
+            row[: len(group)], row[len(group) :] = group, group[-1]
+        if turn is None or most == 1:
+            return np.asarray(table[groups, -1])
+        counts = np.array([len(group) for group in self.groups])[groups]
+        return np.asarray(table[groups, (occurrences_before(groups) + turn) % counts])
+
+    def draws_in_each(self, fewest: Ints, most: Ints) -> tuple[Ints, Ints]:
+        """Return the fewest and the most draws of each bucket, given those of each group."""
+        bounds = np.zeros((2, len(self.kinds)), np.int64)
+        for group, low, high in zip(self.groups, fewest, most, strict=True):
+            bounds[:, group] += [[low // len(group)], [-(-high // len(group))]]
+        return bounds[0], bounds[1]
+
+
+def occurrences_before(values: Ints) -> Ints:
+    """Return how many equal values come before each one: [0, 0, 1, 2] for [5, 7, 5, 5]."""
+    counts, before = np.bincount(values), np.empty(len(values), np.int64)
+    firsts = np.repeat(np.cumsum(counts) - counts, counts)
+    before[np.argsort(values, kind="stable")] = np.arange(len(values)) - firsts
+    return before
+
+
+def listed_buckets(
+    buckets: Sequence[tuple[int, int, int]] | None = None,
+    sizes: Sequence[Size] | None = None,
+    frame_counts: Sequence[int] | None = None,
+) -> tuple[Bucket, ...]:
+    """Return the buckets that a loader's arguments name, or the spec's own if they name none."""
+    if buckets is not None:
+        if sizes or frame_counts or not len(buckets):
+            raise SpecError(
+                "`buckets` needs at least one (frames, height, width), and takes the place of "
+                "`sizes` and `frame_counts`. Leave those out."
+            )
+        listed = dict.fromkeys(checked("buckets", bucket, three_sizes) for bucket in buckets)
+        return tuple(Bucket((h, w), n, "stills" if n == 1 else "videos") for n, h, w in listed)
+    shapes = [checked("sizes", size, lambda s: picture_size(tuple(s))) for size in sizes or ()]
+    counts = sorted({checked("frame_counts", count, whole(1)) for count in frame_counts or ()})
+    if 1 in counts and len(counts) > 1:
+        pairs = product(shapes or [None], counts)
+        return tuple(Bucket(size, n, "stills" if n == 1 else "videos") for size, n in pairs)
+    # frame_counts=[1] alone asks for single frames of anything, as num_frames=1 does.
+    return tuple(Bucket(size, n) for size, n in product(shapes or [None], counts or [None]))
 
 
 @lru_cache(maxsize=1024)
 def bucket_spec(spec: ClipSpec, bucket: Bucket) -> ClipSpec:
+    """Return the spec under which the bucket's clips are loaded."""
+    if bucket.takes == "stills":
+        # A still has no sound of its own, and no second window to draw a partner from.
+        spec = replace(
+            spec, gaps="fill", frame_rule=None, reference_window=False, mismatch_gap=None
+        )
     if bucket.size:
         spec = replace(spec, size=bucket.size, portrait_size=None)
     if bucket.num_frames:
@@ -44,7 +114,18 @@ def bucket_spec(spec: ClipSpec, bucket: Bucket) -> ClipSpec:
     return spec
 
 
+def fixed_shape(spec: ClipSpec) -> tuple[int, int, int]:
+    """Return the (frames, height, width) of the spec's largest clips."""
+    if spec.num_frames is None or not isinstance(spec.size, tuple):
+        raise SpecError(
+            "A TokenBudget needs `num_frames` and a (height, width) `size`, or buckets."
+        )
+    return spec.num_frames, *max(spec.size, spec.portrait_size or spec.size, key=math.prod)
+
+
 def three_sizes(value: Sequence[int]) -> tuple[int, int, int]:
+    if len(value) != 3:
+        raise ValueError(f"{value!r} is not (frames, height, width)")
     frames, height, width = map(whole(1), value)
     return frames, height, width
 
@@ -67,137 +148,15 @@ class TokenBudget:
         normalise(self, tokens=whole(1), patch=three_sizes, causal=instance_of(bool))
 
     def count(self, frames: int, height: int, width: int) -> int:
-        """The tokens of one clip. A still is one step in time, whatever the patch."""
+        """Return the tokens of one clip. A still is one step in time, whatever the patch."""
         steps = 1 if frames == 1 else frames // self.patch[0] + self.causal
         return steps * (height // self.patch[1]) * (width // self.patch[2])
 
     def batch_size(self, tokens_each: int) -> int:
+        """Return how many samples of `tokens_each` fit in the budget."""
         if tokens_each > self.tokens:
             raise SpecError(
                 f"One sample takes {tokens_each:,} tokens, over the budget of {self.tokens:,}. "
                 "Raise the budget, or lower num_frames or size."
             )
         return self.tokens // max(tokens_each, 1)
-
-
-@dataclass(frozen=True, eq=False)
-class Buckets:
-    kinds: Sequence[Bucket]
-    of_record: Ints
-
-    def of(self, index: int) -> Bucket:
-        return self.kinds[int(self.of_record[index])]
-
-
-def fixed_shape(spec: ClipSpec) -> tuple[int, int, int]:
-    if spec.num_frames is None or not isinstance(spec.size, tuple):
-        raise SpecError(
-            "A TokenBudget needs `num_frames` and a (height, width) `size`, or buckets."
-        )
-    return spec.num_frames, *max(spec.size, spec.portrait_size or spec.size, key=math.prod)
-
-
-def sort_into_buckets(
-    manifest: Manifest | Mixture,
-    spec: ClipSpec,
-    sizes: Sequence[Size] | None,
-    frame_counts: Sequence[int] | None,
-    timeout: float | None,
-) -> Buckets:
-    """Each record gets the size nearest to its shape, and the most frames that it can fill."""
-    shapes = [checked("sizes", size, lambda s: picture_size(tuple(s))) for size in sizes or ()]
-    counts = sorted({checked("frame_counts", count, whole(1)) for count in frame_counts or ()})
-    kinds = [Bucket(shape, count) for shape in shapes or [None] for count in counts or [None]]
-    for bucket in kinds:
-        bucket_spec(spec, bucket)  # refuses a count that breaks the frame rule
-    # One or two bytes a record: each worker gets them, and numpy sorts such numbers in one pass.
-    of_record: Any = np.zeros(len(manifest), np.min_scalar_type(len(kinds) - 1))
-    if len(kinds) == 1:
-        return Buckets(kinds, of_record)
-
-    by_shape, by_length = len(shapes) > 1, len(counts) > 1
-    needed = [by_shape, by_shape, by_length and spec.fps is None, by_length]
-    done = 0
-    for piece, (height, width, rate, seconds) in _measured(manifest, needed, timeout):
-        numbers = np.zeros(len(piece), np.int64)
-        if by_shape:
-            aspect = np.nan_to_num(np.log(width / height * piece.selection.crop_aspects()))
-            numbers += _nearest(aspect, np.log([w / h for h, w in shapes])) * max(len(counts), 1)
-        if by_length:
-            frames = np.nan_to_num(_frames_available(spec, rate, seconds))
-            numbers += np.maximum(np.searchsorted(counts, frames, "right") - 1, 0)
-        of_record[done : done + len(piece)] = numbers
-        done += len(piece)
-    return Buckets(kinds, of_record)
-
-
-def record_seconds(manifest: Manifest | Mixture, timeout: float | None) -> Floats:
-    """Each record's length. One that has none, being broken, gets the median."""
-    pieces = _measured(manifest, [False, False, False, True], timeout)
-    seconds = np.concatenate([np.zeros(0), *(measures[3] for _, measures in pieces)])
-    known = np.isfinite(seconds) & (seconds > 0)
-    return np.where(known, seconds, np.median(seconds[known]) if known.any() else 1.0)
-
-
-def _nearest(values: Floats, choices: Floats) -> Ints:
-    order = np.argsort(choices, kind="stable")
-    return order[np.searchsorted((choices[order][1:] + choices[order][:-1]) / 2, values)]
-
-
-def _frames_available(spec: ClipSpec, rate: Floats, seconds: Floats) -> Floats:
-    """Counted up to the last frame's start, since listed durations are often a little long."""
-    seconds = seconds * float(1 - exact(spec.trim_head) - exact(spec.trim_tail))
-    if spec.fps is None:
-        rates, rate_of = np.unique(rate, return_inverse=True)
-        fps = np.array([_clip_rate(spec, one) for one in rates.tolist()])[rate_of]
-    else:
-        fps = np.full(len(rate), float(exact(spec.fps)))
-    last_frame = np.where(np.isnan(rate), 1 / fps, 1 / rate)
-    return np.asarray(np.floor((seconds - last_frame + 0.002) * fps) + 1)
-
-
-def _clip_rate(spec: ClipSpec, listed: float) -> float:
-    """A manifest lists NTSC rates as floats, and the timeline's rule needs the fractions back."""
-    if not math.isfinite(listed):
-        return math.nan
-    return float(clip_rate(spec, Fraction(listed).limit_denominator(100_000)))
-
-
-def _measured(
-    manifest: Manifest | Mixture, needed: list[bool], timeout: float | None
-) -> Iterator[tuple[Manifest, Floats]]:
-    """Pieces with their heights, widths, rates and seconds: from columns, or else the files."""
-    opened = 0
-    parts, size = as_mixture(manifest).parts, _SORTED_AT_ONCE
-    for piece in (part[at : at + size] for part in parts for at in range(0, len(part), size)):
-        numbers = piece.selection.numbers
-        segment = numbers("end") - np.fmax(numbers("start"), 0)
-        seconds = np.fmin(numbers("duration", "seconds"), segment)
-        measures = np.array([*map(numbers, ("height", "width", "fps")), seconds])
-        measures[measures <= 0] = np.nan
-        unknown = np.flatnonzero(np.isnan(measures)[needed].any(axis=0))
-        if opened <= _WORTH_A_WARNING < (opened := opened + len(unknown)):
-            warnings.warn(
-                f"Opening at least {opened:,} files for their sizes and durations. The manifest "
-                "that `avsync check` writes has them, and starts at once.",
-                stacklevel=7,
-            )
-        if len(unknown):
-            found = _surveyed(piece[unknown], timeout).T
-            measures[:, unknown] = np.where(np.isnan(found), measures[:, unknown], found)
-        yield piece, measures
-
-
-def _surveyed(manifest: Manifest, timeout: float | None) -> Floats:
-    """Each file's measures. They are NaN for a broken one, whose load will say what is wrong."""
-
-    def measure(share: slice) -> Floats:
-        found = survey_with_retry(zip(manifest[share], repeat(ClipSpec())), _measure, timeout)
-        return np.array([[np.nan] * 4 if isinstance(one, RecordError) else one for one in found])
-
-    return shared_survey(len(manifest), measure, lambda: ("measures", manifest.fingerprint))
-
-
-def _measure(opened: OpenedRecord) -> tuple[int, int, float, float]:
-    video, segment = opened.video, opened.segment
-    return *video.picture.display_size, float(video.times.rate), float(segment.end - segment.start)

@@ -9,11 +9,19 @@ from avsync.loading.state import Position
 
 
 class Cursor:
+    """Holds a loader's position, and moves it."""
+
     def __init__(self, sampler: Sampler, *, evaluate: bool) -> None:
         self.sampler, self.position, self._evaluate = sampler, Position(), evaluate
         self.moves = 0  # an iteration ends when anything else moves the position
         self.just_restored = False  # and no pass has begun since
         self.epoch_was_set = False  # if so, the next pass does not leave a finished epoch
+        self._limit: int | None = None  # the batches at which the next pass ends its epoch
+
+    @property
+    def usual_length(self) -> int:
+        """The batches of an epoch that keeps one batching from its start to its end."""
+        return self.sampler.count(Position(self.position.epoch))
 
     @property
     def upcoming(self) -> Position:
@@ -23,14 +31,19 @@ class Cursor:
 
     @property
     def next_pass(self) -> Position:
-        """Training goes on where it stopped. An evaluation starts over, unless it was restored."""
+        """The position at which the next pass begins.
+
+        Training goes on where it stopped. An evaluation starts over, unless it was just restored.
+        """
         position = self.position if self.epoch_was_set else self.upcoming
         return Position(position.epoch) if self._evaluate and not self.just_restored else position
 
-    def begin_pass(self) -> None:
-        self.position = self.next_pass
+    def begin_pass(self) -> int | None:
+        """Move to the start of the next pass. Return the limit on its epoch's batches, if any."""
+        self.position, limit, self._limit = self.next_pass, self._limit, None
         self.epoch_was_set = self.just_restored = False
         self.moves += 1
+        return limit
 
     def count_batch(self) -> None:
         self.position = replace(self.position, batches=self.position.batches + 1)
@@ -38,7 +51,9 @@ class Cursor:
     def end_epoch(self) -> None:
         self.position = Position(self.position.epoch + 1)
 
-    def set_epoch(self, epoch: int) -> None:
+    def set_epoch(self, epoch: int, limit: int | None = None) -> None:
+        """Go to the start of `epoch` unless in it already. It is to end after `limit` batches."""
+        self._limit = limit
         if epoch != self.position.epoch:
             self.position, self.just_restored = Position(epoch), False
             self.moves += 1
@@ -49,7 +64,7 @@ class Cursor:
         self.moves += 1
 
     def change_sampler(self, sampler: Sampler) -> None:
-        """Keep the place if the run is elastic, and else go back to the start of the epoch."""
+        """Use another sampler: from the same place if elastic, or else from the epoch's start."""
         position, batching = self.upcoming, self.sampler.batching
         self.sampler = sampler
         self.position = (

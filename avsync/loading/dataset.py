@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Generic
 
-import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from avsync.clips.opened import ReadOptions, read_clips
+from avsync.caching import cached_property
+from avsync.clips.opened import ReadOptions, expect_clips, read_clips
 from avsync.clips.plan import Start
 from avsync.clips.randomness import Randomness
 from avsync.errors import SpecError
 from avsync.fields import checked, optional
 from avsync.loading.buckets import Bucket, bucket_spec
 from avsync.loading.fetcher import Fetcher
-from avsync.loading.generators import GlobalGenerators
 from avsync.loading.source import B, Draw, S, SampleSource
+from avsync.loading.transforms import ClipTransform, Transforms, WaveTransform
 from avsync.manifests import Manifest, ManifestSource, Mixture, as_manifest
 from avsync.spec import ClipSpec
 from avsync.storage.deadline import DEFAULT_TIMEOUT
-from avsync.storage.urls import StorageOptions
+from avsync.storage.urls import StorageOptions, is_remote
 from avsync.tensors import inpainting
 from avsync.tensors.batch import Batch, BatchMemory, collate_in
 from avsync.tensors.clip import Clip, as_tensors
@@ -47,18 +46,17 @@ class SourceDataset(Dataset[S], Generic[S, B]):
         return len(self.manifest)
 
     def __getitem__(self, index: int) -> S:
-        """A sample drawn with torch's generator, which differs by worker and by epoch."""
+        """Return a sample drawn with torch's generator, which differs by worker and by epoch."""
         return Fetcher(self.source).sample(index, int(torch.randint(1 << 62, ())))
 
 
 def source_of(dataset: SourceDataset[S, B]) -> SampleSource[S, B]:
-    """For a caller that passes the dataset's `__getitem__` by, which a subclass must hear of."""
+    """Return the dataset's source. Raise if a subclass's `__getitem__` would be passed over."""
     if type(dataset).__getitem__ is not SourceDataset.__getitem__:
-        warnings.warn(
-            f"{type(dataset).__name__}.__getitem__ is not called here, because samples are read "
-            "by key. Move that code into ClipDataset's `transform(clip, rng)`, or use a plain "
-            "DataLoader.",
-            stacklevel=3,
+        raise SpecError(
+            f"{type(dataset).__name__}.__getitem__ would not be called here, because samples are "
+            "read by key. Move that code into ClipDataset's `transform(clip, rng)`, or use a plain "
+            "DataLoader."
         )
     return dataset.source
 
@@ -66,6 +64,7 @@ def source_of(dataset: SourceDataset[S, B]) -> SampleSource[S, B]:
 def as_records(
     manifest: ManifestSource | Mixture, storage_options: StorageOptions | None = None
 ) -> Manifest | Mixture:
+    """Return the manifest that a source gives, or a mixture with the storage options applied."""
     if not isinstance(manifest, Mixture):
         return as_manifest(manifest, storage_options)
     parts = tuple(as_manifest(part, storage_options) for part in manifest.parts)
@@ -84,6 +83,8 @@ class ClipDataset(SourceDataset[Clip, Batch]):
         inpaint: The kind of `clip.inpaint_mask`: "mixed", one kind, or weights by kind.
         transform: `transform(clip, rng)` runs last, in the worker, and returns the clip.
             The global generators of torch, `random` and numpy are seeded for each call.
+        audio_transform: `audio_transform(wave, rng)` returns the sound changed, in the same shape
+            [C, S]. It runs before mel and context are derived, and is seeded like `transform`.
         max_replacements: Other records to try. With 0, a failure is raised as it is.
         timeout, threads: As for `load_clip`.
         storage_options: As for `read_manifest`.
@@ -98,7 +99,8 @@ class ClipDataset(SourceDataset[Clip, Batch]):
         start: Start = "random",
         text_dropout: float = 0.0,
         inpaint: inpainting.Inpaint | None = None,
-        transform: Callable[[Clip, np.random.Generator], Clip] | None = None,
+        transform: ClipTransform | None = None,
+        audio_transform: WaveTransform | None = None,
         max_replacements: int = 16,
         timeout: float | None = DEFAULT_TIMEOUT,
         threads: int | None = None,
@@ -112,6 +114,7 @@ class ClipDataset(SourceDataset[Clip, Batch]):
             text_dropout=text_dropout,
             inpaint=checked("inpaint", inpaint, optional(inpainting.chances)),
             transform=transform,
+            audio_transform=audio_transform,
             max_replacements=max_replacements,
             timeout=timeout,
             threads=threads,
@@ -123,9 +126,20 @@ class ClipDataset(SourceDataset[Clip, Batch]):
 
 @dataclass(kw_only=True, eq=False)
 class ClipSource(SampleSource[Clip, Batch]):
+    """Reads one clip for each draw, and augments it."""
+
     inpaint: dict[str, float] | None
-    transform: Callable[[Clip, np.random.Generator], Clip] | None
-    _generators: GlobalGenerators = field(default_factory=GlobalGenerators, repr=False)
+    transform: ClipTransform | None
+    audio_transform: WaveTransform | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.audio_transform and self.spec.sample_rate is None:
+            raise SpecError("`audio_transform` needs audio, but the spec's sample_rate is None.")
+
+    @cached_property
+    def _transforms(self) -> Transforms:
+        return Transforms()
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"inpaint": self.inpaint}
@@ -138,11 +152,18 @@ class ClipSource(SampleSource[Clip, Batch]):
     ) -> list[Clip]:
         record, spec = self.manifest[index], bucket_spec(self.spec, bucket)
         starts = [(draw.start, draw.randomness) for draw in draws]
-        loaded = read_clips(record, spec, starts, options, [draw.allocate for draw in draws])
+        on_waves = self._transforms.on_waves(self.audio_transform) if self.audio_transform else None
+        allocators = [draw.allocate for draw in draws]
+        loaded = read_clips(record, spec, starts, options, allocators, on_waves)
         return [
             self._augmented(as_tensors(arrays), index, draw.randomness)
             for arrays, draw in zip(loaded, draws, strict=True)
         ]
+
+    def expect(self, index: int, bucket: Bucket, draws: Sequence[Draw]) -> None:
+        if is_remote(record := self.manifest[index]):
+            starts = [(draw.start, draw.randomness) for draw in draws]
+            expect_clips(record, bucket_spec(self.spec, bucket), starts)
 
     def _augmented(self, clip: Clip, index: int, randomness: Randomness) -> Clip:
         clip.index = index
@@ -152,9 +173,6 @@ class ClipSource(SampleSource[Clip, Batch]):
             shape = len(clip.video), *clip.plan.geometry.size
             mask = inpainting.draw_mask(self.inpaint, shape, randomness.for_("inpaint"))
             clip.inpaint_mask = torch.from_numpy(mask)
-        if self.transform:
-            with self._generators.seeded(randomness):
-                clip = self.transform(clip, randomness.for_("transform"))
-            if not isinstance(clip, Clip):
-                raise SpecError(f"`transform` returned {type(clip).__name__}. Return the clip.")
-        return clip
+        return (
+            self._transforms.on_clip(self.transform, clip, randomness) if self.transform else clip
+        )

@@ -1,14 +1,14 @@
-"""From keys to batches: replace the records that fail, and stop a run that is mostly failing."""
+"""From keys to batches: read each sample, and replace the records that fail."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from time import monotonic
 from typing import Any, Generic, TypeAlias
 
@@ -16,18 +16,20 @@ from avsync.clips.clip import Failure
 from avsync.clips.opened import ReadOptions
 from avsync.clips.pictures import Allocate, allocate_private
 from avsync.clips.randomness import Randomness
-from avsync.errors import FailureBudgetError, ReadTimeoutError, RecordError
+from avsync.errors import ReadTimeoutError, RecordError
 from avsync.loading.buckets import Buckets
 from avsync.loading.replacement import replacements
 from avsync.loading.source import Draw, S, SampleKey, SampleSource
 from avsync.storage import timing
+from avsync.storage.remote.read_ahead import ReadAhead
 from avsync.tensors.batch import BatchMemory, Empty, empty_tensor
 from avsync.tensors.clip import default_threads
 
 Task: TypeAlias = list[list[SampleKey]]  # batches that are loaded together
+_Taking: TypeAlias = Callable[[Hashable], AbstractContextManager[object]]
 
 _TIMEOUTS_FOR_ONE_SAMPLE = 4  # after this long, the disk or server is to blame, not the records
-_LEAST_LOADS = 50  # a failure rate over fewer says little
+_REHEARSED = 3  # records for one place, if they fail as they are opened
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Fetched:
     keys: list[SampleKey]  # of the samples in the batch
     failures: list[Failure]
     unfilled: list[Unfilled]
-    replaced: int = 0  # samples that are not from the record that was drawn
+    replaced: Sequence[Failure] = ()  # of the records that were drawn, and not of their stand-ins
     only_record: str | None = None  # its name, if replacing made the whole batch one record
     seconds: dict[str, float] = field(default_factory=dict)
 
@@ -65,7 +67,7 @@ class Fetcher(Generic[S]):
     Attributes:
         buckets: A replacement comes from the failed record's bucket, if that has one.
         threads: Decoder threads, unless the source has its own number.
-        collate: In place of the source's.
+        collate, seed: In place of the source's.
         empty, watch: Set by a worker process: the memory for batches, and a context for each read.
     """
 
@@ -74,23 +76,37 @@ class Fetcher(Generic[S]):
     replacing: bool = True
     threads: int | None = None
     collate: Callable[[Sequence[S], BatchMemory], Any] | None = None
+    seed: int | None = None
     empty: Empty = empty_tensor
     watch: Callable[[int, Sequence[Draw]], AbstractContextManager[None]] = _unwatched
 
-    def fetch(self, task: Task) -> list[Fetched]:
+    def announce(self, tasks: Iterable[Task], ahead: ReadAhead) -> None:
+        """Have `ahead` fetch the bytes of coming tasks, in the order in which they will be read."""
+        for task in tasks:
+            for visit in sorted(_visits(task), key=lambda visit: len(visit) == 1):
+                keys = [task[batch][place] for batch, place in visit]
+                ahead.announce(_name(keys[0]), partial(self._rehearse, keys, task[visit[0][0]]))
+
+    def fetch(self, task: Task, ahead: ReadAhead | None = None) -> list[Fetched]:
+        """Return the task's batches, up to the first one with a place that cannot be filled.
+
+        Args:
+            ahead: The one that the task was announced to.
+        """
+        taking: _Taking = ahead.taking if ahead else nullcontext
         memories = [BatchMemory(len(keys), self.empty) for keys in task]
         with timing.accounting() as seconds:
-            loaded = self._read_visits(task, memories)
+            loaded = self._read_visits(task, memories, taking)
             fetched = []
             for batch in zip(task, memories, loaded, strict=True):
-                fetched.append(self._batch(*batch))
+                fetched.append(self._batch(*batch, taking))
                 if fetched[-1].unfilled and self.replacing:
                     break  # that ends the run
         fetched[0].seconds.update(seconds)
         return fetched
 
     def sample(self, index: int, draw: int) -> S:
-        """One sample outside any batch. If none loads, the first record's error is raised."""
+        """Return one sample outside any batch. If none loads, raise the first record's error."""
         key = SampleKey(range(len(self.source.manifest))[index], 0, draw)
         result = self._with_replacements(key, allocate_private, ())
         if not isinstance(result, Unfilled):
@@ -99,18 +115,30 @@ class Fetcher(Generic[S]):
         more = f" {others} other records were tried in its place, and failed too." * bool(others)
         raise type(error)(error.message + more, error.source) from error
 
-    def _read_visits(self, task: Task, memories: list[BatchMemory]) -> list[dict[int, S]]:
-        """Keys of one record share a decode. Gives each batch's samples so read, by place."""
-        visits: dict[object, list[tuple[int, int]]] = {}
-        for batch, keys in enumerate(task):
-            for place, key in enumerate(keys):
-                visits.setdefault((key.index, key.bucket), []).append((batch, place))
+    def _rehearse(self, keys: list[SampleKey], batch: list[SampleKey]) -> None:
+        """Request the bytes of one visit. If its record fails, do so for its likely replacement."""
+        candidates = self._candidates(keys[0], _records_of_step(batch))
+        for attempt, index in enumerate(islice(candidates, _REHEARSED if len(keys) == 1 else 1)):
+            draws = [self._draw(key, allocate_private, attempt) for key in keys]
+            with suppress(RecordError):
+                return self.source.expect(index, keys[0].bucket, draws)
+        return None
+
+    def _read_visits(
+        self, task: Task, memories: list[BatchMemory], taking: _Taking
+    ) -> list[dict[int, S]]:
+        """Read each record that the task has several keys of in one decode.
+
+        Returns:
+            For each batch, the samples that were read in that way, by their places.
+        """
         loaded: list[dict[int, S]] = [{} for _ in task]
-        for visit in (visit for visit in visits.values() if len(visit) > 1):
+        for visit in (visit for visit in _visits(task) if len(visit) > 1):
             draws = [self._draw(task[b][p], partial(memories[b].place, p), 0) for b, p in visit]
             key = task[visit[0][0]][visit[0][1]]
             try:
-                samples = self._read(key.index, key, draws)
+                with taking(_name(key)):
+                    samples = self._read(key.index, key, draws)
             except ReadTimeoutError:
                 break  # if the disk has stalled, the first batch is to find that out soon
             except RecordError:
@@ -119,9 +147,11 @@ class Fetcher(Generic[S]):
                 loaded[batch][place] = sample
         return loaded
 
-    def _batch(self, keys: list[SampleKey], memory: BatchMemory, loaded: dict[int, S]) -> Fetched:
+    def _batch(
+        self, keys: list[SampleKey], memory: BatchMemory, loaded: dict[int, S], taking: _Taking
+    ) -> Fetched:
         """Read the samples that are not `loaded` yet, in order, and collate them all."""
-        in_batch = set(keys[0].step or (key.index for key in keys))
+        in_batch = _records_of_step(keys)
         filled: list[SampleKey] = []
         samples: list[S] = []
         failures: list[Failure] = []
@@ -129,7 +159,8 @@ class Fetcher(Generic[S]):
         for place, key in enumerate(keys):
             result: S | Unfilled | None = loaded.pop(place, None)
             if result is None:
-                result = self._with_replacements(key, partial(memory.place, place), in_batch)
+                with taking(_name(key)):
+                    result = self._with_replacements(key, partial(memory.place, place), in_batch)
             failures += result.failures
             if isinstance(result, Unfilled):
                 unfilled.append(result)
@@ -142,11 +173,11 @@ class Fetcher(Generic[S]):
             if result.index is not None and not key.step:
                 in_batch.add(result.index)
         batch = (self.collate or self.source.collate)(samples, memory) if samples else None
-        replaced = sum(bool(sample.failures) for sample in samples)
+        replaced = [sample.failures[0] for sample in samples if sample.failures]
         return Fetched(batch, filled, failures, unfilled, replaced, self._only_record(samples))
 
     def _only_record(self, samples: list[S]) -> str | None:
-        """One record may stand in twice in a tiny corpus, but is not a batch by itself."""
+        """Return a record's name if replacing has filled a batch of three or more with it."""
         index = samples[0].index if len({sample.index for sample in samples}) == 1 else None
         stand_ins = sum(bool(sample.failures) for sample in samples)
         if index is not None and stand_ins > 1 and len(samples) > 2:
@@ -187,51 +218,32 @@ class Fetcher(Generic[S]):
             return self.source.read(index, key.bucket, draws, options)
 
     def _randomness(self, key: SampleKey, attempt: int) -> Randomness:
-        return Randomness((self.source.seed, key.epoch, key.draw, attempt))
+        seed = self.source.seed if self.seed is None else self.seed
+        return Randomness((seed, key.epoch, key.draw, attempt))
 
     def _draw(self, key: SampleKey, allocate: Allocate, attempt: int) -> Draw:
         start = self.source.start if key.start is None else key.start
         return Draw(start, self._randomness(key, attempt), allocate)
 
 
-class FailureBudget:
-    """Counts failures in the parent process.
+def _visits(task: Task) -> list[list[tuple[int, int]]]:
+    """Return the (batch, place) of the task's keys, grouped by their record and bucket."""
+    visits: dict[object, list[tuple[int, int]]] = {}
+    for batch, keys in enumerate(task):
+        for place, key in enumerate(keys):
+            visits.setdefault((key.index, key.bucket), []).append((batch, place))
+    return list(visits.values())
 
-    The rate is that of the records that were drawn. Their replacements are left out of it: they
-    come from the same bucket, so a few bad records there would be counted again and again.
 
-    Args:
-        max_rate: None raises the first failure as it is.
-        planned: Judge the rate over at least this many loads.
-    """
+def _name(key: SampleKey) -> Hashable:
+    return key.draw, key.epoch
 
-    def __init__(self, max_rate: float | None, *, replacing: bool, planned: int = 0) -> None:
-        self.counts: Counter[str] = Counter()
-        self._max_rate, self._replacing = max_rate, replacing
-        self._drawn, self._failed, self._least = 0, 0, max(planned, _LEAST_LOADS)
-        self._examples: dict[str, str] = {}
 
-    def charge(self, fetched: Fetched) -> None:
-        lost = len(fetched.unfilled if self._replacing else fetched.failures)
-        self._drawn += len(fetched.keys) + lost
-        self._failed += fetched.replaced + lost
-        for failure in fetched.failures:
-            self.counts[failure.code] += 1
-            self._examples[failure.code] = failure.message
-        if self._max_rate is None:
-            if fetched.unfilled:
-                raise fetched.unfilled[0].first_error
-        elif self._failed > self._max_rate * max(self._drawn, self._least):
-            raise self._error(f"which is over max_failure_rate={self._max_rate:g}")
-        elif fetched.unfilled and self._replacing:
-            others = len(fetched.unfilled[0].failures) - 1
-            raise self._error(f"and so did the {others} records that were tried in place of one")
-        elif fetched.only_record:
-            raise self._error(f"and only {fetched.only_record} was left to fill a batch")
+def _records_of_step(keys: list[SampleKey]) -> set[int]:
+    return set(keys[0].step or (key.index for key in keys))
 
-    def _error(self, why: str) -> FailureBudgetError:
-        code, count = self.counts.most_common(1)[0]
-        return FailureBudgetError(
-            f"{self._failed} of {self._drawn} loads failed, {why}. The commonest cause is "
-            f"{code} ({count}), as in {self._examples[code]}"
-        )
+
+def __getattr__(name: str) -> Any:
+    if name == "FailureBudget":
+        return __import__("avsync.loading.failures", fromlist=[name]).FailureBudget
+    raise AttributeError(name)

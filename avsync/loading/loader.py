@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from itertools import islice
 from time import perf_counter
 from typing import Any, Generic, Literal
 
@@ -15,12 +18,13 @@ from avsync.loading import state
 from avsync.loading.buckets import TokenBudget
 from avsync.loading.cursor import Cursor
 from avsync.loading.dataset import SourceDataset, source_of
-from avsync.loading.fetcher import FailureBudget, Fetcher
-from avsync.loading.frameworks import BatchNumbers, EpochSetter
-from avsync.loading.ranks import check_agreement, distributed_world, place_in_world
+from avsync.loading.failures import DEFAULT_FAILURE_RATE, LEAST_LOADS, BrokenRecords, FailureBudget
+from avsync.loading.fetcher import Fetcher
+from avsync.loading.frameworks import BatchNumbers, EpochSetter, keep_run_in_trainer_checkpoints
+from avsync.loading.ranks import SharedSeed, check_agreement, distributed_world, place_in_world
 from avsync.loading.sampler import Sampler, Sampling
 from avsync.loading.source import B
-from avsync.loading.workers.pool import Workers, fits_shared_memory
+from avsync.loading.workers.pool import Workers, can_start_processes, fits_shared_memory
 
 
 class ClipLoader(Generic[B]):
@@ -33,8 +37,9 @@ class ClipLoader(Generic[B]):
         batch_size: Clips per batch on each rank, or a `TokenBudget`.
         shuffle: By default, on for training and off for evaluation.
         drop_last: Leave out batches that are not full, and those that not every rank would get.
-        sizes: Aspect-ratio buckets, each a (height, width).
-        frame_counts: Length buckets.
+        buckets: The (frames, height, width) that batches may have. Stills take those of one
+            frame, and videos the others.
+        sizes, frame_counts: A short form of `buckets`: every (height, width) at every count.
         evaluate: Sweep every window of every record. Nothing is dropped, repeated or replaced.
         endless: Go on into the next epoch without stopping.
         clips_per_visit: Clips to take from each record in one decode.
@@ -42,8 +47,10 @@ class ClipLoader(Generic[B]):
             of visits.
         elastic: Let a saved state resume under another world size or batch size.
         draw_by_length: Draw each record in proportion to its seconds, and not once an epoch.
-        max_failure_rate: Stop once this share of loads has failed. The default is 0.5; an
-            evaluation without one raises its first failure.
+        max_failure_rate: Stop once this share of loads has failed. By default, training stops
+            when clearly more than a tenth of the records are broken, or when half of the loads
+            fail with those that the spec filters out. An evaluation raises its first failure.
+        strict_resume: The default of `load_state_dict`'s `strict`, for frameworks that call it.
         rank, world_size: By default from `torch.distributed`, even if it is initialised later.
         workers: Whether the `num_workers` are "processes" or "threads".
         pin_memory, persistent_workers, prefetch_factor, multiprocessing_context: As for
@@ -57,6 +64,7 @@ class ClipLoader(Generic[B]):
         *,
         shuffle: bool | None = None,
         drop_last: bool = False,
+        buckets: Sequence[tuple[int, int, int]] | None = None,
         sizes: Sequence[Size] | None = None,
         frame_counts: Sequence[int] | None = None,
         evaluate: bool = False,
@@ -66,6 +74,7 @@ class ClipLoader(Generic[B]):
         elastic: bool = False,
         draw_by_length: bool = False,
         max_failure_rate: float | None = None,
+        strict_resume: bool = True,
         rank: int | None = None,
         world_size: int | None = None,
         num_workers: int = 0,
@@ -90,6 +99,7 @@ class ClipLoader(Generic[B]):
             )
         self._sampling = Sampling(
             batch_size=batch_size,
+            buckets=buckets,
             sizes=sizes,
             frame_counts=frame_counts,
             shuffle=not evaluate if shuffle is None else bool(shuffle),
@@ -103,11 +113,13 @@ class ClipLoader(Generic[B]):
         sampler = self._sampler_for(rank, world_size)
         self._cursor = Cursor(sampler, evaluate=evaluate)
         self._takes_its_rank, self._joined = rank is None and world_size is None, False
+        self._shared_seed: SharedSeed | None = None  # until it has been taken
+        self.strict_resume = bool(strict_resume)
 
         prefetch = prefetch_factor or (2 if sampler.batches_per_task == 1 else 1)
         in_flight = (num_workers * prefetch + 1) * sampler.batches_per_task
         shapes = zip(sampler.buckets.kinds, sampler.batching.batch_sizes, strict=True)
-        processes = num_workers > 0 and workers == "processes"
+        processes = num_workers > 0 and workers == "processes" and can_start_processes()
         self._fetcher = Fetcher(
             self._source, sampler.buckets, not evaluate, threads=1 if num_workers else None
         )
@@ -120,40 +132,62 @@ class ClipLoader(Generic[B]):
             persistent_workers=persistent_workers,
             multiprocessing_context=multiprocessing_context,
         )
-        rate = 0.5 if max_failure_rate is None and not evaluate else max_failure_rate
+        by_default = max_failure_rate is None and not evaluate
+        rate = DEFAULT_FAILURE_RATE if by_default else max_failure_rate
         self._budget = FailureBudget(rate, replacing=not evaluate)
+        self._broken = BrokenRecords(len(dataset)) if by_default else None
         self._seconds = dict.fromkeys(("read", "decode", "convert", "wait"), 0.0)
         self._endless = endless
         self._join_world()
 
     def __len__(self) -> int:
-        """Batches in an epoch on this rank."""
+        """Return the number of batches in an epoch on this rank."""
         self._join_world()
         return self._cursor.sampler.count(self._cursor.upcoming)
 
     def __iter__(self) -> Iterator[B]:
-        """Nothing moves before the first `next`, since Lightning sets the epoch after `iter`."""
-        self._join_world()
-        cursor = self._cursor
-        cursor.begin_pass()
-        moves = cursor.moves
+        """Yield the rest of the epoch's batches.
+
+        Nothing moves before the first `next`, since Lightning sets the epoch after `iter`.
+        """
+        self._agree_with_ranks()
+        limit = self._cursor.begin_pass()
+        keep_run_in_trainer_checkpoints(self, self._cursor)
         while True:
-            began = perf_counter()
-            with closing(self._workers.run(cursor.sampler.tasks(cursor.position))) as run:
-                for fetched in run:
+            yield from self._rest_of_epoch(limit)
+            self._cursor.end_epoch()
+            if not self._endless:
+                return
+
+    def _rest_of_epoch(self, limit: int | None) -> Iterator[B]:
+        cursor, process, began = self._cursor, os.getpid(), perf_counter()
+        sampler, first, moves = cursor.sampler, cursor.position, cursor.moves
+        length = min(sampler.count(first), limit or sys.maxsize)
+        # In an order that is not well mixed, broken records may lie together.
+        draws = sampler.draws_on_a_rank
+        least_records = min(draws, LEAST_LOADS) if sampler.is_well_mixed else draws
+        try:
+            with closing(self._workers.run(sampler.tasks(first))) as run:
+                for fetched in islice(run, max(0, length - first.batches)):
                     self._seconds["wait"] += perf_counter() - began
                     for stage, seconds in fetched.seconds.items():
                         self._seconds[stage] += seconds
                     self._budget.charge(fetched)
+                    if self._broken:
+                        self._broken.charge(fetched, least_records)
                     cursor.count_batch()
+                    if cursor.position.batches == length:  # a framework will not ask for more
+                        self._budget.report(first.epoch)
                     if fetched.batch is not None:
                         yield fetched.batch
-                    if cursor.moves != moves:
-                        raise SpecError("The loader was moved or iterated again. Call iter() anew.")
+                    if cursor.moves != moves or os.getpid() != process:
+                        raise SpecError(
+                            "The loader was moved, iterated again or forked. Call iter() anew."
+                        )
                     began = perf_counter()
-            cursor.end_epoch()
-            if not self._endless:
-                return
+        except GeneratorExit:
+            self._budget.report(first.epoch)
+            raise
 
     @property
     def epoch(self) -> int:
@@ -175,20 +209,24 @@ class ClipLoader(Generic[B]):
         return dict(self._seconds)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position, as plain JSON values. It is the same on every rank."""
-        self._join_world()
+        """Return the position as plain JSON values. It is the same on every rank."""
+        self._agree_with_ranks()
         return state.save(self._cursor.position, self._cursor.sampler.run)
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool | None = None) -> None:
         """Continue from a saved position, with any number of workers.
 
         Args:
             strict: False takes the same position although the records have changed. The rest of
-                that epoch may then repeat some records and miss others.
+                that epoch may then repeat some records and miss others. By default, it is
+                the loader's `strict_resume`.
         """
-        self._join_world()
+        self._agree_with_ranks()
         sampler = self._cursor.sampler
-        position, batching = state.restore(state_dict, sampler.run, strict=strict)
+        strict = self.strict_resume if strict is None else strict
+        position, batching = state.restore(
+            state_dict, sampler.run, strict=strict, own_seed=self._source.seed
+        )
         self._cursor.restore(sampler.continued(position, batching))
         # Unless the run is elastic, the position holds only in the world that saved it.
         self._takes_its_rank &= self._sampling.elastic
@@ -199,12 +237,12 @@ class ClipLoader(Generic[B]):
 
     @cached_property
     def sampler(self) -> EpochSetter:
-        """For Lightning, which sets the epoch through it."""
-        return EpochSetter(self._cursor)
+        """The object through which Lightning sets the epoch."""
+        return EpochSetter(self, self._cursor)
 
     @cached_property
     def batch_sampler(self) -> BatchNumbers:
-        """For Accelerate's `skip_first_batches`, as `collate_fn` is."""
+        """With `collate_fn`, what Accelerate's `skip_first_batches` builds its loader from."""
         self._join_world()
         return BatchNumbers(self, self._cursor)
 
@@ -238,3 +276,13 @@ class ClipLoader(Generic[B]):
         self._joined = True
         if world == (self.rank, self.world_size):
             check_agreement(self._cursor.sampler.run)
+        if self.world_size > 1:
+            self._shared_seed = SharedSeed(self._cursor.sampler.run, self.rank)
+
+    def _agree_with_ranks(self) -> None:
+        """Join the process group if there is one, and take rank 0's seed."""
+        self._join_world()
+        if self._shared_seed:
+            self._cursor.sampler.seed = self._fetcher.seed = self._shared_seed.get()
+            self._shared_seed = None
+            self._workers.stop()

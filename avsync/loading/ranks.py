@@ -9,15 +9,16 @@ from __future__ import annotations
 import hashlib
 import io
 import json
+import os
 import sys
 import time
-import warnings
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import tee
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch.distributed as dist
@@ -27,7 +28,7 @@ from avsync.clips.opened import OpenedRecord
 from avsync.clips.survey import survey
 from avsync.errors import ReadTimeoutError, RecordError, SpecError, StateError, UnreadableFileError
 from avsync.fields import checked, whole
-from avsync.loading.state import differences
+from avsync.loading.state import RECORD_DIGESTS, differences
 from avsync.record import Record
 from avsync.spec import ClipSpec
 
@@ -37,18 +38,23 @@ _MAY_PASS = (ReadTimeoutError, UnreadableFileError)
 _LARGEST_SHARE = 128  # files
 _SECONDS_FOR_A_SHARE = 30.0  # after this, another rank's share is surveyed here as well
 _SECONDS_BETWEEN_REPORTS = 10.0
+_SECONDS_FOR_A_SEED = 300.0
+_SECONDS_FOR_PROCESS_0 = 15.0
+_POLL_SECONDS = 0.01
 
-_uses: Counter[str] = Counter()
+# For each process group: the number of this attempt at the run, and the uses of each subject.
+_attempts: WeakKeyDictionary[Any, tuple[int, Counter[str]]] = WeakKeyDictionary()
 
 
 def distributed_world() -> tuple[int, int] | None:
-    """torch.distributed's (rank, world size), once it is initialised."""
+    """Return torch.distributed's (rank, world size), or None if it is not initialised."""
     if dist.is_available() and dist.is_initialized():
         return dist.get_rank(), dist.get_world_size()
     return None
 
 
 def place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """Return the checked (rank, world size). What is None comes from torch.distributed."""
     if world := distributed_world():
         world_size = world[1] if world_size is None else world_size
         rank = world[0] if rank is None and world_size > 1 else rank
@@ -60,46 +66,67 @@ def place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
     return int(rank or 0), world_size
 
 
-def _store_for(subject: object) -> Any:
-    """The n-th time that a rank asks about a subject, it gets the same keys as every other."""
-    from torch.distributed.distributed_c10d import PrefixStore, _get_default_store
-
-    name = hashlib.sha256(repr(subject).encode()).hexdigest()[:16]
-    _uses[name] += 1
-    return PrefixStore(f"avsync/{name}/{_uses[name]}", _get_default_store())
-
-
 def check_agreement(run: Mapping[str, Any]) -> None:
     """Raise if the first rank to get here with these settings has other records or buckets."""
-    compared = {name: run[name] for name in ("manifest", "buckets", "lengths") if name in run}
+    compared = {name: run[name] for name in RECORD_DIGESTS if name in run}
     settings = {name: run[name] for name in run if name not in (*compared, "seed")}
-    own = compared | {"seed": run["seed"], "rank": dist.get_rank()}
-    first = own
+    first = own = compared | {"rank": dist.get_rank()}
     with suppress(dist.DistError):  # the rank that hosts the store may have finished
-        first = json.loads(_store_for(settings).compare_set("run", "", json.dumps(own)))
-    ranks = f"Ranks {first['rank']} and {own['rank']}"
+        store = _store(_prefix_for(settings))
+        first = json.loads(store.compare_set("run", "", json.dumps(own)))
     if changes := differences({name: first[name] for name in compared}, compared):
         raise StateError(
-            f"{ranks} do not have the same data, and would take different batches: "
-            f"{'; '.join(changes)}. Give every rank the same manifest and files. If each rank "
-            "is to have its own, pass world_size=1."
+            f"Ranks {first['rank']} and {own['rank']} do not have the same data, and would take "
+            f"different batches: {'; '.join(changes)}. Give every rank the same manifest and "
+            "files. If each rank is to have its own, pass world_size=1."
         )
-    if first["seed"] != own["seed"]:
-        warnings.warn(
-            f"{ranks} have different seeds, so an epoch repeats some records and misses others. "
-            "Give every rank's dataset the same seed.",
-            stacklevel=2,
-        )
+
+
+class SharedSeed:
+    """The seed of rank 0's loader, for the loaders that divide an epoch with it.
+
+    Rank 0 publishes its seed at once. The others wait for it only when they need it.
+
+    Args:
+        rank: The loader's, which need not be the process's.
+    """
+
+    def __init__(self, run: Mapping[str, Any], rank: int) -> None:
+        self._own, self._rank = int(run["seed"]), rank
+        self._prefix = _prefix_for(("seed", run["manifest"], run["world_size"]))
+        if dist.get_rank() == 0 and (taken := self._offer()) != self._own:
+            raise StateError(
+                f"Rank 0 made this loader so late that the others went on with seed {taken}, and "
+                f"its own is {self._own}. Give every rank's dataset the same seed."
+            )
+
+    def get(self) -> int:
+        """Return the seed. If process 0 has no such loader, the loaders' own rank 0 decides."""
+        if not distributed_world():
+            return self._own
+        seconds = _SECONDS_FOR_A_SEED if self._rank else _SECONDS_FOR_PROCESS_0
+        with suppress(dist.DistError):
+            store, give_up = _store(self._prefix), time.monotonic() + seconds
+            while not store.check(["seed"]) and time.monotonic() < give_up:
+                time.sleep(_POLL_SECONDS)
+        return self._offer()
+
+    def _offer(self) -> int:
+        """Return the first seed that any rank has offered."""
+        with suppress(dist.DistError):  # the rank that hosts the store may have finished
+            return int(_store(self._prefix).compare_set("seed", "", str(self._own)))
+        return self._own
 
 
 def shared_survey(
     count: int, work: Callable[[slice], NDArray[Any]], subject: Callable[[], object]
 ) -> NDArray[Any]:
-    """The rows that `work` gives for `count` files, at least one, the same on every rank.
+    """Return the rows that `work` gives for `count` files, the same on every rank.
 
     Ranks take shares as they come. The first answer for a share is the one that all of them use.
 
     Args:
+        count: At least one.
         subject: Gives a value that tells this survey from any other.
     """
     rank, world_size = distributed_world() or (0, 1)
@@ -113,7 +140,7 @@ def shared_survey(
             rows.append(work(share))
         return np.concatenate(rows)
 
-    store = _store_for((subject(), count, size))
+    store = _store(_prefix_for((subject(), count, size)))
 
     def publish(number: int) -> None:
         np.save(content := io.BytesIO(), work(shares[number]))
@@ -127,13 +154,13 @@ def shared_survey(
         while not store.check([str(number)]):
             if time.monotonic() > give_up:
                 publish(number)
-            time.sleep(0.01)
+            time.sleep(_POLL_SECONDS)
     stored = (zlib.decompress(store.get(str(number))) for number in range(len(shares)))
     return np.concatenate([np.load(io.BytesIO(content)) for content in stored])
 
 
 def _progress(total: int) -> Callable[[int], None]:
-    """Plain lines, since the output of a training job is usually a log file."""
+    """Return a function that prints progress in plain lines, as suits a training job's log file."""
     reported = time.monotonic()
 
     def report(done: int) -> None:
@@ -150,9 +177,42 @@ def survey_with_retry(
     work: Callable[[OpenedRecord], T],
     timeout: float | None,
 ) -> Iterator[T | RecordError]:
-    """`survey`, with a second try after a read fault, since the answer shapes the whole run."""
+    """Yield what `survey` does, with a second try after a read fault, as the run depends on it."""
     records, again = tee(records)
     for record, found in zip(again, survey(records, work, timeout), strict=True):
         if isinstance(found, _MAY_PASS):
             (found,) = survey([record], work, timeout)
         yield found
+
+
+def _store(prefix: str) -> Any:
+    from torch.distributed.distributed_c10d import PrefixStore, _get_default_store
+
+    return PrefixStore(f"avsync/{dist.get_world_size()}/{prefix}", _get_default_store())
+
+
+def _prefix_for(subject: object) -> str:
+    """Return a prefix for keys. Every rank gets the same one the n-th time it names a subject."""
+    if dist.group.WORLD not in _attempts:
+        _attempts[dist.group.WORLD] = _join_attempt(), Counter()
+    attempt, uses = _attempts[dist.group.WORLD]
+    name = hashlib.sha256(repr(subject).encode()).hexdigest()[:16]
+    uses[name] += 1
+    return f"{attempt}/{name}/{uses[name]}"
+
+
+def _join_attempt() -> int:
+    """Return a number that the ranks of this start of the run share, and no earlier start had.
+
+    torchrun's store outlives a restart, and its count of restarts can differ from node to node. So
+    a rank moves the number on if it, or its node with another count, has been there before.
+    """
+    store, node = _store("attempts"), os.environ.get("GROUP_RANK", "0")
+    restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    while True:
+        attempt = int(store.compare_set("latest", "", "0"))
+        is_new_here = store.add(f"{attempt}/rank {dist.get_rank()}", 1) == 1
+        counted = store.compare_set(f"{attempt}/node {node}", "", restarts).decode()
+        if is_new_here and counted == restarts:
+            return attempt
+        store.compare_set("latest", str(attempt), str(attempt + 1))

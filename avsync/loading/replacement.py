@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from avsync.arrays import Flags, Ints
 from avsync.loading.buckets import Buckets
 from avsync.loading.source import SampleKey
 from avsync.manifests import Manifest, Mixture, as_mixture
@@ -21,9 +22,10 @@ def replacements(
     limit: int,
     rng: np.random.Generator,
 ) -> Iterator[int]:
-    """Up to `limit` records of the key's bucket, and then up to `limit` others of its manifest.
+    """Yield up to `limit` records of the key's buckets, then up to `limit` others of its manifest.
 
-    A record that is `in_batch` already comes last, when there is no other.
+    Where stills and videos are kept apart, those are all of the key's kind. A record that is
+    `in_batch` already comes last, when there is no other.
     """
     _, part = as_mixture(manifest).part_of(key.index)
     tried = {key.index}
@@ -37,13 +39,21 @@ def replacements(
                     tried.add(index)
                     yield index
 
-    pools = [untried(part, in_batch), untried(part, ())]
+    def of_groups(groups: Flags) -> Ints:
+        """Return the part's records in some groups. No worker keeps such lists of all records."""
+        assert buckets
+        return np.flatnonzero(groups[buckets.of_record[part.start : part.stop]]) + part.start
+
+    own_kind: Ints | range = part
     if key.step:
         # Ranks cannot know each other's replacements, so each place has records of its own.
-        pools.insert(0, untried(part[key.step.index(key.index) :: len(key.step)], in_batch))
-    elif buckets and len(buckets.kinds) > 1:
-        # Found anew for each failure, so that no worker keeps a list of all records.
-        of_record = buckets.of_record
-        alike = np.flatnonzero(of_record[part.start : part.stop] == of_record[key.index])
-        yield from islice(untried(np.add(alike, part.start, out=alike), in_batch), limit)
-    yield from islice(chain(*pools), limit)
+        of_place = untried(part[key.step.index(key.index) :: len(key.step)], in_batch)
+        yield from islice(chain(of_place, untried(part, in_batch), untried(part, ())), limit)
+        return
+    if buckets and len(buckets.kinds) > 1:
+        alike = np.arange(len(buckets.groups)) == buckets.of_record[key.index]
+        yield from islice(untried(of_groups(alike), in_batch), limit)
+        if key.bucket.takes != "both":
+            kinds = np.array([buckets.kinds[group[0]].takes for group in buckets.groups])
+            own_kind = of_groups(kinds == key.bucket.takes)
+    yield from islice(chain(untried(own_kind, in_batch), untried(own_kind, ())), limit)

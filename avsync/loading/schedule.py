@@ -7,73 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from avsync.arrays import Floats, Ints
-from avsync.clips.randomness import Randomness
-from avsync.manifests import Manifest, Mixture, as_mixture
+from avsync.arrays import Ints
 
-_BLOCKS_MIXED = 2  # shard blocks whose rows are shuffled together
-# Consecutive batches come from this many far-apart stretches of a block-shuffled epoch. That
+# Consecutive batches come from this many far-apart parts of a block-shuffled epoch. That
 # mixes them, and with 1, 2, 4 or 8 workers each block is fetched by only one of them.
 LANES = 8
-
-
-class Order:
-    """The records that each epoch draws, in order, each in proportion to its weight if any."""
-
-    def __init__(
-        self,
-        manifest: Manifest | Mixture,
-        seed: int,
-        *,
-        shuffle: bool,
-        weights: Floats | None = None,
-    ) -> None:
-        mixed, self._weights = as_mixture(manifest), weights
-        self._mixture, self._randomness, self._shuffle = mixed, Randomness((seed,)), shuffle
-        self._blocks = [part.selection.blocks() if shuffle else None for part in mixed.parts]
-        self.by_blocks = any(blocks is not None for blocks in self._blocks)
-
-    def of_epoch(self, epoch: int) -> Ints:
-        mixture = self._mixture
-        streams = [self._stream(part, epoch * n, n) for part, n in enumerate(mixture.draws)]
-        if len(streams) == 1:
-            return streams[0]
-        streams = [first + stream for first, stream in zip(mixture.edges, streams, strict=False)]
-        # Each part is spread evenly over the epoch, and keeps its own order.
-        rng = self._randomness.at(epoch).for_("mixing")
-        places = [
-            (np.arange(n) + (rng.random(n) if self._shuffle else 0.5)) / max(n, 1)
-            for n in mixture.draws
-        ]
-        return np.asarray(
-            np.concatenate(streams)[np.argsort(np.concatenate(places), kind="stable")]
-        )
-
-    def _stream(self, part: int, first: int, count: int) -> Ints:
-        """`count` draws from `first` of a part's endless run of whole passes."""
-        size = len(self._mixture.parts[part])
-        if not count:
-            return np.zeros(0, np.int64)
-        passes = [
-            self._pass(part, n) for n in range(first // size, (first + count - 1) // size + 1)
-        ]
-        return (np.concatenate(passes) if passes[1:] else passes[0])[first % size :][:count]
-
-    def _pass(self, part: int, number: int) -> Ints:
-        size, blocks = len(self._mixture.parts[part]), self._blocks[part]
-        rng = self._randomness.at(part, number).for_("shuffle")
-        order = rng.permutation(size) if self._shuffle else np.arange(size)
-        if self._weights is not None:
-            # Evenly spaced points along the weights, so that each count is within 1 of its mean.
-            ends = np.cumsum(self._weights[self._mixture.edges[part] + order])
-            points = (np.arange(size) + rng.random()) / size * ends[-1]
-            order = order[np.searchsorted(ends[:-1], points, "right")]
-            order = rng.permutation(order) if self._shuffle else order
-        if blocks is None:
-            return order
-        distinct, block_of = np.unique(blocks, return_inverse=True)
-        group = rng.permutation(len(distinct)) // _BLOCKS_MIXED
-        return order[np.argsort(group[block_of[order]], kind="stable")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +32,7 @@ class Batches:
         return Batches(self.draws, self.spans[rank::world_size])
 
     def left_after(self, count: int) -> Ints:
-        """The draws that are not in the first `count` batches, in order. None after the last."""
+        """Return the draws that are not in the first `count` batches, in order."""
         if count >= len(self):
             return self.draws[:0]
         firsts, stops = (
@@ -129,11 +67,15 @@ def split_into_batches(
     drop_last: bool = False,
     may_repeat: bool = True,
     by_blocks: bool = False,
+    length: int | None = None,
 ) -> Batches:
     """Cut an epoch, whose draw n is in `buckets[n]`, into batches that ranks take in turn.
 
     Every draw is used once, and every rank gets the same number of batches. To make that so, the
     epoch's last batches are split in two. If none can be, `may_repeat` gives some out twice.
+
+    Args:
+        length: The batches for each rank, from `epoch_length`. By default, as few as possible.
     """
     draws = np.argsort(buckets, kind="stable")
     edges = np.cumsum([0, *np.bincount(buckets, minlength=len(batch_sizes))])
@@ -151,23 +93,50 @@ def split_into_batches(
         full = _in_lanes(full, draws)
 
     spans = np.concatenate([full.reshape(-1, 2), np.array(rest, np.int64).reshape(-1, 2)])
+    if length is None:
+        length = len(spans) // world_size if drop_last else -(-len(spans) // world_size)
+    spans = _split_until(spans[: length * world_size], length * world_size, world_size)
+    if may_repeat and len(spans):
+        spans = np.resize(spans, (length * world_size, 2))
+    return Batches(draws, spans)
+
+
+def epoch_length(
+    draws: int,
+    fewest: Ints,
+    most: Ints,
+    batch_sizes: Sequence[int],
+    world_size: int,
+    *,
+    drop_last: bool,
+) -> int:
+    """Return a number of batches for each rank that every epoch can be cut into.
+
+    Args:
+        draws: Those of one epoch.
+        fewest, most: The bounds on each bucket's draws in one epoch.
+    """
     if drop_last:
-        spans = spans[: len(spans) // world_size * world_size]
-    while len(spans) % world_size and (divisible := np.flatnonzero(np.diff(spans) > 1)).size:
-        near_end = divisible[-2 * world_size :][::-1]
+        return int((fewest // batch_sizes).sum()) // world_size
+    return -(-min(draws, int((-(-most // batch_sizes)).sum())) // world_size)
+
+
+def _split_until(spans: Ints, count: int, world_size: int) -> Ints:
+    """Halve the largest of the last batches until there are `count`, or all are single draws."""
+    among_last = 2 * max(world_size, count - len(spans))
+    while len(spans) < count and (divisible := np.flatnonzero(np.diff(spans) > 1)).size:
+        near_end = divisible[-among_last:][::-1]
         at = int(near_end[np.diff(spans[near_end]).argmax()])
         first, stop = spans[at]
         spans[at, 1] = middle = (first + stop + 1) // 2
         spans = np.insert(spans, at + 1, (middle, stop), axis=0)
-    if may_repeat and len(spans) % world_size:
-        spans = np.resize(spans, (len(spans) + -len(spans) % world_size, 2))
-    return Batches(draws, spans)
+    return spans
 
 
 def _in_lanes(steps: Ints, draws: Ints) -> Ints:
-    """Give each rank one stretch of the epoch, and read it as several lanes in turn."""
+    """Reorder the steps so that each rank reads one part of the epoch, in several lanes at once."""
     count, world_size, _ = steps.shape
     batches = steps.reshape(-1, 2)
-    stretches = batches[np.argsort(draws[batches[:, 0]])].reshape(world_size, count, 2)
+    by_rank = batches[np.argsort(draws[batches[:, 0]])].reshape(world_size, count, 2)
     lane_length = max(1, -(-count // LANES))
-    return stretches.swapaxes(0, 1)[np.argsort(np.arange(count) % lane_length, kind="stable")]
+    return by_rank.swapaxes(0, 1)[np.argsort(np.arange(count) % lane_length, kind="stable")]

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
 
 from avsync.clips.clip import Failure
 from avsync.clips.opened import ReadOptions
@@ -15,26 +18,37 @@ from avsync.clips.plan import Start, checked_start
 from avsync.clips.randomness import Randomness
 from avsync.errors import RecordError
 from avsync.fields import Size, instance_of, normalise, number, optional, whole
-from avsync.loading import buckets
-from avsync.loading.buckets import Bucket, Buckets, TokenBudget
-from avsync.loading.state import migrated
-from avsync.manifests import Manifest, Mixture
+from avsync.loading.bucketing import sort_into_buckets
+from avsync.loading.buckets import (
+    Bucket,
+    Buckets,
+    TokenBudget,
+    bucket_spec,
+    fixed_shape,
+    listed_buckets,
+)
+from avsync.manifests import Manifest, Mixture, as_mixture
 from avsync.spec import ClipSpec
+from avsync.storage.urls import is_remote
 from avsync.tensors.batch import BatchMemory
 
+_SAMPLED_FOR_URLS = 64  # records
 
-class Sample(Protocol):
+
+class Loaded(Protocol):
+    """What a loader needs of each sample."""
+
     index: int | None
     failures: tuple[Failure, ...]
 
 
-S = TypeVar("S", bound=Sample)
+S = TypeVar("S", bound=Loaded)
 B = TypeVar("B")
 
 
 @dataclass(frozen=True)
 class SampleKey:
-    """Names one sample. It holds the epoch, which `set_epoch` cannot tell a persistent worker."""
+    """Names one sample, with all that a worker needs to load it."""
 
     index: int
     epoch: int
@@ -80,13 +94,17 @@ class SampleSource(ABC, Generic[S, B]):
     def read(
         self, index: int, bucket: Bucket, draws: Sequence[Draw], options: ReadOptions
     ) -> list[S]:
-        """One sample of record `index` for each draw, or a `RecordError`."""
+        """Return one sample of record `index` for each draw, or raise a `RecordError`."""
+
+    @abstractmethod
+    def expect(self, index: int, bucket: Bucket, draws: Sequence[Draw]) -> None:
+        """Request the remote bytes that `read` will need, and decode nothing."""
 
     @abstractmethod
     def collate(self, samples: Sequence[S], memory: BatchMemory) -> B: ...
 
     def identity(self) -> dict[str, Any]:
-        """All that decides the samples. A saved state or a feature store has to match it."""
+        """Return all that decides the samples. A saved state or a feature store has to match it."""
         return {
             "manifest": f"{len(self.manifest)} records, {self.manifest.fingerprint}",
             "spec": json.loads(self.spec.to_json()),
@@ -95,20 +113,32 @@ class SampleSource(ABC, Generic[S, B]):
             "text_dropout": self.text_dropout,
         }
 
-    def upgraded(self, saved: Mapping[str, Any]) -> dict[str, Any]:
-        return migrated(saved, self.identity())
+    def has_remote_files(self) -> bool:
+        """Return whether any of a sample of each manifest's records is behind a URL."""
+        rng = np.random.default_rng(0)
+        for part in as_mixture(self.manifest).parts:
+            for index in rng.choice(len(part), min(len(part), _SAMPLED_FOR_URLS), replace=False):
+                with suppress(RecordError):
+                    if is_remote(part[int(index)]):
+                        return True
+        return False
 
-    def buckets(self, sizes: Sequence[Size] | None, frame_counts: Sequence[int] | None) -> Buckets:
-        return buckets.sort_into_buckets(
-            self.manifest, self.spec, sizes, frame_counts, self.timeout
-        )
+    def buckets(
+        self,
+        sizes: Sequence[Size] | None = None,
+        frame_counts: Sequence[int] | None = None,
+        buckets: Sequence[tuple[int, int, int]] | None = None,
+    ) -> Buckets:
+        """Return the records sorted into the buckets that `ClipLoader`'s arguments name."""
+        kinds = listed_buckets(buckets, sizes, frame_counts)
+        return sort_into_buckets(self.manifest, self.spec, kinds, self.timeout)
 
     def tokens(self, bucket: Bucket, budget: TokenBudget) -> int:
-        """The most tokens that a sample in `bucket` takes."""
-        return budget.count(*buckets.fixed_shape(buckets.bucket_spec(self.spec, bucket)))
+        """Return the most tokens that a sample in `bucket` takes."""
+        return budget.count(*fixed_shape(bucket_spec(self.spec, bucket)))
 
     def name(self, index: int) -> str:
-        """Even making a record can fail: with several roots, it asks a server for the file."""
+        """Return the record's name, or its number if even looking it up under its roots fails."""
         try:
             return self.manifest[index].name
         except RecordError:

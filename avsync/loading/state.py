@@ -9,6 +9,8 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from avsync.errors import StateError
+from avsync.spec import ClipSpec
+from avsync.spec.stored import matches_before_0_3
 
 # Version 2 added the batchings of an elastic run. Version 3 has the same entries, but their digests
 # of the records cannot be compared with those of older versions.
@@ -53,12 +55,13 @@ def save(position: Position, run: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def restore(
-    state: Mapping[str, Any], run: Mapping[str, Any], *, strict: bool
+    state: Mapping[str, Any], run: Mapping[str, Any], *, strict: bool, own_seed: int | None = None
 ) -> tuple[Position, Batching]:
     """Return the saved position and its batching. Raise if `state` is from another `run`.
 
     Args:
         strict: False accepts a run that differs only in its records.
+        own_seed: That of this rank's dataset, which older versions used in place of rank 0's.
     """
     try:
         if state["version"] > FORMAT_VERSION:
@@ -73,25 +76,40 @@ def restore(
         saved = _with_records_of(now, saved)
         if buckets != len(now["batch_sizes"]):  # the records also decide which buckets there are
             saved["batch_sizes"], position = now["batch_sizes"], replace(position, history=())
-    elif state["version"] < FORMAT_VERSION:
+    if state["version"] < FORMAT_VERSION:
         saved = migrated(saved, now)
+        saved |= {"seed": now["seed"]} if saved.get("seed") == own_seed else {}
     _check_same_run(saved, now)
     return position, _batching(saved)
 
 
-def migrated(saved: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a run that an older avsync saved, with the digests of `now` if it has as many records.
+def check_same_data(state: Mapping[str, Any], run: Mapping[str, Any]) -> None:
+    """Raise if `state` has other records or another seed. For a resume between two epochs."""
+    saved = state["run"] if state["version"] == FORMAT_VERSION else migrated(state["run"], run)
+    names = ("manifest", "seed")
+    if changes := differences({n: saved[n] for n in names}, {n: run[n] for n in names}):
+        raise StateError(
+            f"The checkpoint is from another run: {'; '.join(changes)}. Resume with the same "
+            "records and seed, or make the loader with strict_resume=False."
+        )
 
-    Releases read some manifests differently, so the count is all that can be compared.
+
+def migrated(saved: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a run that an older avsync saved, as `now` describes it where the two agree.
+
+    Releases read some manifests differently, so the record count is all that can be compared.
     """
-    count = str(now["manifest"]).partition(",")[0]
+    saved, count = dict(saved), str(now["manifest"]).partition(",")[0]
+    spec = ClipSpec.from_json(json.dumps(now["spec"]))
+    if "spec" in saved and matches_before_0_3(spec, json.dumps(saved["spec"])):
+        saved["spec"] = now["spec"]
     if str(saved.get("manifest")).partition(",")[0] != count:
-        return dict(saved)
+        return saved
     updated = _with_records_of(now, saved)
     if differences(saved, updated):
         warnings.warn(
-            "This was saved by an older avsync, which identified records differently. It is "
-            f"accepted because the manifest still has {count}.",
+            "This was saved by an older avsync, which identified or sorted these records "
+            f"differently. It is accepted because the manifest still has {count}.",
             stacklevel=4,
         )
     return updated
@@ -115,7 +133,10 @@ def _check_same_run(saved: dict[str, Any], now: dict[str, Any]) -> None:
     if not (changes := differences(compared, now)):
         return
     if not differences(_with_records_of(now, compared), now):
-        remedy = "pass strict=False to go on from the same position over these records"
+        remedy = (
+            "pass strict=False to go on from the same position over these records "
+            "(strict_resume=False to the loader, if a framework loads its state)"
+        )
     elif not differences(rebatched | {"elastic": True}, now | {"elastic": True}):
         remedy = "pass elastic=True"
     else:

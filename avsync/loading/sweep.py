@@ -21,11 +21,11 @@ SWEPT_TOGETHER = 8  # neighbouring windows that share a pass through their file
 def sweep_windows(
     source: SampleSource[Any, Any], buckets: Buckets, indices: Sequence[int]
 ) -> tuple[NDArray[np.float64], list[Failure]]:
-    """Rows of (record, start) for the records `indices`, and those that cannot be swept."""
+    """Return rows of (record, start) for the records `indices`, and the records that failed."""
     records = ((source.manifest[n], bucket_spec(source.spec, buckets.of(n))) for n in indices)
     rows, failures = [np.zeros((0, 2))], []
     for index, found in zip(
-        indices, survey_with_retry(records, OpenedRecord.sweep, source.timeout), strict=True
+        indices, survey_with_retry(records, OpenedRecord.window_starts, source.timeout), strict=True
     ):
         if isinstance(found, RecordError):
             failures.append(Failure.of(index, source.name(index), found))
@@ -35,7 +35,7 @@ def sweep_windows(
 
 
 def evaluation_windows(source: SampleSource[Any, Any], buckets: Buckets) -> NDArray[np.float64]:
-    """Rows of (record, start), the same on every rank."""
+    """Return rows of (record, start) for all records, the same on every rank."""
     records = range(len(source.manifest))
 
     def sweep(share: slice) -> NDArray[np.float64]:
@@ -46,10 +46,17 @@ def evaluation_windows(source: SampleSource[Any, Any], buckets: Buckets) -> NDAr
 
     if not records:
         return np.zeros((0, 2))
-    return shared_survey(len(records), sweep, lambda: ("sweep", source.identity(), buckets.kinds))
+    return shared_survey(
+        len(records),
+        sweep,
+        lambda: ("sweep", source.manifest.fingerprint, source.spec.fingerprint, buckets.kinds),
+    )
 
 
 def window_key(windows: NDArray[np.float64], number: int, buckets: Buckets) -> SampleKey:
-    """Always in epoch 0, so that every pass sees the same crops. A start of NaN is the source's."""
+    """Return the key of a window. A start of NaN stands for the source's own `start`.
+
+    It is always in epoch 0, so that every pass sees the same crops.
+    """
     index, start = int(windows[number, 0]), float(windows[number, 1])
     return SampleKey(index, 0, number, buckets.of(index), None if np.isnan(start) else start)

@@ -135,11 +135,15 @@ def test_latents_with_their_channels_last_are_never_misread_in_silence():
         size = [None, 256, (8 * height, 8 * width), (512, 512)][rng.integers(4)]
         array = np.zeros((steps, height, width, channels), np.int8)
         dataset = latents_dataset(array, ClipSpec(num_frames=frames, size=size))
-        with (
-            warnings.catch_warnings(action="error"),
-            pytest.raises((avsync.RecordError, UserWarning), match="latent_layout"),
-        ):
+        with pytest.raises(avsync.AVSyncError, match="latent_layout"):
             dataset[0]
+
+
+def test_latents_that_could_be_either_stop_the_run_until_the_layout_is_given():
+    array, spec = np.zeros((16, 16, 16, 16), np.int8), ClipSpec(num_frames=61, size=(128, 128))
+    with pytest.raises(avsync.SpecError, match="first or last. Pass latent_layout"):
+        list(ClipLoader(latents_dataset(array, spec)))
+    assert len(list(ClipLoader(latents_dataset(array, spec, latent_layout="CTHW")))) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Real ranks, over gloo on loopback, come to the same batches or say why not."""
 
-import warnings
+import json
+import time
+from itertools import islice
 
 import pytest
 import torch.distributed as dist
@@ -8,9 +10,9 @@ import torch.distributed as dist
 import avsync
 from avsync import ClipDataset, ClipLoader, Record
 from avsync.clips.opened import OpenedRecord
-from avsync.loading import buckets, ranks
+from avsync.loading import measures, ranks
 from tests.support.media import video
-from tests.support.training import SPEC, loader, on_ranks, records, seen
+from tests.support.training import SPEC, loader, on_ranks, records, seen, torchrun
 
 SIZES = [(16, 32), (32, 16)]
 SHAPED = [Record(video("rotated" if n % 3 else "mp4_25"), id=n, end=0.12) for n in range(12)]
@@ -32,7 +34,10 @@ def make_faulty(monkeypatch, owner, name, fails):
 
 @pytest.mark.parametrize(
     ("work", "options"),
-    [((buckets, "_measure"), {"sizes": SIZES}), ((OpenedRecord, "sweep"), {"evaluate": True})],
+    [
+        ((measures, "_measure"), {"sizes": SIZES}),
+        ((OpenedRecord, "window_starts"), {"evaluate": True}),
+    ],
     ids=["buckets", "evaluation"],
 )
 def test_ranks_share_the_survey_and_agree_despite_a_fault_on_one(monkeypatch, work, options):
@@ -50,7 +55,7 @@ def test_ranks_share_the_survey_and_agree_despite_a_fault_on_one(monkeypatch, wo
 
 def test_a_passing_fault_changes_no_bucket(monkeypatch):
     expected = loader(SHAPED, sizes=SIZES).state_dict()
-    looked_at = make_faulty(monkeypatch, buckets, "_measure", lambda n: looked_at.count(n) == 1)
+    looked_at = make_faulty(monkeypatch, measures, "_measure", lambda n: looked_at.count(n) == 1)
     assert loader(SHAPED, sizes=SIZES).state_dict() == expected
 
 
@@ -61,7 +66,7 @@ def test_a_share_that_another_rank_never_finishes_is_surveyed_here(monkeypatch):
     def run(rank, join):
         join()
         if rank == 1:
-            monkeypatch.setattr(buckets, "_measure", lambda _: 1 / 0)
+            monkeypatch.setattr(measures, "_measure", lambda _: 1 / 0)
             with pytest.raises(ZeroDivisionError):
                 loader(SHAPED, sizes=SIZES)
         dist.barrier()
@@ -77,28 +82,121 @@ def test_a_long_survey_reports_its_progress(monkeypatch, capsys):
     assert "surveyed 8 of 12 files" in capsys.readouterr().err
 
 
-def test_ranks_with_other_records_or_seeds_are_named():
+def test_ranks_with_other_records_are_named():
     def run(rank, join):
         join()
-        warnings.simplefilter("error", UserWarning)
-        problems = []
-        for count, seed in [(8 + rank, 0), (8, rank)]:
-            try:
-                ClipLoader(ClipDataset(records(count), SPEC, seed=seed), 2)
-            except (avsync.StateError, UserWarning) as problem:
-                problems.append(problem)
-            dist.barrier()
-        return problems
+        try:
+            loader(8 + rank)
+        except avsync.StateError as error:
+            return str(error)
+        return ""
 
-    problems = [problem for found in on_ranks(2, run) for problem in found]
-    error, warning = sorted(problems, key=lambda problem: isinstance(problem, UserWarning))
-    assert "do not have the same data" in str(error) and "manifest was" in str(error)
-    assert "different seeds" in str(warning)
+    problem = "".join(on_ranks(2, run))
+    assert "do not have the same data" in problem and "manifest was" in problem
+
+
+def seeded(seed, **options):
+    return ClipLoader(ClipDataset(records(12), SPEC, seed=seed), 2, **options)
+
+
+@pytest.mark.parametrize("early", [False, True], ids=["made in the group", "made before it"])
+def test_rank_0s_seed_holds_for_all(early):
+    def run(rank, join):
+        made = seeded(42 + rank) if early else None
+        join()
+        time.sleep(0.2 * (rank == 0))
+        first = made if early else seeded(42 + rank, num_workers=1)
+        batches, state = seen(islice(first, 1)), first.state_dict()
+        resumed = seeded(42 + rank)
+        resumed.load_state_dict(state)
+        return batches + seen(resumed), state
+
+    found = on_ranks(3, run)
+    assert [batches for batches, _ in found] == [
+        seen(seeded(42, rank=rank, world_size=3)) for rank in range(3)
+    ]
+    assert all(state == found[0][1] for _, state in found)
+
+
+def test_a_ranks_own_state_of_an_older_release_resumes_under_rank_0s_seed():
+    states = [seeded(42 + n, rank=n, world_size=2).state_dict() | {"version": 2} for n in (0, 1)]
+
+    def run(rank, join):
+        join()
+        resumed = seeded(42 + rank)
+        resumed.load_state_dict(states[rank])
+        return resumed.state_dict()["run"]["seed"]
+
+    assert on_ranks(2, run) == [42, 42]
+
+
+def test_loaders_that_process_0_has_no_part_in_take_their_own_rank_0s_seed(monkeypatch):
+    monkeypatch.setattr(ranks, "_SECONDS_FOR_PROCESS_0", 0.1)
+
+    def run(rank, join):
+        join()
+        return rank and seen(seeded(42 + rank, rank=rank - 1, world_size=2))
+
+    assert on_ranks(3, run)[1:] == [seen(seeded(43, rank=n, world_size=2)) for n in (0, 1)]
+
+
+def test_a_rank_0_that_comes_too_late_says_so(monkeypatch):
+    monkeypatch.setattr(ranks, "_SECONDS_FOR_A_SEED", 0)
+
+    def run(rank, join):
+        join()
+        if rank:
+            seeded(43).state_dict()
+        dist.barrier()
+        if not rank:
+            with pytest.raises(avsync.StateError, match="went on with seed 43.*same seed"):
+                seeded(42)
+
+    on_ranks(2, run)
+
+
+RESTARTING = """
+import os, sys, torch.distributed as dist
+from torch.testing._internal.distributed import fake_pg
+from tests.support.training import loader, seen
+
+attempt = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+# The agent's own store, under a group without sockets: gloo cannot always reconnect through it.
+store, rank, world_size = next(dist.rendezvous("env://"))
+dist.init_process_group("fake", store=store, rank=rank, world_size=world_size)
+records = [clip[0] for batch in seen(loader(4 + 2 * attempt)) for clip in batch]
+print(f"attempt {attempt} {records}\\n", end="", flush=True)
+store.set(f"done {attempt} {rank}", "")
+store.wait([f"done {attempt} {1 - rank}"])
+sys.exit(attempt == 0)
+"""
+
+
+@pytest.mark.slow
+def test_a_torchrun_restart_does_not_compare_ranks_with_the_dead_attempt(tmp_path):
+    (tmp_path / "train.py").write_text(RESTARTING)
+    lines = torchrun(tmp_path, "--max-restarts=1", "train.py")
+    second = [json.loads(line.split(maxsplit=2)[2]) for line in lines if "attempt 1" in line]
+    assert sorted(second[0] + second[1]) == list(range(6))
+
+
+def test_nodes_that_count_restarts_differently_still_meet(monkeypatch):
+    def run(rank, join):
+        join()
+        monkeypatch.setenv("GROUP_RANK", str(rank))
+        attempts = []
+        for restarts in (0, rank, 1 + rank):  # the second time, only node 1 has counted one
+            monkeypatch.setenv("TORCHELASTIC_RESTART_COUNT", str(restarts))
+            attempts.append(ranks._join_attempt())
+            dist.barrier()
+        return attempts
+
+    assert on_ranks(2, run) == [[0, 1, 2]] * 2
 
 
 def test_ranks_that_surveyed_alone_are_compared_once_they_can_talk(monkeypatch):
     def run(rank, join):
-        make_faulty(monkeypatch, buckets, "_measure", lambda _: rank == 1)
+        make_faulty(monkeypatch, measures, "_measure", lambda _: rank == 1)
         early = loader(SHAPED, sizes=SIZES, rank=rank, world_size=2)
         join()
         try:

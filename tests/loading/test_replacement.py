@@ -18,7 +18,7 @@ def rows(wide, missing_tall, good_tall=0):
 
 
 def test_a_bucket_of_missing_files_is_filled_from_the_rest_of_the_manifest():
-    bucketed = loader(rows(40, 20), 4, sizes=SIZES)
+    bucketed = loader(rows(40, 20), 4, sizes=SIZES, max_failure_rate=0.5)
     batches = list(bucketed)
     assert [len(batch) for batch in batches] == [4] * 15
     assert sum(batch.video.shape[-2:] == (32, 16) for batch in batches) == 5

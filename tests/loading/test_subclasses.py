@@ -1,10 +1,8 @@
 """`ClipLoader` does not call a dataset's `__getitem__`, and says so to those who override it."""
 
-import warnings
-
 import pytest
 
-from avsync import ClipDataset, ClipLoader, ClipSpec
+from avsync import ClipDataset, ClipLoader, ClipSpec, SpecError
 from tests.support.media import video
 
 
@@ -28,12 +26,11 @@ def batch_sizes(dataset_class):
 
 
 @pytest.mark.parametrize("dataset_class", [Overriding, InheritingTheOverride])
-def test_an_overridden_getitem_gives_a_warning_that_names_the_transform_hook(dataset_class):
-    with pytest.warns(UserWarning, match="transform"):
-        assert batch_sizes(dataset_class) == [2]
+def test_an_overridden_getitem_is_an_error_that_names_the_transform_hook(dataset_class):
+    with pytest.raises(SpecError, match="transform"):
+        batch_sizes(dataset_class)
 
 
 @pytest.mark.parametrize("dataset_class", [ClipDataset, Extending])
-def test_other_datasets_give_no_warning(dataset_class):
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        assert batch_sizes(dataset_class) == [2]
+def test_other_datasets_load(dataset_class):
+    assert batch_sizes(dataset_class) == [2]

@@ -6,6 +6,9 @@ import multiprocessing
 import os
 import random
 import resource
+import socket
+import subprocess
+import sys
 import tempfile
 import traceback
 from dataclasses import dataclass
@@ -16,7 +19,7 @@ import torch
 import torch.distributed as dist
 
 from avsync import ClipDataset, ClipLoader, ClipSpec, Record
-from tests.support.media import video
+from tests.support.media import ROOT, video
 
 SPEC = ClipSpec(num_frames=1, fps=25, size=(16, 16), crop="random", sample_rate=None)
 
@@ -110,3 +113,21 @@ def on_ranks(world_size, function):
             for process in ranks:
                 process.kill()
                 process.join()
+
+
+def torchrun(folder, *arguments):
+    """The lines that a script prints on two ranks, which meet on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    environment = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "PYTHONPATH": str(ROOT)}
+    done = subprocess.run(
+        [sys.executable, "-m", "torch.distributed.run", *launch, *arguments],
+        cwd=folder,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()

@@ -15,8 +15,8 @@ import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from multiprocessing import reduction
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import DupFd, ForkingPickler
 from typing import Any, Self
 
 import torch
@@ -29,10 +29,11 @@ from avsync.loading.schedule import LANES
 from avsync.loading.source import Draw
 from avsync.loading.workers.transfer import Sender
 from avsync.manifests.shards import parquet
+from avsync.storage.remote.read_ahead import ReadAhead
 
 
 class Status(ctypes.Structure):
-    """In memory shared with the parent, which can so tell what a dead worker was doing."""
+    """What a worker is doing, in shared memory so that the parent can read it after a crash."""
 
     _fields_ = (
         ("progress", ctypes.c_int64),  # 0 until the worker has started; grows with each read
@@ -60,14 +61,14 @@ class Parcel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         try:
-            ForkingPickler(self._file).dump(self.value)
+            reduction.ForkingPickler(self._file).dump(self.value)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise SpecError(
                 f"The dataset cannot be sent to a worker process ({error}). Define its transform "
                 "at the top level of a module, or pass workers='threads'."
             ) from error
         self._file.seek(0)
-        return _unpacked, (DupFd(self._file.fileno()),)
+        return _unpacked, (reduction.DupFd(self._file.fileno()),)
 
 
 def _unpacked(inherited: Any) -> Parcel:
@@ -89,12 +90,17 @@ def serve(
     sender = Sender(messages, files)
     fetcher.empty = sender.empty
     status.progress = 1
-    with suppress(EOFError, ConnectionError):
+    was_told = False  # of any task ahead, which never happens with local files
+    with suppress(EOFError, ConnectionError), ReadAhead() as ahead:
         while (request := messages.recv()) is not None:
-            task, crashed = request
+            briefing, crashed = request
+            if briefing.is_first:
+                ahead.clear()
+            fetcher.announce(briefing.announced, ahead)
+            was_told |= bool(briefing.announced)
             fetcher.watch = partial(_watched, fetcher, status, crashed)
             try:
-                sender.send(fetcher.fetch(task))
+                sender.send(fetcher.fetch(briefing.task, ahead if was_told else None))
             except Exception as error:
                 sender.send(_sendable(error, number))
 
@@ -147,7 +153,7 @@ def _watched(
 
 
 def _sendable(error: Exception, worker: int) -> Exception:
-    """The error with the worker's traceback as a note, unless it is ours and explains itself."""
+    """Return a picklable copy of the error. One that is not ours gets the traceback as a note."""
     trace = "".join(traceback.format_exception(error))
     try:
         copy: Exception = pickle.loads(pickle.dumps(error))

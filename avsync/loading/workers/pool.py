@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import math
 import multiprocessing
+import os
 import shutil
+import sys
 import warnings
 from collections import deque
-from collections.abc import Generator, Iterable
-from contextlib import closing
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, nullcontext
 from functools import partial
 from itertools import cycle, islice
+from multiprocessing import reduction
 from multiprocessing.context import BaseContext
 from typing import Any
 
 import torch
 
+from avsync.caching import cached_property
 from avsync.fields import checked, one_of, optional
 from avsync.loading.buckets import Bucket, bucket_spec
 from avsync.loading.fetcher import Fetched, Fetcher, Task
+from avsync.loading.workers.lookahead import Briefing, briefings
 from avsync.loading.workers.process import Finish, WorkerProcess, stop_all
 from avsync.loading.workers.shared_memory import SHARED_MEMORY
 from avsync.spec import ClipSpec
+from avsync.storage.remote.read_ahead import LOADS_AHEAD, ReadAhead
 from avsync.storage.threads import map_ahead
 
 
@@ -48,9 +54,10 @@ class Workers:
             methods = optional(one_of(*multiprocessing.get_all_start_methods()))
             checked("multiprocessing_context", multiprocessing_context, methods)
         self._fetcher, self._count, self._prefetch = fetcher, count, prefetch
-        self._threads, self._persistent = threads, persistent_workers
+        self._threads, self._persistent = threads or not can_start_processes(), persistent_workers
         self._context = multiprocessing_context
-        self._pin = pin and torch.accelerator.is_available()
+        # MPS shares its memory with the CPU, and cannot pin.
+        self._pin = pin and torch.accelerator.is_available() and not torch.mps.is_available()
         self._processes: list[WorkerProcess] = []
         self._run = 0  # the run that has the processes; an earlier one may still be unfinished
 
@@ -63,33 +70,55 @@ class Workers:
         stop_all(processes)
 
     def run(self, tasks: Iterable[Task]) -> Generator[Fetched, None, None]:
-        """The batches of `tasks`. Closing the result stops the work."""
+        """Yield the batches of `tasks`. Closing the result stops the work."""
         finish: Finish = list
         if self._pin:
-            finish = partial(_pinned, torch.accelerator.current_device_index())
+            device = torch.accelerator.current_device_index()
+            finish = partial(_pinned_in_a_thread, device) if self._count else _pinned
 
-        def fetch(task: Task) -> list[Fetched]:
-            return finish(self._fetcher.fetch(task))
-
-        if not self._count:
-            results = (fetch(task) for task in tasks)
-        elif self._threads:
-            results = map_ahead(fetch, tasks, self._count, self._count * self._prefetch)
+        if self._count and not self._threads:
+            results = self._in_processes(briefings(tasks, self._count, self._clips_ahead), finish)
         else:
-            results = self._in_processes(tasks, finish)
+            results = self._in_this_process(briefings(tasks, 1, self._clips_ahead), finish)
         with closing(results):
             for result in results:
                 while result:  # a batch that has been handed out is no longer kept here
                     yield result.pop(0)
 
-    def _in_processes(
-        self, tasks: Iterable[Task], finish: Finish
+    @cached_property
+    def _clips_ahead(self) -> int:
+        return LOADS_AHEAD if self._fetcher.source.has_remote_files() else 0
+
+    def _in_this_process(
+        self, briefed: Iterable[Briefing], finish: Finish
     ) -> Generator[list[Fetched], None, None]:
-        """Tasks go to the workers in turn, which the schedule's lanes rely on."""
+        """Yield each task's batches, loaded in threads or else in the caller's."""
+        ahead = ReadAhead() if self._clips_ahead else None
+
+        def tasks() -> Iterator[Task]:
+            for briefing in briefed:
+                if ahead:
+                    self._fetcher.announce(briefing.announced, ahead)
+                yield briefing.task
+
+        def fetch(task: Task) -> list[Fetched]:
+            return finish(self._fetcher.fetch(task, ahead))
+
+        with ahead or nullcontext():
+            if self._count:
+                yield from map_ahead(fetch, tasks(), self._count, self._count * self._prefetch)
+            else:
+                yield from map(fetch, tasks())
+
+    def _in_processes(
+        self, briefed: Iterable[Briefing], finish: Finish
+    ) -> Generator[list[Fetched], None, None]:
+        """Yield each task's batches. The workers take tasks in turn, which `LANES` relies on."""
         context = self._context
         if not isinstance(context, BaseContext):
             context = multiprocessing.get_context(context)
-        if not self._persistent:
+        # After a fork, the persistent workers are still the parent's, and so are their pipes.
+        if not self._persistent or any(one.parent != os.getpid() for one in self._processes):
             self.stop()
         workers, run = self._processes, self._run + 1
         self._run = run
@@ -100,11 +129,11 @@ class Workers:
             for number in range(len(workers), self._count):
                 workers.append(WorkerProcess(self._fetcher, number, self._count, context, finish))
             waiting: deque[WorkerProcess] = deque()
-            turns = zip(cycle(workers), tasks)
+            turns = zip(cycle(workers), briefed)
 
             def submit(count: int) -> None:
-                for worker, task in islice(turns, count):
-                    worker.submit(task)
+                for worker, briefing in islice(turns, count):
+                    worker.submit(briefing)
                     waiting.append(worker)
 
             submit(self._count * self._prefetch)
@@ -120,8 +149,14 @@ class Workers:
                 self.stop()
 
 
+def can_start_processes() -> bool:
+    """Return False on Windows, which cannot hand batches over as descriptors, and in a daemon."""
+    passes_descriptors = sys.platform != "win32" and hasattr(reduction, "DupFd")
+    return passes_descriptors and not multiprocessing.current_process().daemon
+
+
 def fits_shared_memory(spec: ClipSpec, shapes: Iterable[tuple[Bucket, int]], batches: int) -> bool:
-    """Whether `batches` fit where worker processes hand them over. Warns if they do not.
+    """Return whether `batches` fit in the memory that workers share, and warn if they do not.
 
     Args:
         shapes: Each bucket with its batch size.
@@ -148,8 +183,13 @@ def _clip_bytes(spec: ClipSpec) -> int:
     return ((spec.num_frames or 1) * copies + spec.motion_frames) * 3 * pixels
 
 
-def _pinned(device: int, batches: list[Fetched]) -> list[Fetched]:
-    """A new thread starts on device 0, where pinning would create a context for every rank."""
-    if device:
-        torch.accelerator.set_device_index(device)
+def _pinned(batches: list[Fetched]) -> list[Fetched]:
     return [fetched.pin_memory() for fetched in batches]
+
+
+def _pinned_in_a_thread(device: int, batches: list[Fetched]) -> list[Fetched]:
+    if torch.get_num_threads() > 1:  # each pinning thread would otherwise copy on all cores
+        torch.set_num_threads(1)
+    if device:  # a new thread starts on device 0, where every rank would create a context
+        torch.accelerator.set_device_index(device)
+    return _pinned(batches)

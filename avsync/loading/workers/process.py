@@ -1,4 +1,4 @@
-"""A worker process that is started again when it dies, as its parent sees it.
+"""The parent's handle on a worker process, which it starts again when it dies.
 
 torch's DataLoader cannot do this: its workers share one queue, and its signal handler raises a
 worker's death in whatever the training loop is doing at that moment.
@@ -24,6 +24,7 @@ from typing import Any, TypeAlias
 
 from avsync.errors import WorkerError
 from avsync.loading.fetcher import Fetched, Fetcher, Task
+from avsync.loading.workers.lookahead import Briefing
 from avsync.loading.workers.main import Parcel, Status, serve
 from avsync.loading.workers.transfer import Receiver
 
@@ -72,12 +73,12 @@ class WorkerProcess:
         self.parent = os.getpid()  # a forked process has copies of workers that are not its own
         self._start()
 
-    def submit(self, task: Task) -> None:
-        self._assignments.append(_Assignment(task))
-        self._send((task, {}))
+    def submit(self, briefing: Briefing) -> None:
+        self._assignments.append(_Assignment(briefing.task))
+        self._send((briefing, {}))
 
     def result(self) -> list[Fetched]:
-        """The batches of the oldest task that is still wanted."""
+        """Return the batches of the oldest task that is still wanted."""
         while True:
             reply = self._reply()
             if isinstance(reply, _Death):
@@ -120,7 +121,7 @@ class WorkerProcess:
             self._messages.send(request)
 
     def _reply(self) -> _Reply:
-        """Time is counted in polls, so that a job that was suspended does not seem to hang."""
+        """Wait for the next reply. Time is counted in polls, so a suspended job has not hung."""
         limit = 2 * (self._fetcher.source.timeout or math.inf) + _SECONDS_FOR_A_TRANSFORM
         progress, waited = 0, 0.0
         while waited < limit:
@@ -159,8 +160,9 @@ class WorkerProcess:
         _log.warning("Loader worker %d %s, and is started again.", self._number, cause)
         self._assignments = deque(one for one in self._assignments if one.wanted)
         self._start()
+        # Nothing is announced again: a crash while reading ahead would be blamed on another record.
         for assignment in self._assignments:
-            self._send((assignment.task, assignment.crashed))
+            self._send((Briefing(assignment.task), assignment.crashed))
 
 
 def stop_all(workers: Sequence[WorkerProcess]) -> None:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from avsync.storage import buffers
+from avsync.tensors.clip import as_tensor
 
 SHARED_MEMORY = "/dev/shm"
 MARK_BYTES = 1  # after a block's content: whether the parent may still be looking at it
@@ -42,7 +43,7 @@ class Block:
 
     @property
     def is_free(self) -> bool:
-        """In the worker: whether neither process has a tensor on it."""
+        """Whether neither process has a tensor on it. Only the worker can tell."""
         return not self._is_lent and not self._bytes[-1]
 
     def lend_to_the_worker(self, size: int) -> Tensor:
@@ -50,7 +51,7 @@ class Block:
         return self._lend(size, in_parent=False)
 
     def hand_over(self) -> None:
-        """In the worker, before the parent hears of the block."""
+        """Mark the block as the parent's. The worker does so before it sends the message."""
         self._bytes[-1] = True
 
     def lend_to_the_parent(self, size: int) -> Tensor:
@@ -58,7 +59,7 @@ class Block:
 
     def _lend(self, size: int, *, in_parent: bool) -> Tensor:
         returned = partial(self._take_back, _forks, in_parent)
-        return torch.from_numpy(buffers.lend(self._bytes, size, returned))
+        return as_tensor(buffers.lend(self._bytes, size, returned))
 
     def _take_back(self, forks_before: int, in_parent: bool) -> None:
         if _forks != forks_before:

@@ -41,7 +41,7 @@ class Sender:
         self._lent: dict[int, tuple[int, Tensor]] = {}  # for this message, by address
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-        """A tensor that `send` need not copy, unless it is small or shared memory is full."""
+        """Return a tensor in shared memory, unless it is small or that memory is full."""
         size = math.prod(shape) * dtype.itemsize
         if size >= _WORTH_A_BLOCK and os.path.isdir(SHARED_MEMORY):
             with suppress(OSError), self._lock:
@@ -84,7 +84,7 @@ class Sender:
         self._messages.send(message)
 
     def content_of(self, tensor: Tensor) -> int | bytearray:
-        """The number of the block that holds a tensor's values, or else their bytes."""
+        """Return the number of the block that holds a tensor's values, or else their bytes."""
         number = self._block_of(tensor)
         if number is None:
             tensor = self.empty(tensor.shape, tensor.dtype).copy_(tensor)
@@ -119,7 +119,7 @@ class Receiver:
         self._blocks: dict[int, Block] = {}
 
     def receive(self) -> Any:
-        """The next value that was sent. Raises `EOFError` once the worker is gone."""
+        """Return the next value that was sent. Raise `EOFError` once the worker is gone."""
         while self._files in wait([self._messages, self._files]) and self._receive_file():
             pass
         try:
@@ -133,7 +133,7 @@ class Receiver:
         return value
 
     def _receive_file(self) -> bool:
-        """Map the next block. False if the worker is gone."""
+        """Map the next block. Return False if the worker is gone."""
         number, descriptors, _, _ = socket.recv_fds(self._files, _NUMBER_BYTES, 1)
         if number and not descriptors:
             raise OSError("This process has no descriptor left for a batch. Raise `ulimit -n`.")
