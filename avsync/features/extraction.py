@@ -25,7 +25,8 @@ from avsync.jobs.freshness import Versions
 from avsync.loading import state
 from avsync.loading.buckets import Buckets
 from avsync.loading.dataset import ClipDataset, source_of
-from avsync.loading.fetcher import FailureBudget, Fetched, Fetcher, Task
+from avsync.loading.failures import FailureBudget
+from avsync.loading.fetcher import Fetched, Fetcher, Task
 from avsync.loading.ranks import place_in_world
 from avsync.loading.sweep import SWEPT_TOGETHER, window_key
 from avsync.loading.workers.pool import Workers
@@ -61,6 +62,7 @@ def write_features(
     batch_size: int = 1,
     sizes: Sequence[Size] | None = None,
     frame_counts: Sequence[int] | None = None,
+    buckets: Sequence[tuple[int, int, int]] | None = None,
     max_failure_rate: float = 0.5,
     rank: int | None = None,
     world_size: int | None = None,
@@ -81,7 +83,7 @@ def write_features(
         tag: Names the encoders and their weights. A store is continued only under its own tag.
             Without one, it is continued only with the same weights in the encoders' torch modules.
         progress: Called after each batch with the samples done and the samples in all.
-        sizes, frame_counts: As for `ClipLoader`.
+        buckets, sizes, frame_counts: As for `ClipLoader`. Each record goes to its largest bucket.
         batch_size, max_failure_rate, rank, world_size: As for `ClipLoader`. They may change
             between calls.
         num_workers, workers, multiprocessing_context: Likewise.
@@ -93,7 +95,7 @@ def write_features(
     checked("max_failure_rate", max_failure_rate, number(0, 1))
     rank, world_size = place_in_world(rank, world_size)
     source = source_of(dataset)
-    bucketing = source.buckets(sizes, frame_counts)
+    bucketing = source.buckets(sizes, frame_counts, buckets)
     run = source.identity() | {
         "spec_fingerprint": source.spec.fingerprint,
         "buckets": [[kind.size, kind.num_frames] for kind in bucketing.kinds],
