@@ -38,3 +38,24 @@ def encode(path, frames, given, codec, stored=None, options=None, tags=None):
             file.mux(stream.encode(frame))
         file.mux(stream.encode(None))
     return path
+
+
+def sound(source, channels=2, first=0, count=None):
+    """Return native samples, by default all, and which of them are real."""
+    with Files() as files:
+        opened = files.sound(source if isinstance(source, bytes) else str(source))
+        return opened.read(first, count or opened.present[-1][1] - first, channels)
+
+
+def assert_same_from_any_start(source, seed=0, clips=6):
+    """Return the whole video, after comparing short clips with it, in new and used readers."""
+    whole, rng = read(source), np.random.default_rng(seed)
+    with Files() as files:
+        used = files.video(source if isinstance(source, bytes) else str(source))
+        geometry = plan_geometry(used.picture.display_size, None)
+        for first in [*rng.integers(0, len(whole), clips), len(whole) - 1, 0]:
+            indices = np.arange(first, len(whole), rng.integers(1, 4))[:4]
+            assert np.array_equal(read(source, indices=indices), whole[indices]), first
+            again = [frame.pixels() for frame in used.stream(indices, geometry, 3, Rendering())]
+            assert np.array_equal(np.moveaxis(again, 1, -1), whole[indices]), first
+    return whole

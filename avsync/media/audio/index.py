@@ -7,30 +7,29 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import islice, pairwise
-from typing import Any, cast
+from typing import Any
 
 import av
 import numpy as np
-from av.codec.context import Flags2
 from av.stream import Disposition
 from numpy.typing import NDArray
 
 from avsync.arrays import Ints
 from avsync.errors import CorruptMediaError, NoAudioError, UnsupportedMediaError
 from avsync.limits import check_channels
+from avsync.media.audio.decoders import Decoder, fresh_decoder, stream_decoder
 from avsync.media.audio.pieces import Run, Stretch, join
 from avsync.media.containers.container import BARE_SOUND_FORMATS, Container, codec_name, time_base
 from avsync.media.containers.edits import Edit
 from avsync.media.containers.packets import Packet, PacketTable, side_data, undecodable
 from avsync.media.containers.restarts import edits_of
 from avsync.media.containers.seeking import packets_from
+from avsync.media.containers.syncframes import MPEG_AUDIO
 from avsync.timeline.anchoring import covered_ranges, place_packets
 from avsync.timeline.exact import round_half_up
 
-_MPEG_AUDIO = {"mp1", "mp2", "mp3"}
-_FIXED_PACKET_CODECS = {*_MPEG_AUDIO, "aac", "aac_latm", "ac3", "eac3", "alac", "dts"}
-# These keep the state of their noise generators and window shapes.
-_REMEMBER_PAST_A_FLUSH = {*_MPEG_AUDIO, "aac", "ac3", "eac3", "opus"}
+_FIXED_PACKET_CODECS = {*MPEG_AUDIO, "aac", "aac_latm", "ac3", "eac3", "alac", "dts"}
+_SPLIT_BY_FFMPEG = {*MPEG_AUDIO, "ac3", "eac3", "dts"}
 _FIRST_SOUND_WITHIN = 50  # packets
 _WITHOUT_SOUND = "Give the record an `audio` sidecar, or set sample_rate=None (--no-audio)."
 
@@ -92,38 +91,8 @@ def choose_stream(container: Container, choice: int | str | None) -> int:
     raise NoAudioError(f"it has no audio stream {choice!r}. Choose from {present}.")
 
 
-def audio_decoder(container: Container, number: int) -> av.AudioCodecContext:
-    """The stream's decoder. It trims nothing, so its output is the same wherever it starts."""
-    container.check_not_encrypted(number)
-    decoder: av.AudioCodecContext | None = container.stream(number).codec_context
-    if decoder is None:
-        raise UnsupportedMediaError(
-            "FFmpeg has no decoder for its audio. Give the record an `audio` sidecar."
-        )
-    if not decoder.is_open:
-        check_channels(decoder.channels)
-        decoder.flags2 |= Flags2.skip_manual
-    decoder.flush_buffers()
-    return decoder
-
-
-def fresh_decoder(
-    container: Container, number: int, settings: bytes | None
-) -> av.AudioCodecContext:
-    """A decoder whose output does not depend on what was decoded before."""
-    used = audio_decoder(container, number)
-    if (codec := codec_name(container.stream(number))) not in _REMEMBER_PAST_A_FLUSH:
-        return used
-    decoder: Any = av.CodecContext.create(used.name, "r")
-    decoder.extradata, decoder.flags2 = settings or used.extradata, used.flags2
-    # An MPEG audio decoder would label its first frame with this rate, whatever the packet says.
-    if used.sample_rate and used.channels and codec not in _MPEG_AUDIO:
-        decoder.sample_rate, decoder.layout = used.sample_rate, used.layout
-    return cast(av.AudioCodecContext, decoder)
-
-
 def build_index(container: Container, number: int) -> AudioIndex:
-    opening = _read_opening(container.from_start(number), audio_decoder(container, number))
+    opening = _read_opening(container.from_start(number), fresh_decoder(container, number))
     edits = edits_of(container, number)  # it may rewind, which replaces the stream object
     stream = container.stream(number)
     codec, unit = codec_name(stream), time_base(stream)
@@ -131,7 +100,8 @@ def build_index(container: Container, number: int) -> AudioIndex:
     if total := _exact_length(container, number, codec, opening):
         runs = [Run(opening.rate, opening.samples, [(0, total)])]
     else:
-        packets = container.table(number)
+        is_split = _has_samples_of_several_frames(container, number, codec, opening)
+        packets = container.scanned(number) if is_split else container.table(number)
         runs = _runs(container, number, opening, packets, edits)
     runs[0] = runs[0].trimmed(head=opening.encoder_delay)
     runs[-1] = runs[-1].trimmed(tail=packets.end_padding if packets else 0)
@@ -156,9 +126,11 @@ def _runs(
     seconds = stamps.astype(np.float64) * float(time_base(stream))
     counts = _sample_counts(container, number, codec_name(stream), opening, packets)
     formats = _formats(container, number, opening, packets)
+    lengths = np.diff([*formats, len(packets)])
     if len(formats) > 1:
-        lengths = np.diff([*formats, len(packets)])
         counts = np.repeat([own.samples for own in formats.values()], lengths)
+    counts[packets.soundless] = 0
+    if len(formats) > 1 or (packets.soundless and container.format in BARE_SOUND_FORMATS):
         durations = counts / np.repeat([own.rate for own in formats.values()], lengths)
         seconds = _counted_on(container.format, packets, seconds, durations)
 
@@ -211,7 +183,7 @@ def _no_samples() -> NoAudioError:
     return NoAudioError(f"its audio stream is empty. {_WITHOUT_SOUND}")
 
 
-def _read_opening(packets: Iterator[Packet], decoder: av.AudioCodecContext) -> _Opening:
+def _read_opening(packets: Iterator[Packet], decoder: Decoder) -> _Opening:
     tried, failure = 0, None
     for packet in islice(packets, _FIRST_SOUND_WITHIN):
         tried += 1
@@ -225,7 +197,8 @@ def _read_opening(packets: Iterator[Packet], decoder: av.AudioCodecContext) -> _
             delay = 0 if skip is None else struct.unpack_from("<I", skip)[0]
             channels = frame.layout.nb_channels
             rate = decoder.sample_rate  # a first frame of MPEG audio repeats the header's
-            return _Opening(rate, channels, frame.samples, packet.size, delay)
+            samples = sum(each.samples for each in frames)
+            return _Opening(rate, channels, samples, packet.size, delay)
     if not tried:
         raise _no_samples()
     raise undecodable("audio", failure)
@@ -238,6 +211,17 @@ def _decode_leniently(decoder: av.AudioCodecContext, packet: Packet) -> list[av.
         return []
 
 
+def _has_samples_of_several_frames(
+    container: Container, number: int, codec: str, opening: _Opening
+) -> bool:
+    """Return whether an MP4 sample may hold several frames, which FFmpeg gives one by one."""
+    track = container.sample_table(number)
+    if track is None or codec not in _SPLIT_BY_FFMPEG:
+        return False
+    longest = Fraction(int(track.durations[:, 1].max()), track.timescale)
+    return 2 * longest * opening.rate > 3 * opening.samples
+
+
 def _exact_length(container: Container, number: int, codec: str, opening: _Opening) -> int | None:
     """The samples in an MP4 stream whose stamps count them exactly, as nearly all do."""
     track = container.sample_table(number)
@@ -246,6 +230,10 @@ def _exact_length(container: Container, number: int, codec: str, opening: _Openi
     per_stamp = Fraction(opening.rate, track.timescale)
     usual = 1 if codec.startswith("pcm_") else opening.samples
     counts, durations = track.durations.T
+    first = int(durations[0] * per_stamp)
+    is_split = opening.packet_size < container.stream(number).index_entries[0].size
+    if codec in _SPLIT_BY_FFMPEG and is_split and per_stamp == 1 and first % usual == 0:
+        usual = first
     body = durations[:-1] if counts[-1] == 1 else durations  # the last packet may be cut short
     if per_stamp.denominator != 1 or (body * per_stamp.numerator != usual).any():
         return None
@@ -259,10 +247,10 @@ def _sample_counts(
     if codec in _FIXED_PACKET_CODECS:
         return np.full(len(packets), opening.samples)
     if packets.opus_samples is not None:
-        return packets.opus_samples
+        return packets.opus_samples.copy()
     if codec.startswith("pcm_") and packets.sizes is not None:
         return packets.sizes * opening.samples // opening.packet_size
     stream = container.from_start(number)
-    decoder = audio_decoder(container, number)
+    decoder = stream_decoder(container, number)
     counts = [sum(f.samples for f in _decode_leniently(decoder, packet)) for packet in stream]
     return np.array((counts + [0] * len(packets))[: len(packets)], np.int64)

@@ -13,7 +13,10 @@ import soxr
 from avsync.arrays import Wave
 from avsync.errors import require
 
+# Channels that correlate less than this were wired in opposite phase, and would cancel in mono.
+OPPOSED = -0.5
 _HALF_POWER = math.sqrt(0.5)
+_PLACED = {"FL", "FR", "FC"}  # a layout without any of these does not say where its channels are
 # The channel order of WAV and FLAC files, for sources that do not name their channels.
 _USUAL_ORDER = {
     3: "FL FR FC",
@@ -36,19 +39,26 @@ def _stereo_gains(name: str) -> tuple[float, float]:
 
 @lru_cache(maxsize=32)
 def _downmix(names: tuple[str, ...]) -> Wave:
-    if "FL" not in names:
+    if not _PLACED & set(names):
         names = tuple(_USUAL_ORDER.get(len(names), "FC " * len(names)).split())
     gains = np.array([_stereo_gains(name) for name in names]).T
     return np.asarray(gains / gains.sum(axis=1).max(), np.float32)  # the mix cannot clip
 
 
 def mix(wave: Wave, channels: int, names: Sequence[str] = ()) -> Wave:
-    """`wave` as mono or stereo. `names` are FFmpeg's names for its channels, if known."""
-    if len(wave) > 2:
+    """Return `wave` as mono or stereo. `names` are FFmpeg's names for its channels, if known."""
+    if len(wave) > 2 or (len(wave) == 2 and "FC" in names):
         wave = _downmix(tuple(names) or ("",) * len(wave)) @ wave
     if len(wave) == channels:
         return wave
     return (wave[:1] + wave[1:]) / 2 if channels == 1 else np.repeat(wave, 2, axis=0)
+
+
+def correlation(stereo: Wave) -> float:
+    """Return how far two channels oppose each other: -1 if they cancel, and 0 if not at all."""
+    left, right = stereo
+    shared = float(np.einsum("i,i", left, right))  # `dot` would wake BLAS's threads
+    return 2 * shared / float(np.einsum("ij,ij", stereo, stereo)) if shared < 0 else 0.0
 
 
 def resample_soxr(wave: Wave, native_rate: int, sample_rate: int) -> Wave:

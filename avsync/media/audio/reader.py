@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -13,13 +14,16 @@ import numpy as np
 import soundfile
 
 from avsync.arrays import Flags, Ints, Wave
+from avsync.caching import cached_property
 from avsync.errors import CorruptMediaError, NoAudioError, UnsupportedMediaError, blaming
 from avsync.limits import check_channels
 from avsync.media.audio import index as audio_index
-from avsync.media.audio.mixing import mix, resample_soxr
+from avsync.media.audio.decoders import fresh_decoder
+from avsync.media.audio.mixing import OPPOSED, correlation, mix, resample_soxr
 from avsync.media.audio.pieces import Run, Stretch
+from avsync.media.containers import syncframes
 from avsync.media.containers.container import Container, time_base
-from avsync.media.containers.packets import Packet, in_bursts
+from avsync.media.containers.packets import Packet, in_bursts, new_packet
 from avsync.media.containers.seeking import packets_from
 from avsync.storage.sources import CallbackInput, Input
 from avsync.timeline.anchoring import SMALLEST_STEP
@@ -31,7 +35,9 @@ _DEFAULT_PRE_ROLL = 0.4
 _SBR_PRE_ROLL = 1.0  # HE-AAC repeats its high-band header about twice a second
 _FILTER_MARGIN = 0.05  # seconds either side that the resampler's filter reaches
 _LOSS_SHOWS_WITHIN = 1  # seconds
+_PERHAPS_OPPOSED = OPPOSED / 2  # the correlation in a part of a second
 _BURST = 64  # packets
+_SAMPLE_BYTES = {"PCM_U8": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4, "DOUBLE": 8}
 _SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 
 Piece: TypeAlias = tuple[int, Wave, Sequence[str]]  # position, samples, channel names
@@ -55,7 +61,23 @@ class Sound(ABC):
         """Start fetching the bytes that `read` needs for these samples, if the file is remote."""
 
     def read(self, first: int, count: int, channels: int) -> tuple[Wave, Flags]:
-        """`count` samples from `first`, and which were really decoded. The rest are zero."""
+        """Return `count` samples from `first`, and which were really decoded. The rest are zero."""
+        if channels == 2 or self.channels == 1:
+            return self._read(first, count, channels)
+        stereo, decoded = self._read(first, count, 2)
+        mono = (stereo[:1] + stereo[1:]) / 2
+        # Each second is judged whole, so that a sample is the same in every clip.
+        for second in range(first - first % self.rate, first + count, self.rate):
+            part = slice(max(second - first, 0), second + self.rate - first)
+            if correlation(stereo[:, part]) < _PERHAPS_OPPOSED:
+                whole = stereo[:, part]
+                if whole.shape[1] < self.rate:
+                    whole = self._read(second, self.rate, 2)[0]
+                if correlation(whole) < OPPOSED:
+                    mono[0, part] = (stereo[0, part] - stereo[1, part]) / 2
+        return mono, decoded
+
+    def _read(self, first: int, count: int, channels: int) -> tuple[Wave, Flags]:
         wave, decoded = np.zeros((channels, count), np.float32), np.zeros(count, bool)
         begin, stop = max(first, 0), min(first + count, self.present[-1][1])
         if begin < stop:
@@ -101,6 +123,29 @@ class AudioStream(Sound):
                 skipped = max(low - at, 0)
                 yield at + skipped, wave[:, skipped : max(high - at, 0)], names
 
+    def expect(self, first: int, count: int) -> None:
+        container, index = self._container, self.index
+        for stretch in index.stretches if container.is_remote else ():
+            run, low, high = (
+                stretch.run,
+                max(first, stretch.first),
+                min(first + count, stretch.stop),
+            )
+            if low >= high:
+                continue
+            low, high = ((at + stretch.shift) * run.rate // self.rate for at in (low, high))
+            low -= self._pre_roll(run)
+            if index.packets is None or run.positions is None:
+                per_stamp = self._samples_per_stamp(container, run)
+                container.expect_stamps(index.stream, low // per_stamp, high // per_stamp)
+            else:
+                wanted = _packets_between(run.positions, low, high)
+                begin, last = run.first_packet + wanted.start, run.first_packet + wanted.stop - 1
+                container.expect_packets(index.stream, index.packets, begin, last)
+
+    def _samples_per_stamp(self, container: Container, run: Run) -> int:
+        return int(time_base(container.stream(self.index.stream)) * run.rate)
+
     def _resampled(self, stretch: Stretch, first: int, stop: int) -> Iterator[Piece]:
         """Sound from before or after a change of rate, at the rate of the whole."""
         native = stretch.run.rate
@@ -121,7 +166,9 @@ class AudioStream(Sound):
         container, run = self._container.available(), stretch.run
         begin = first - self._pre_roll(run)
         packets = in_bursts(_through(stop, self._packets(container, run, begin, stop)), _BURST)
-        decoder = audio_index.fresh_decoder(container, self.index.stream, run.settings)
+        decoder = fresh_decoder(container, self.index.stream, run.settings)
+        codec = self.codec
+        may_have_tags = codec != "aac" and codec in syncframes.CODECS
         cursor: int | None = None
         damage: int | None = None
         for position, packet in packets:
@@ -131,11 +178,11 @@ class AudioStream(Sound):
                 return
             damage = position if packet.is_corrupt and self._is_loss(run, position) else None
             try:
-                frames = decoder.decode(packet)
+                frames = decoder.decode(_without_tags(codec, packet) if may_have_tags else packet)
             except av.FFmpegError:
                 damage, frames = position, []
             # In its speech modes Opus holds a few samples back, so its output is counted.
-            lags = self.codec == "opus" and cursor is not None
+            lags = codec == "opus" and cursor is not None
             if cursor is None or not (lags and abs(cursor - position) < SMALLEST_STEP * run.rate):
                 cursor = position
             for frame in frames:
@@ -181,14 +228,31 @@ class AudioStream(Sound):
         """(position, packet), from the packet that holds sample `first`."""
         index = self.index
         if index.packets is None or run.positions is None:
-            per_stamp = int(time_base(container.stream(index.stream)) * run.rate)
+            per_stamp = self._samples_per_stamp(container, run)
             packets = container.from_stamp(index.stream, max(0, first // per_stamp))
             return (((packet.pts or 0) * per_stamp, packet) for packet in packets)
-        reached = np.maximum.accumulate(run.positions)
-        begin = max(0, int(np.searchsorted(reached, first, "right")) - 1)
-        positions = run.positions[begin : np.searchsorted(reached, stop) + 1].tolist()
-        packets = packets_from(container, index.stream, index.packets, run.first_packet + begin)
-        return zip(positions, packets, strict=False)
+        wanted = _packets_between(run.positions, first, stop)
+        begin, soundless = run.first_packet + wanted.start, set(index.packets.soundless)
+        packets = packets_from(container, index.stream, index.packets, begin)
+        placed = zip(run.positions[wanted].tolist(), packets, strict=False)
+        tags = index.packets.tag_ends
+        return (
+            (position, new_packet(bytes(packet)[tags[number] :]) if number in tags else packet)
+            for number, (position, packet) in enumerate(placed, begin)
+            if number not in soundless
+        )
+
+
+def _packets_between(positions: Ints, first: int, stop: int) -> slice:
+    """Return the packets from the one that holds sample `first` to the one after the last."""
+    reached = np.maximum.accumulate(positions)
+    begin = max(0, int(np.searchsorted(reached, first, "right")) - 1)
+    return slice(begin, int(np.searchsorted(reached, stop)) + 1)
+
+
+def _without_tags(codec: str, packet: Packet) -> Packet:
+    frames = syncframes.without_tags(codec, memoryview(packet))
+    return new_packet(frames) if 0 < len(frames) < packet.size else packet
 
 
 def joined(frames: Iterable[tuple[int, av.AudioFrame]]) -> Iterator[Piece]:
@@ -207,7 +271,7 @@ def joined(frames: Iterable[tuple[int, av.AudioFrame]]) -> Iterator[Piece]:
 
 
 def _samples(frame: av.AudioFrame) -> tuple[Wave, Sequence[str]]:
-    """The samples from -1 to 1, and the names of more than two channels."""
+    """Return the samples from -1 to 1, and the names of the channels."""
     layout, kind = frame.layout, np.dtype(_SAMPLE_TYPES[frame.format.packed.name])
     planes: Any = frame.planes
     if frame.format.is_planar:
@@ -218,7 +282,11 @@ def _samples(frame: av.AudioFrame) -> tuple[Wave, Sequence[str]]:
     wave = raw.astype(np.float32, copy=False)
     if kind.kind != "f":
         wave = wave / np.float32(2 ** (8 * kind.itemsize - 1)) - np.float32(kind.kind == "u")
-    return wave, [channel.name for channel in layout.channels] if len(wave) > 2 else ()
+    return wave, _channel_names(layout)
+
+
+def _channel_names(layout: av.AudioLayout) -> Sequence[str]:
+    return () if layout.name in ("mono", "stereo") else [one.name for one in layout.channels]
 
 
 def _through(stop: int, packets: Iterator[tuple[int, Packet]]) -> Iterator[tuple[int, Packet]]:
@@ -241,7 +309,17 @@ class SoundFile(Sound):
             self._input.raise_failure()
         self.codec = f"{self._file.format} {self._file.subtype}".lower()
         self.rate, self.channels = self._file.samplerate, self._file.channels
-        self.present = [(0, self._file.frames)]
+        self.present, self._data = [(0, self._file.frames)], data
+
+    @cached_property
+    def _names(self) -> Sequence[str]:
+        """The channels' names, by the file's channel mask, which only FFmpeg passes on."""
+        kind = self._file.format
+        if kind == "NIST" or self.channels < (2 if kind == "WAVEX" else 3):
+            return ()
+        with closing(Container(self._data)) as container:
+            decoder = container.streams("audio")[0].codec_context
+            return _channel_names(decoder.layout) if decoder.channels == self.channels else ()
 
     @property
     def knows_length(self) -> bool:
@@ -250,6 +328,14 @@ class SoundFile(Sound):
 
     def close(self) -> None:
         self._file.close()
+
+    def expect(self, first: int, count: int) -> None:
+        if width := _SAMPLE_BYTES.get(self._file.subtype if self._file.format != "FLAC" else ""):
+            step = width * self.channels
+            around = self._data.size - step * self._file.frames  # the header, and any tags
+            stop = min(around + step * (first + count), self._data.size)
+            if self._data.is_remote and max(step * first, 0) < stop:
+                self._data.expect(max(step * first, 0), stop)
 
     def check(self, choice: int | str | None) -> None:
         check_channels(self.channels)
@@ -267,4 +353,4 @@ class SoundFile(Sound):
             ) from error
         finally:
             self._input.raise_failure()
-        yield first, samples.T, ()
+        yield first, samples.T, self._names

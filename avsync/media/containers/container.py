@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager
 from fractions import Fraction
@@ -27,10 +28,11 @@ from avsync.limits import MAX_FRAME_PIXELS
 from avsync.media.containers import headers, mp4, other_formats
 from avsync.media.containers.declared_crop import clean_aperture, pixel_crop
 from avsync.media.containers.packets import STATE_THEIR_RATE, Packet, PacketLog, PacketTable
+from avsync.media.containers.streamed import with_true_sizes
 from avsync.storage import cache, disk_cache
 from avsync.storage.deadline import check_deadline
 from avsync.storage.disk_cache import Index
-from avsync.storage.sources import CallbackInput, Input
+from avsync.storage.sources import CallbackInput, Input, requesting_together
 from avsync.timeline.exact import decimal
 
 # Self-contained formats only. Playlists and scripts (hls, concat, dash) name other files.
@@ -43,6 +45,8 @@ MPEG_FORMATS = {"mpeg", "mpegts"}
 BARE_SOUND_FORMATS = {"aac", "mp3", "ac3", "eac3"}  # packets with no stamps around them
 # These have no index, and stamps that can restart or that FFmpeg makes up. So they seek by byte.
 _SEEK_BY_BYTE = MPEG_FORMATS | BARE_SOUND_FORMATS
+# After a seek by byte, the parser gives the first packets wrong sizes and timestamps.
+SETTLING_PACKETS = (24, 240)
 _DECLARES_DURATION = {"flv", "asf"}
 _TEXT_OPTIONS: dict[str, Any] = (
     {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -75,10 +79,10 @@ class Container:
     """
 
     def __init__(self, data: Input) -> None:
-        self.name, self._data = data.label, data
+        head = data.read_at(0, headers.HEAD_BYTES)
+        self.name, self._data = data.label, with_true_sizes(data, head)
         self._facts: dict[Hashable, Any] = {}
         self._tables: dict[int, PacketTable] = {}
-        head = data.read_at(0, headers.HEAD_BYTES)
         self._declared_size = headers.declared_size(head)
         data.check_size(self._declared_size)
         try:
@@ -109,7 +113,7 @@ class Container:
         if self._has_sample_tables:
             # The header says all that is needed, so FFmpeg's trial decode is switched off.
             options |= {"codec_whitelist": "none", "probesize": "32"}
-        self._input = CallbackInput(self._data)
+        self._input = CallbackInput(self._data, short_reads=True)
         try:
             file: Any = self._input
             self._av: av.container.InputContainer = av.open(
@@ -238,8 +242,49 @@ class Container:
     def table(self, number: int) -> PacketTable:
         """Every packet of a stream: from the sample table if possible, else from one scan."""
         if number not in self._tables:
-            self._tables[number] = self._listed(number) or self.remember("scan", self._scan)[number]
+            self._tables[number] = self._listed(number) or self.scanned(number)
         return self._tables[number]
+
+    def scanned(self, number: int) -> PacketTable:
+        """Return every packet of a stream as the demuxer gives it, from a scan of the file."""
+        return self.remember("scan", self._scan)[number]
+
+    @property
+    def is_remote(self) -> bool:
+        return self._data.is_remote
+
+    def sample_reader(self, number: int, sample: int) -> Callable[[int, int], bytes]:
+        """Return a function that reads (position, count) of one sample of an MP4 stream."""
+        entry = self.stream(number).index_entries[sample]
+        start, size = entry.pos, entry.size
+        return lambda at, count: self._data.read_at(start + at, min(count, size - at))
+
+    def expect_heads(self, number: int, samples: list[int], count: int) -> None:
+        """Start fetching the first `count` bytes of these samples of an MP4 stream."""
+        entries = self.stream(number).index_entries
+        with requesting_together():
+            for sample in samples if self.is_remote else ():
+                self._data.expect(entries[sample].pos, entries[sample].pos + count)
+
+    def expect_packets(self, number: int, table: PacketTable, first: int, last: int) -> None:
+        """Start fetching the packets from `first` to `last`, if their places are known."""
+        last = min(last, len(table) - 1)
+        if table.places is not None:  # the parser completes a packet only within the next
+            places = table.places_filled()
+            stop = places[last + 2] if last + 2 < len(table) else self._data.size
+            self._data.expect(max(int(places[max(first - SETTLING_PACKETS[0], 0)]), 0), int(stop))
+        elif len(entries := self.stream(number).index_entries) == len(table):
+            self._data.expect(entries[first].pos, entries[last].pos + entries[last].size)
+
+    def expect_stamps(self, number: int, first: int, last: int) -> None:
+        """Start fetching the samples of an MP4 stream that hold these two timestamps or between."""
+        entries = self.stream(number).index_entries
+        low, high = (
+            max(bisect_right(entries, stamp, key=lambda entry: entry.timestamp) - 1, 0)
+            for stamp in (first, last)
+        )
+        high = min(high + 1, len(entries) - 1)  # a read ends on seeing the next packet
+        self._data.expect(entries[low].pos, entries[high].pos + entries[high].size)
 
     def _listed(self, number: int) -> PacketTable | None:
         track, entries = self.sample_table(number), self.stream(number).index_entries
@@ -266,7 +311,9 @@ class Container:
         logs = {
             stream.index: PacketLog(
                 codec_name(stream),
+                stream.codec_context.extradata if stream.codec_context else None,
                 by_place=self.format in _SEEK_BY_BYTE,
+                is_bare=self.format in BARE_SOUND_FORMATS,
                 renews_settings=self._renews_settings(stream.index),
             )
             for stream in self.streams("video") + self.streams("audio")

@@ -12,7 +12,8 @@ HEAD_BYTES = 256
 _STILL = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*", re.DOTALL)
 _EBML, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 _PNG_PALETTE = 3  # the colour type
-_STREAMED_RIFF = 0x7FFF0000  # writers that cannot seek back leave a size from here up
+# Writers that cannot seek back leave a size of 2 GiB or more, or a large round one.
+_STREAMED_RIFF, _ROUND_SIZES, _HEADER_BYTES = 0x7FFF0000, (100_000_000, 1 << 27), 4096
 
 
 def is_still(head: bytes) -> bool:
@@ -37,12 +38,18 @@ def is_sound_file(head: bytes) -> bool:
     return is_wav or head.startswith((b"fLaC", b"NIST_1A"))
 
 
+def _is_placeholder(size: int) -> bool:
+    near = size + _HEADER_BYTES
+    is_round = any(near >= unit and near % unit < 2 * _HEADER_BYTES for unit in _ROUND_SIZES)
+    return is_round or not 0 < size < _STREAMED_RIFF
+
+
 def declared_size(head: bytes) -> int | None:
     """The size in bytes that a Matroska, AVI or WAV header promises, if it does."""
     if head.startswith(b"RIFF") and len(head) >= 8:
         size: int = struct.unpack_from("<I", head, 4)[0]
         # Some writers count the 8-byte header too, so it is not held against a file.
-        return size if 0 < size < _STREAMED_RIFF else None
+        return None if _is_placeholder(size) else size
     if head.startswith(_EBML) and 0 < (at := head.find(_SEGMENT) + 4) < len(head) - 8:
         width = 9 - head[at].bit_length()
         unknown = (1 << 7 * width) - 1

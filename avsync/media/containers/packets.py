@@ -16,13 +16,16 @@ from av.sidedata.sidedata import SideDataContainer
 
 from avsync.arrays import Flags, Ints
 from avsync.errors import CorruptMediaError, RecordError, UnsupportedMediaError
+from avsync.media.containers import parameter_sets, syncframes
 from avsync.media.containers.mp4 import Mp4Track
+from avsync.media.containers.parameter_sets import SettingsChanges, SettingsLog
 
 Packet: TypeAlias = "av.Packet[Any]"
 T = TypeVar("T")
 
 UNSET = np.iinfo(np.int64).min
 MPEG_SECOND = 90_000  # MPEG-TS and MPEG-PS have one time base
+CHECK_CRC = {"err_detect": "crccheck+explode"}  # decoder options
 _PADDED_PACKETS = 4  # an encoder's end padding can span several packets
 
 # Samples at 48 kHz in one Opus frame, by the configuration in the packet's first byte (RFC 6716).
@@ -47,6 +50,13 @@ def in_bursts(items: Iterable[T], count: int) -> Iterator[T]:
     """
     items = iter(items)
     return chain.from_iterable(iter(lambda: list(islice(items, count)), [])) if count > 1 else items
+
+
+def new_packet(content: bytes | memoryview) -> Packet:
+    """Return a copy of `content` as a packet, with the padding that decoders read into."""
+    packet: Any = av.Packet(len(content))
+    packet.update(content)
+    return packet  # type: ignore[no-any-return]
 
 
 def undecodable(what: str, failure: av.FFmpegError | None) -> RecordError:
@@ -80,6 +90,9 @@ class PacketTable:
     # Audio packets from which on the sample rate may differ, with what announces it.
     format_changes: dict[int, int | bytes] = field(default_factory=dict)
     corrected_pts: bool = False  # the demuxer gives other presentation times than these
+    settings: SettingsChanges | None = None  # of a video that was scanned
+    soundless: list[int] = field(default_factory=list)  # audio packets that hold no whole frame
+    tag_ends: dict[int, int] = field(default_factory=dict)  # bytes of a tag that packets begin in
 
     def __len__(self) -> int:
         return len(self.pts)
@@ -172,10 +185,23 @@ class PacketTable:
         return cls(pts, dts, durations, keyframes)
 
 
+def _new_extradata(packet: Packet) -> bytes | None:
+    has_it = packet.has_sidedata("new_extradata")
+    return bytes(packet.get_sidedata("new_extradata")) if has_it else None
+
+
 class PacketLog:
     """Collects a `PacketTable` during a scan."""
 
-    def __init__(self, codec: str, *, by_place: bool, renews_settings: bool) -> None:
+    def __init__(
+        self,
+        codec: str,
+        extradata: bytes | None,
+        *,
+        by_place: bool,
+        is_bare: bool,
+        renews_settings: bool,
+    ) -> None:
         self._codec, self._rows = codec, array("q")
         self._places = array("q") if by_place else None
         self._opus = array("q") if codec == "opus" else None
@@ -185,22 +211,49 @@ class PacketLog:
         self._settings: dict[int, int | bytes] | None = (
             {} if codec == "aac" and renews_settings else None
         )
+        self._video = SettingsLog(codec, extradata) if codec in parameter_sets.CODECS else None
+        self._is_bare = is_bare
+        self._soundless: list[int] = []
+        self._tag_ends: dict[int, int] = {}
+        self._tag_left = 0  # bytes of a tag that began in an earlier packet
         self._last: deque[Packet] = deque(maxlen=_PADDED_PACKETS)
 
     def add(self, packet: Packet) -> None:
         pts, dts = packet.pts, packet.dts
         pts, dts = UNSET if pts is None else pts, UNSET if dts is None else dts
-        if self._settings is not None and packet.has_sidedata("new_extradata"):
-            self._settings[len(self._rows) // 5] = bytes(packet.get_sidedata("new_extradata"))
+        number = len(self._rows) // 5
+        if self._settings is not None and (extradata := _new_extradata(packet)):
+            self._settings[number] = extradata
+        if self._video:
+            self._video.add(number, memoryview(packet), _new_extradata(packet))
         self._rows.extend((pts, dts, packet.duration or 0, packet.is_keyframe, packet.size))
         self._last.append(packet)
         if self._places is not None:
             self._places.append(-1 if (place := packet.pos) is None else place)
         if self._heads is not None:
-            self._heads += bytes(memoryview(packet)[:8]).ljust(8)
+            self._heads += bytes(self._frame_in(number, packet)[:8]).ljust(8)
         if self._opus is not None:
             toc, count = bytes(memoryview(packet)[:2]).ljust(2, b"\0")
             self._opus.append(_OPUS_FRAME[toc >> 3] * (1, 2, 2, count & 0x3F)[toc & 3])
+
+    def _frame_in(self, number: int, packet: Packet) -> memoryview:
+        """Return the packet without the tags that lie between the parts of a joined file."""
+        content = memoryview(packet)
+        if self._codec not in syncframes.MPEG_AUDIO:
+            return content
+        if not (tags := self._tag_left or syncframes.tag_bytes(content)):
+            return content
+        # A picture in a tag can look like frames, so the parser may cut a tag into several packets.
+        frame, began_earlier = content[tags:], self._tag_left > 0
+        self._tag_left = max(tags - len(content), 0)
+        is_whole = 0 < syncframes.frame_bytes(self._codec, frame) <= len(frame)
+        # In a container, a summary has a timestamp of its own, and plays as silence.
+        if not is_whole or (self._is_bare and syncframes.is_summary(frame)):
+            self._soundless.append(number)
+            return content[:0]
+        if began_earlier:
+            self._tag_ends[number] = tags
+        return frame
 
     def table(self) -> PacketTable:
         pts, dts, durations, keyframes, sizes = np.array(self._rows, np.int64).reshape(-1, 5).T
@@ -212,8 +265,18 @@ class PacketLog:
         opus = None if self._opus is None else np.array(self._opus, np.int64)
         places = None if self._places is None else np.array(self._places, np.int64)
         changes = self._settings or self._rate_changes()
+        soundless, has_headers = self._soundless, self._codec in syncframes.CODECS
+        if (
+            has_headers
+            and self._last
+            and syncframes.is_cut_off(self._codec, memoryview(self._last[-1]))
+        ):
+            soundless = [*soundless, len(pts) - 1]
         return PacketTable(
-            pts, dts, durations, keyframes.astype(bool), sizes, opus, padding, places, changes
+            *(pts, dts, durations, keyframes.astype(bool), sizes, opus, padding, places, changes),
+            settings=self._video.changes if self._video else None,
+            soundless=soundless,
+            tag_ends=self._tag_ends,
         )
 
     def _rate_changes(self) -> dict[int, int | bytes]:

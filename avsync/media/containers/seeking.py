@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import chain
 
-from avsync.media.containers.container import Container, time_base
+from avsync.media.containers.container import SETTLING_PACKETS, Container, time_base
 from avsync.media.containers.packets import UNSET, Packet, PacketTable
-
-# After a seek by byte, the parser gives the first packets wrong sizes and stamps.
-_SETTLING_PACKETS = (24, 240)
 
 
 def packets_from(
@@ -34,7 +31,7 @@ def _seeks_before(
 ) -> Iterator[None]:
     """Seek to before packet `wanted`, further back each time, until the start is as near."""
     if table.places is not None:
-        for lead in _SETTLING_PACKETS:
+        for lead in SETTLING_PACKETS:
             place = int(table.places[: max(wanted - lead, 0)].max(initial=0))
             if not place or not container.seek(number, place, by_byte=True):
                 return

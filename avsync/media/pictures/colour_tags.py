@@ -30,15 +30,22 @@ class ColourTags(NamedTuple):
     def put_on(self, frame: av.VideoFrame) -> None:
         frame.colorspace, frame.color_range, frame.color_trc, frame.color_primaries = self
 
-    def completed_by(self, container: ColourTags) -> ColourTags:
-        """Return the bitstream's tags, with the container's in place of those that it lacks."""
-        # Decoders report limited range for a bitstream that says nothing about its colours.
-        full = self.matrix == UNSPECIFIED and container.levels == FULL_RANGE
-        matrix, _, transfer, primaries = (
-            other if own == UNSPECIFIED and other else own
-            for own, other in zip(self, container, strict=True)
-        )
-        return ColourTags(matrix, FULL_RANGE if full else self.levels, transfer, primaries)
+    @property
+    def say_anything(self) -> bool:
+        codes = {self.matrix, self.transfer, self.primaries}
+        return self.levels == FULL_RANGE or not codes <= {0, UNSPECIFIED}
+
+    def complete(self, frame: av.VideoFrame) -> None:
+        """Give `frame` these tags of its container, in place of those that its bitstream lacks."""
+        if frame.colorspace == UNSPECIFIED:
+            frame.colorspace = self.matrix or UNSPECIFIED
+            # Decoders report limited range for a bitstream that says nothing about its colours.
+            if self.levels == FULL_RANGE:
+                frame.color_range = FULL_RANGE
+        if frame.color_trc == UNSPECIFIED:
+            frame.color_trc = self.transfer
+        if frame.color_primaries == UNSPECIFIED:
+            frame.color_primaries = self.primaries
 
     def for_swscale(self) -> ColourTags:
         """Return the tags without the codes that swscale refuses and that it does not need."""

@@ -19,6 +19,7 @@ from avsync.framing.geometry import Box, Geometry
 from avsync.media.pictures import channels
 from avsync.media.pictures.colour_tags import BT2020, FULL_RANGE, YCGCO, ColourTags
 from avsync.media.pictures.filters import FilterChain, Step, plane_arrays
+from avsync.media.pictures.gamut import GamutMapper
 from avsync.media.pictures.picture_format import PictureFormat, Rendering, is_untagged
 from avsync.media.pictures.tone_mapping import BlockToneMapper, ToneMap, blank_result, hdr_kind
 from avsync.storage import timing
@@ -106,6 +107,8 @@ class Converter:
         if tone_map is None:
             return [FilterChain([*matrix, *_sdr_steps(frame, box, stored_size, precise), *turn])]
 
+        if not (hdr_kind(frame) or precise) and frame.format.name.startswith(("yuv", "nv")):
+            return _gamut_stages(frame, box, stored_size, tone_map, matrix, turn)
         blocks = None if precise else _plan_blocks(frame, box, stored_size)
         if blocks is None:
             steps = [*_crop_and_scale(frame, box, stored_size), *tone_map.rgb_steps()]
@@ -178,6 +181,34 @@ def _plan_blocks(frame: av.VideoFrame, box: Box, size: Size) -> tuple[Box, Size,
     return Box(box.top - rest.top, box.left - rest.left, height, width), (height, width), rest
 
 
+def _gamut_stages(
+    frame: av.VideoFrame,
+    box: Box,
+    size: Size,
+    tone_map: ToneMap,
+    first: list[Step],
+    last: list[Step],
+) -> list[_Stage]:
+    """Return the stages for wide-gamut SDR in YUV, between the steps `first` and `last`."""
+    blocks = _plan_blocks(frame, box, size)
+    part, (height, width), rest = blocks or (box, size, Box(0, 0, *size))
+    mapped = av.VideoFrame(width, height, "yuv420p" if blocks else "yuv444p")
+    is_full = frame.color_range == FULL_RANGE
+    mapped.color_range = FULL_RANGE if is_full else 0
+    options = f":out_range={'full' if is_full else 'limited'}"
+    steps = [
+        *_crop_and_scale(frame, part, (height, width), options),
+        ("format", mapped.format.name),
+    ]
+    if frame.format.name == mapped.format.name and part.size == (height, width):
+        steps = [_crop(part)]  # which copies nothing
+    return [
+        FilterChain([*first, *steps]),
+        GamutMapper(tone_map, mapped),
+        FilterChain([*_sdr_steps(mapped, rest, size), *last]),
+    ]
+
+
 def _mask_steps(box: Box, size: Size) -> list[Step]:
     # Grey first, so that a palette or chroma cannot blend into the levels.
     grey = [("scale", "out_range=full:sws_dither=none"), ("format", "gray")]
@@ -213,7 +244,8 @@ def _rough_steps(frame: av.VideoFrame, box: Box, size: Size) -> list[Step]:
 def _sdr_steps(frame: av.VideoFrame, box: Box, size: Size, precise: bool = False) -> list[Step]:
     crop, (height, width) = _crop(box), size
     if box.size == size and precise:
-        return [*_EXACT_RGB, crop]
+        # The writer averages each block's chroma, so interpolating it would blur every copy.
+        return [("scale", "flags=neighbor+accurate_rnd+full_chroma_int"), ("format", "gbrp"), crop]
     if box.size == size:
         return [*_to_rgb(frame.format.name, frame.height, frame.width), crop]
     pixels = height * width

@@ -9,6 +9,7 @@ from fractions import Fraction
 from typing import Any
 
 import av
+from av.video.frame import PictureType
 from numpy.typing import NDArray
 
 from avsync.errors import UnsupportedMediaError
@@ -114,7 +115,8 @@ class PictureFormat:
     untagged: bool = False  # it is YUV, and names no colour matrix
     crop: Box | None = None  # the part of the stored picture that the container says to show
     transparent: bool = False
-    container_tags: ColourTags | None = None  # only if they add to the bitstream's
+    container_tags: ColourTags | None = None
+    starts_incomplete: bool = False  # as a cut from a stream with intra refresh does
 
     @property
     def display_size(self) -> Size:
@@ -166,9 +168,7 @@ def read_format(
     declared_tags: ColourTags,
 ) -> PictureFormat:
     """Return the format of stream `number`, from its first frame and the container's claims."""
-    own_tags = ColourTags.of(frame)
-    tags = own_tags.completed_by(declared_tags)
-    tags.put_on(frame)
+    declared_tags.complete(frame)
     check_base_layer(frame)
     coded_aspect = as_fraction(decoder.sample_aspect_ratio)
     picture = PictureFormat(
@@ -184,7 +184,8 @@ def read_format(
         untagged=is_untagged(frame),
         crop=container.crop(number, (frame.height, frame.width)),
         transparent=is_transparent(frame),
-        container_tags=None if tags == own_tags else declared_tags,
+        container_tags=declared_tags if declared_tags.say_anything else None,
+        starts_incomplete=frame.is_corrupt and frame.pict_type != PictureType.I,
     )
     check_frame_size(*picture.display_size)
     return picture

@@ -24,6 +24,7 @@ from PIL import ExifTags, Image, ImageOps
 from avsync.arrays import Ints, Pixels
 from avsync.errors import AVSyncError, CorruptMediaError, LimitError, TruncatedMediaError
 from avsync.limits import check_frame_size
+from avsync.media.containers.packets import new_packet
 from avsync.media.pictures import icc
 from avsync.media.pictures.channels import is_transparent
 from avsync.media.pictures.picture_format import Orientation, PictureFormat
@@ -243,10 +244,8 @@ def _has_16_bit_colours(image: Any, content: bytes) -> bool:
 def _decoded_by_ffmpeg(image: Image.Image, content: bytes) -> av.VideoFrame:
     decoder: Any = av.CodecContext.create(str(image.format).lower(), "r")
     orientation = _EXIF_ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    packet: Any = av.Packet(len(content))
-    packet.update(content)
     try:
-        (frame,) = decoder.decode(packet) + decoder.decode(None)
+        (frame,) = decoder.decode(new_packet(content)) + decoder.decode(None)
     except (av.FFmpegError, ValueError):  # Pillow reads more kinds of TIFF, and names the damage
         return _as_frame(ImageOps.exif_transpose(image))
     pixel_format = "rgb48le" if image.mode == "RGB" else "rgba64le"

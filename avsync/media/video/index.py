@@ -24,6 +24,7 @@ from avsync.media.video.order import (
     count_leading_pictures,
     damaged,
     decoded_order,
+    first_complete_picture,
     stamped_order,
     video_decoder,
 )
@@ -151,11 +152,13 @@ def _assemble(
         stamps = _display_stamps(container, packets, clock[0].packets, order[low:high], unit)
         spans = [_span(edit, stamps, unit, is_last=edit is edits[-1]) for edit in clock]
         wanted = low + min(first for first, _ in spans)
+        keyframe = int(keys[key])
+        if picture.starts_incomplete and not output.verified:
+            complete = ranks[first_complete_picture(container, number, threads, keyframe)]
+            entry_ranks[key:] = np.maximum(entry_ranks[key:], complete)
         if wanted < entry_ranks[key] < high:
             before = order[wanted : entry_ranks[key]]
-            entry_ranks[key] -= count_leading_pictures(
-                container, number, threads, int(keys[key]), before
-            )
+            entry_ranks[key] -= count_leading_pictures(container, number, threads, keyframe, before)
         for edit, (first, stop) in zip(clock, spans, strict=True):
             first = max(first, int(entry_ranks[key]) - low)
             if first < stop:

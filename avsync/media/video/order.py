@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
@@ -11,17 +12,21 @@ from typing import cast
 import av
 import numpy as np
 from av.codec.context import Flags as CodecFlags
+from av.video.frame import PictureType
 
 from avsync.arrays import Flags, Ints
 from avsync.errors import CorruptMediaError, UnsupportedMediaError
 from avsync.limits import MAX_FRAME_PIXELS, check_frame_size
-from avsync.media.containers.container import Container
+from avsync.media.containers import parameter_sets
+from avsync.media.containers.container import Container, codec_name
 from avsync.media.containers.edits import Edit
-from avsync.media.containers.packets import UNSET, Packet, PacketTable
+from avsync.media.containers.packets import CHECK_CRC, UNSET, Packet, PacketTable
 from avsync.media.containers.seeking import packets_from
 
 # WebM stores alpha beside each packet, where only libvpx looks for it.
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
+_HAVE_A_CRC = {"png", "apng"}
+_LONGEST_REFRESH = 600  # packets
 WORTH_THREADS = 640 * 360  # pixels; in smaller frames, handing work over costs more than it saves
 
 
@@ -32,8 +37,10 @@ class OutputOrder:
     verified: bool  # whether it was seen in a full decode
 
 
-def video_decoder(container: Container, number: int, threads: int) -> av.VideoCodecContext:
-    """Return the stream's decoder, with no frames left in it from an earlier read."""
+def video_decoder(
+    container: Container, number: int, threads: int, *, new: bool = False
+) -> av.VideoCodecContext:
+    """Return a decoder with no frames left in it. Only a `new` one has no old settings either."""
     container.check_not_encrypted(number)
     stream = container.stream(number)
     decoder: av.VideoCodecContext | None = stream.codec_context
@@ -41,6 +48,8 @@ def video_decoder(container: Container, number: int, threads: int) -> av.VideoCo
         raise UnsupportedMediaError("FFmpeg has no decoder for its video. Re-encode the file.")
     if decoder.name in _ALPHA_DECODERS and _declares_alpha(stream):
         decoder = _new_decoder(_ALPHA_DECODERS[decoder.name], decoder)
+    elif new and codec_name(stream) in parameter_sets.CODECS:
+        decoder = _new_decoder(decoder.name, decoder)
     if not decoder.is_open:
         set_up(decoder, threads)
     decoder.flush_buffers()
@@ -55,6 +64,7 @@ def _declares_alpha(stream: av.VideoStream) -> bool:
 def _new_decoder(name: str, like: av.VideoCodecContext) -> av.VideoCodecContext:
     decoder = cast(av.VideoCodecContext, av.CodecContext.create(name, "r"))
     decoder.extradata, decoder.height, decoder.width = like.extradata, like.height, like.width
+    decoder.reorder_depth, decoder.codec_tag = like.reorder_depth, like.codec_tag
     return decoder
 
 
@@ -67,6 +77,8 @@ def set_up(decoder: av.VideoCodecContext, threads: int) -> None:
     decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
     if decoder.name == "hevc":  # it conceals broken slices without flagging the frame
         decoder.options["err_detect"] = "explode"
+    elif decoder.name in _HAVE_A_CRC:
+        decoder.options |= CHECK_CRC
 
 
 def damaged(problem: str) -> CorruptMediaError:
@@ -110,7 +122,7 @@ def decoded_order(container: Container, number: int, threads: int) -> OutputOrde
     keyframes = np.zeros(len(packets), bool)
     order: list[int] = []
     stream = container.from_start(number)
-    decoder = video_decoder(container, number, threads)
+    decoder = video_decoder(container, number, threads, new=True)
     try:
         for frame in _decode_numbered(decoder, stream, 0):
             if frame.pts is None or (frame.is_corrupt and order):
@@ -142,6 +154,20 @@ def count_leading_pictures(
     except av.FFmpegError:
         return 0
     return next((n for n, packet in enumerate(before[::-1]) if packet not in whole), len(before))
+
+
+def first_complete_picture(container: Container, number: int, threads: int, keyframe: int) -> int:
+    """Return the first packet that gives a whole picture when decoding starts at `keyframe`.
+
+    With intra refresh, a keyframe renews only a part of the picture, and later frames the rest.
+    """
+    packets = packets_from(container, number, container.table(number), keyframe)
+    decoder = video_decoder(container, number, threads)
+    with suppress(av.FFmpegError):
+        for frame in _decode_numbered(decoder, islice(packets, _LONGEST_REFRESH), keyframe):
+            if frame.pts is not None and (not frame.is_corrupt or frame.pict_type == PictureType.I):
+                return frame.pts
+    return keyframe  # it is damaged, which a read will report
 
 
 def _decode_numbered(

@@ -122,10 +122,13 @@ class Video(ABC):
             return self._deinterlaced(wanted)
         return _deinterlaced_alone(self.decode(wanted))
 
+    def _with_neighbours(self, wanted: Ints) -> Ints:
+        needed = np.unique(np.concatenate([wanted - 1, wanted + 1, wanted]))
+        return needed[(needed >= 0) & (needed < len(self.times))]
+
     def _deinterlaced(self, wanted: Ints) -> Iterator[DecodedFrame]:
         """Deinterlace each frame with its two neighbours, so that it is the same in every clip."""
-        needed = np.unique(np.concatenate([wanted - 1, wanted + 1, wanted]))
-        frames = self.decode(needed[(needed >= 0) & (needed < len(self.times))])
+        frames = self.decode(self._with_neighbours(wanted))
         deinterlace = Deinterlacer()
         recent: deque[DecodedFrame] = deque(maxlen=3)
         for index in wanted.tolist():

@@ -14,12 +14,14 @@ from avsync.arrays import Ints
 from avsync.errors import CorruptMediaError, SyncError
 from avsync.limits import check_frame_size
 from avsync.media.containers.container import Container, as_fraction
-from avsync.media.containers.packets import UNSET, in_bursts
+from avsync.media.containers.packets import UNSET, Packet, in_bursts, new_packet
+from avsync.media.containers.parameter_sets import Syntax
 from avsync.media.containers.seeking import packets_from
-from avsync.media.pictures.colour_tags import ColourTags
+from avsync.media.video import ffv1
 from avsync.media.video import index as video_index
 from avsync.media.video.order import damaged, video_decoder
 from avsync.media.video.reader import DecodedFrame, StaleIndexError, Video
+from avsync.media.video.settings import changes_for
 from avsync.timeline.exact import decimal
 
 # Decoders that obey `skip_frame` packet by packet and leave the other frames bit-exact.
@@ -33,6 +35,7 @@ class VideoStream(Video):
 
     def __init__(self, container: Container, threads: int = 1) -> None:
         self.name, self._container, self._threads = container.name, container, threads
+        self._has_decoded = False
         number = container.main_video()
         self._adopt(
             container.remember("video", lambda: video_index.build_index(container, number, threads))
@@ -47,17 +50,27 @@ class VideoStream(Video):
         return np.flatnonzero(np.isin(self.index.frame_packets, self.index.keyframes))
 
     def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
-        joins = self.index.joins
-        stretches = (
-            np.split(wanted, np.unique(wanted.searchsorted(joins))) if len(joins) else [wanted]
-        )
         with self._container.reserved():
-            for stretch in stretches:
-                for run, key in self._runs(stretch):
-                    yield from self._decode_run(run, key)
+            for run, key in self._runs(wanted):
+                yield from self._decode_run(run, key)
+
+    def expect(self, indices: Ints) -> None:
+        if not self._container.is_remote:
+            return
+        index, wanted = self.index, np.unique(indices[indices >= 0])
+        if self.picture.interlaced:
+            wanted = self._with_neighbours(wanted)
+        for run, key in self._runs(wanted):
+            first, stop = int(index.keyframes[key]), self._packet_after(run)
+            self._container.expect_packets(index.stream, index.packets, first, stop - 1)
 
     def _runs(self, wanted: Ints) -> list[tuple[Ints, int]]:
-        """Frames to decode without seeking, each with its keyframe's place among the keyframes."""
+        """Return the frames to decode without seeking, each with its keyframe's number."""
+        joins = self.index.joins
+        parts = np.split(wanted, np.unique(wanted.searchsorted(joins))) if len(joins) else [wanted]
+        return [run for part in parts for run in self._runs_within_an_edit(part)]
+
+    def _runs_within_an_edit(self, wanted: Ints) -> list[tuple[Ints, int]]:
         index, packets = self.index, self.index.frame_packets[wanted]
         keys = np.maximum(np.searchsorted(index.entry_ranks, index.ranks[packets], "right") - 1, 0)
         # A run goes on while the next keyframe is no jump ahead.
@@ -101,24 +114,20 @@ class VideoStream(Video):
         frame_of = dict(zip(index.frame_packets[wanted].tolist(), wanted.tolist(), strict=True))
         can_skip = index.one_packet_each and index.picture.codec in _SKIPS_EXACTLY
         skipping = can_skip and index.reordered and not careful
-        # Stamps that show no reordering may be hiding it. Reading on lets the decoder reveal it.
-        overrun = 0 if index.reordered else index.picture.reorder_depth
-        last = min(max(frame_of) + overrun, len(index.packets) - 1)
-        stop = int(index.last_packets(np.array([last]))[0]) + 1
-        packets = islice(
-            packets_from(self._container, index.stream, index.packets, first), stop - first
-        )
-        decoder = video_decoder(self._container, index.stream, self._threads)
+        is_ffv1, stop = index.picture.codec == "ffv1", self._packet_after(wanted)
+        decoder, packets = self._start_at(first)
+        packets = islice(packets, stop - first)
         ranks, previous, remaining = index.ranks, key_rank - 1, len(frame_of)
         demuxed: dict[int, int | None] = {}
         # A keyframe is trusted once it proves to be one. Those of an intra-refresh stream never
         # do, but an index that calls every packet a keyframe is simply wrong.
         grounded = first == 0 or (careful and len(index.keyframes) < len(index.packets))
-        grounded |= key_rank < ranks[keyframe]  # its leading pictures were seen to decode
+        grounded |= key_rank != ranks[keyframe]  # the index has seen which frames decode from it
 
         for number, packet in enumerate(chain(in_bursts(packets, self._burst), [None]), first):
             if packet is not None:
-                if packet.is_corrupt and number >= keyframe and not self._may_end_a_join(number):
+                is_corrupt = packet.is_corrupt or (is_ffv1 and ffv1.is_damaged(bytes(packet)))
+                if is_corrupt and number >= keyframe and not self._may_end_a_join(number):
                     raise damaged(f"the video {self._near(number)} is damaged")
                 # The decoder hands the number back on the packet's frame.
                 demuxed[number], packet.pts = index.packets.read_stamp(packet), number
@@ -153,12 +162,35 @@ class VideoStream(Video):
                         raise StaleIndexError(f"a frame {self._near(source)} is missing")
                     self._check_stamp(at, demuxed.pop(source), index.packets.listed_stamp(source))
                     if declared := self.picture.container_tags:
-                        ColourTags.of(frame).completed_by(declared).put_on(frame)
+                        declared.complete(frame)
                     yield DecodedFrame(at, frame, self._pixel_aspect(decoder, frame))
                     remaining -= 1
                     if not remaining:
                         return
         raise StaleIndexError(f"frames {self._near(stop - 1)} are missing")
+
+    def _packet_after(self, wanted: Ints) -> int:
+        """Return the first packet that a decode of the frames `wanted` does not read."""
+        index = self.index
+        # Stamps that show no reordering may be hiding it. Reading on lets the decoder reveal it.
+        overrun = 0 if index.reordered else index.picture.reorder_depth
+        last = min(int(index.frame_packets[wanted].max()) + overrun, len(index.packets) - 1)
+        return int(index.last_packets(np.array([last]))[0]) + 1
+
+    def _start_at(self, first: int) -> tuple[av.VideoCodecContext, Iterator[Packet]]:
+        """Return the packets from number `first`, and a decoder with the settings for them."""
+        container, index = self._container, self.index
+        is_new, self._has_decoded = not self._has_decoded, True
+        changes = changes_for(container, index, first, is_new=is_new)
+        packets = packets_from(container, index.stream, index.packets, first)
+        must_renew = not is_new if changes is None else bool(changes)
+        decoder = video_decoder(container, index.stream, self._threads, new=must_renew)
+        if not changes:
+            return decoder, packets
+        extradata, units = changes.before(first)
+        decoder.extradata = extradata or decoder.extradata
+        settings = Syntax(index.picture.codec, decoder.extradata).joined(units)
+        return decoder, chain((_after(settings, one) for one in islice(packets, 1)), packets)
 
     def _may_end_a_join(self, packet: int) -> bool:
         """MPEG-TS flags the last packets before a join, where its packet counter starts again.
@@ -196,3 +228,10 @@ class VideoStream(Video):
         rank = index.ranks[packet - 1 if index.ranks[packet] < 0 < packet else packet]
         frame = int(np.abs(index.ranks[index.frame_packets] - rank).argmin())
         return f"near {decimal(self.times.time(frame))} s"
+
+
+def _after(settings: bytes, packet: Packet) -> Packet:
+    """Return a copy of `packet` that begins with `settings`."""
+    joined = new_packet(settings + bytes(packet))
+    joined.pts, joined.dts, joined.is_corrupt = packet.pts, packet.dts, packet.is_corrupt
+    return joined

@@ -33,6 +33,7 @@ AudioCodec: TypeAlias = Literal["aac", "flac"]
 
 _FPS_LIMITS = 0.01, 1000
 _SAMPLE_RATE_LIMITS = 1000, 384_000
+_BEST_PLAYABLE_CRF = 1.0  # below it x264 is lossless, in a profile that many players refuse
 _LARGEST_DENOMINATOR = 10_000  # turns 30000 / 1001 back into that fraction
 
 
@@ -71,7 +72,7 @@ class ClipWriter:
         self._sample_rate = checked("sample_rate", sample_rate, optional(_sample_rate))
         self._range = checked("range", range, optional(black_and_white))
         self._layout = checked("layout", layout, optional(axis_order))
-        quality = {"crf": str(float(checked("crf", crf, number(0, 51))))}
+        quality = {"crf": str(max(float(checked("crf", crf, number(0, 51))), _BEST_PLAYABLE_CRF))}
         self._encoding = replace(
             VIEWING,
             video_options={**VIEWING.video_options, **quality},
@@ -92,8 +93,8 @@ class ClipWriter:
 
         Args:
             video: A tensor or array [T, 3, H, W], of uint8 or floats.
-            audio: [C, S], with S within one sample of T / fps * sample_rate. A window's sound
-                always begins with its first frame, so rounding does not add up.
+            audio: [C, S], which lasts as long as the frames. If it is short or long by less than
+                a frame, its end is padded or cut, so the next window's sound starts on time.
         """
         if self._closing is None:
             raise OutputError("its writer is not open. Write in a `with` block.", str(self._path))
@@ -133,21 +134,24 @@ class ClipWriter:
         return sample_count(frame, self._fps, self._sample_rate)
 
     def _fit(self, wave: Wave, frames: int) -> Wave:
-        """Drop or repeat the last sample, so that the next window begins with its first frame."""
+        """Return `wave` padded or cut, so that the next window begins with its first frame."""
         if self._sample_rate is None:
             raise SpecError("there is audio, but no sample_rate. Give its rate.")
         given, seconds = wave.shape[1], frames / self._fps
-        if abs(given - seconds * self._sample_rate) > 1 or (frames and not given):
+        excess = abs(given - seconds * self._sample_rate)
+        is_near = excess <= 1 or (frames and excess < self._sample_rate / self._fps)
+        if not is_near or (frames and not given):
             raise SpecError(
                 f"{frames} frames at {decimal(self._fps)} fps last {decimal(seconds)} s, which is "
                 f"{self._samples_before(frames)} samples at {self._sample_rate} Hz, but the audio "
-                f"has {given} ({decimal(given / self._sample_rate)} s). Check both rates, or cut "
-                "the longer one to fit."
+                f"has {given} ({decimal(given / self._sample_rate)} s). They may differ by less "
+                "than a frame. Check both rates, or cut the longer one to fit."
             )
         needed = self._samples_before(self._frames + frames) - self._samples_before(self._frames)
         if needed <= given:
             return wave[:, :needed]
-        return np.pad(wave, ((0, 0), (0, needed - given)), "edge")
+        # A sample that rounding leaves out is repeated, since a zero there would click.
+        return np.pad(wave, ((0, 0), (0, needed - given)), "edge" if excess <= 1 else "constant")
 
     def _check_format(self, frames: NDArray[Any], wave: Wave | None) -> None:
         sound = "no" if wave is None else ("mono", "stereo")[len(wave) - 1]
@@ -187,7 +191,8 @@ def save_clip(
 
     Args:
         video: A tensor or array [T, 3, H, W], of uint8 or of floats in `range`.
-        audio: [C, S], with S within one sample of T / fps * sample_rate.
+        audio: [C, S], which lasts as long as the frames. If it is short or long by less than a
+            frame, its end is padded with silence or cut.
     """
     with ClipWriter(
         path,

@@ -78,7 +78,7 @@ def test_progressive_video_and_stills_are_left_alone(tmp_path):
     path = write(tmp_path / "a.mp4", seconds=0.4, audio=None)["video"]
     clip = load(path, sample_rate=None, deinterlace=True)
     assert numbers(clip.video) == list(range(10))
-    assert np.array_equal(clip.video, load(path, sample_rate=None).video)
+    assert np.array_equal(clip.video, load(path, sample_rate=None, deinterlace=False).video)
     still = png(woven(1))
     assert np.array_equal(
         load(still, sample_rate=None, deinterlace=True).video[0, 0], woven(1)[..., 0]

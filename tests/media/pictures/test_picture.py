@@ -218,7 +218,6 @@ def test_the_matrix_is_chosen_only_for_untagged_video(tmp_path, choice, size, ta
     with Files() as files:
         picture = files.video(str(tmp_path / "a.mp4")).picture
     assert picture.untagged == (tag == 2)
-    assert picture.untagged_hd == (size in [(720, 1280), (544, 1280), (720, 960)])
 
 
 def encoded(image, kind, **options):

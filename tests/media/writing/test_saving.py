@@ -52,6 +52,7 @@ def test_what_is_saved_loads_again_to_the_sample(tmp_path, seed):
     assert np.corrcoef(clip.audio.flatten(), wave.flatten())[0, 1] > 0.9
 
 
+@pytest.mark.slow
 def test_ten_minutes_of_rounded_windows_do_not_drift(tmp_path):
     rate, count, windows = 8000, 8, 2250
     samples = sample_count(count, NTSC, rate)  # 2135.47, so joining would lose 1,050 samples
@@ -66,6 +67,23 @@ def test_ten_minutes_of_rounded_windows_do_not_drift(tmp_path):
     assert numbers(clip.video) == list(range(2 * count))
     heard = heard_at(clip.audio, rate)
     assert heard == pytest.approx(float(last / NTSC) % PERIOD, abs=0.51 / rate)
+
+
+@pytest.mark.parametrize("excess", [-639, -80, 80, 639])
+def test_sound_that_is_off_by_less_than_a_frame_is_padded_or_cut(tmp_path, excess):
+    with ClipWriter(tmp_path / "a.mp4", audio_codec="flac", **AT_25) as writer:
+        for first in (0, 5):
+            writer.write(barcodes(5, first), sound(3200 + excess, first=640 * first))
+    expected = sound(6400).reshape(2, -1)
+    expected[:, 3200 + excess :] = 0
+    np.testing.assert_allclose(load(tmp_path / "a.mp4").audio[0], expected.ravel(), atol=1e-4)
+
+
+@pytest.mark.parametrize("crf", [0, 0.5])
+def test_the_best_quality_has_a_profile_that_players_take(tmp_path, crf):
+    save_clip(tmp_path / "a.mp4", barcodes(3), fps=25, crf=crf)
+    with av.open(tmp_path / "a.mp4") as file:
+        assert file.streams.video[0].profile == "High"
 
 
 @pytest.mark.parametrize("samples", [2669, 2670])  # five frames last 2669.33
@@ -130,8 +148,8 @@ def test_every_form_of_the_same_clip_gives_the_same_file(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"audio": sound(2562)}, "4 frames at 25 fps .* 2560 samples .* has 2562"),
-        ({"audio": sound(2558)}, "has 2558"),
+        ({"audio": sound(3200)}, "4 frames at 25 fps .* 2560 samples .* has 3200"),
+        ({"audio": sound(1920)}, "has 1920 .* less than a frame"),
         ({"sample_rate": 48_000}, "7680 samples"),
         ({"sample_rate": None}, "no sample_rate"),
         ({"audio": sound(2560) * 32768}, "between -1 and 1"),

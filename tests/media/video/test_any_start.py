@@ -1,0 +1,87 @@
+"""A frame is the same in every clip, whatever the decoder skipped to reach it."""
+
+import fsspec
+import numpy as np
+import pytest
+
+from fixtures.synckit.signals import read_frame_number, render_frame
+from tests.support.frames import assert_same_from_any_start, read
+from tests.support.splicing import mux, split_settings, video_packets
+
+X265 = "log-level=none:bframes=0:keyint=8:open-gop=0:pools=none:frame-threads=1"
+BEFORE = {"libx264": {"qp": "12"}, "libx265": {"x265-params": X265}, "mpeg4": {"b": "2M"}}
+AFTER = {
+    "libx264": {"qp": "24", "coder": "cavlc"},
+    "libx265": {"x265-params": X265 + ":cbqpoffs=-6:signhide=0"},
+    "mpeg4": {"b": "2M", "mpeg_quant": "1"},
+}
+MUXERS = {"fragments.mp4": {"movflags": "frag_keyframe+empty_moov"}}
+
+
+def joined(path, codec, size, sent):
+    """Write 16 frames, and 24 with other settings, which are `sent` in the way named."""
+    parts = video_packets(codec, range(16), **BEFORE[codec])
+    parts += video_packets(codec, range(16, 40), size, **AFTER[codec])
+    settings, pictures = zip(*(split_settings(codec, content) for content, _ in parts), strict=True)
+    carriers = {"once": (0, 16), "only the new ones": (16,), "new ones repeated": (16, 24, 32)}
+    packets = [
+        (settings[n] * (n in carriers[sent]) + pictures[n], is_keyframe, 1)
+        for n, (_, is_keyframe) in enumerate(parts)
+    ]
+    facts = {"height": 96, "width": 160, "pix_fmt": "yuv420p"}
+    # The muxer of MPEG-TS would repeat the header at every keyframe.
+    header = None if path.suffix == ".ts" else settings[0]
+    return mux(path, codec, packets, extradata=header, options=MUXERS.get(path.name), **facts)
+
+
+def assert_shows(frames, numbered):
+    assert [read_frame_number(frame) for frame in frames] == list(numbered)
+    assert np.abs(frames - np.array([render_frame(n) for n in numbered], float)).mean() < 11
+
+
+@pytest.mark.parametrize("size", [(96, 160), (192, 320)], ids=["new settings", "new size"])
+@pytest.mark.parametrize(
+    ("codec", "name", "sent"),
+    [
+        ("libx264", "a.mp4", "once"),
+        ("libx264", "a.mp4", "only the new ones"),
+        ("libx264", "a.mp4", "new ones repeated"),
+        ("libx264", "fragments.mp4", "only the new ones"),
+        ("libx264", "a.mkv", "once"),
+        ("libx264", "a.ts", "once"),
+        ("libx264", "a.flv", "once"),
+        ("libx265", "a.mp4", "once"),
+        ("libx265", "a.mkv", "only the new ones"),
+        ("libx265", "a.ts", "once"),
+        ("mpeg4", "a.mp4", "once"),
+        ("mpeg4", "a.avi", "once"),
+    ],
+)
+def test_settings_that_change_inside_the_stream(tmp_path, codec, name, sent, size):
+    path = joined(tmp_path / name, codec, size, sent)
+    assert_shows(assert_same_from_any_start(path), range(40))
+
+
+@pytest.mark.parametrize("sent", ["once", "new ones repeated"])
+def test_settings_that_change_in_a_remote_file(tmp_path, sent):
+    store, url = fsspec.filesystem("memory"), "memory://settings-test.mp4"
+    store.pipe(url, joined(tmp_path / "a.mp4", "libx264", (96, 160), sent).read_bytes())
+    try:
+        assert_shows(assert_same_from_any_start(url), range(40))
+    finally:
+        store.rm(url)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
+def test_a_cut_with_intra_refresh_begins_at_the_first_complete_picture(tmp_path, name):
+    codec, options = "libx264", {"x264-params": "intra-refresh=1:keyint=12:scenecut=0"}
+    parts = video_packets(codec, range(72), **options)
+    settings = split_settings(codec, parts[0][0])[0]
+    facts = {"height": 96, "width": 160, "pix_fmt": "yuv420p", "extradata": settings}
+    uncut = read(mux(tmp_path / f"uncut{name}", codec, [(*p, 1) for p in parts], **facts))
+    kept = [(settings + parts[24][0], True), *parts[25:]]
+    frames = assert_same_from_any_start(
+        mux(tmp_path / name, codec, [(*p, 1) for p in kept], **facts)
+    )
+    assert 24 < read_frame_number(frames[0]) <= 36
+    assert np.abs(frames - uncut[-len(frames) :].astype(float)).mean(axis=(1, 2, 3)).max() < 0.5
