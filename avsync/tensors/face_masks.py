@@ -44,4 +44,4 @@ def draw_face_mask(part: FacePart, points: Tensor, size: tuple[int, int]) -> Ten
     bounds = (reach[..., None, :] - y[:, None] * down) / across
     left = bounds.masked_fill(across > 0, -torch.inf).amax(-1, keepdim=True)
     right = bounds.masked_fill(across < 0, torch.inf).amin(-1, keepdim=True)
-    return ((left <= x) & (x <= right)).unsqueeze(-3)
+    return torch.logical_and(left <= x, x <= right).unsqueeze(-3)

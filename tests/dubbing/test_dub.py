@@ -176,6 +176,22 @@ def test_a_users_own_boxes_lead_and_lost_frames_pass_through(run, upload):
     assert_painted(out.video, lambda n: n < 15)
 
 
+def test_a_spec_that_does_not_follow_gets_its_crop_without_the_bars(run, segments):
+    spec = ClipSpec(num_frames=8, fps=25, size=(48, 48), crop="random")
+    _, out = run(segments, lambda clip: torch.full_like(clip.video, 255), spec, 0.6, feather=0)
+    rows, columns = (out.video.amin((0, 1)) > 250).nonzero().T
+    assert (rows.min(), rows.max() + 1, columns.min(), columns.max() + 1) == (16, 112, 80, 176)
+
+
+def test_dubbing_begins_again_when_decoding_corrects_the_index(run, tmp_path):
+    path = tmp_path / "hidden_b_frames.avi"
+    write(path, seconds=1, audio=None)
+    boxes = {"box": npy(np.tile([0.0, 0, 160, 96], (25, 1)))}
+    spec = replace(SPEC, tracks={"box": ArrayTrack(rate=25, holds="boxes")})
+    _, out = run(Record(path, tracks=boxes), paint_numbers, spec, 1, feather=0)
+    assert numbers(out.video) == list(range(PAINTED, PAINTED + 25))
+
+
 def test_floats_need_a_range_and_a_model_may_work_in_place(run, segments):
     def in_place(clip):
         clip.video[:] = paint_numbers(clip)

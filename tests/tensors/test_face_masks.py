@@ -12,7 +12,7 @@ from tests.support.media import load, video
 EYES = [(-15, -10), (-5, -10), (5, -10), (15, -10)]
 MOUTH = [(-8, 14), (8, 14), (0, 11), (0, 13), (0, 15), (0, 18)]
 JAW = [(-22, -5), (-18, 18), (0, 30), (18, 18), (22, -5)]
-POINTS = np.array([*EYES, (0, 3), *MOUTH, *JAW]) + (60, 48)
+POINTS = np.add([*EYES, (0, 3), *MOUTH, *JAW], (60, 48))
 LIPS = [n for n, name in enumerate(KEY_POINTS) if "lip" in name or "mouth" in name]
 
 

@@ -59,7 +59,8 @@ class Conditions:
             else:
                 sample["subject_image"] = [_subject(path, None, rng) for path in chosen]
         if self.camera:
-            poses = None if self.allows_none else np.zeros((len(clip.video), CAMERA_COLUMNS))
+            zeros = np.zeros((len(clip.video), CAMERA_COLUMNS))
+            poses: Floats | None = None if self.allows_none else zeros
             if is_video and _has_camera_file(record):
                 with OpenedRecord(record) as opened:
                     poses = opened.run(lambda _: _poses(opened, clip.plan.frame_indices))
