@@ -19,11 +19,11 @@ Input = Annotated[
 _MANIFEST_FLAGS: list[Flag] = [
     ("root", list[str], "DIR", "Where relative paths start. Repeat it to try several."),
     ("column", list[str], "FIELD=NAME", "A field's column or {template}. Repeatable."),
-    ("layout", str, "NAME", "A public dataset's layout, such as panda70m or celebvhq."),
+    ("layout", str, "NAME", "A dataset's or trainer's layout, such as panda70m or ltx2."),
     ("storage_option", list[str], "NAME=VALUE", storage_flags.HELP),
     ("cut", bool, None, "The files are already cut and cropped to the rows' times and boxes."),
     ("uncut", bool, None, "The files are whole uploads."),
-    ("encoding", str, "NAME", "A text manifest's encoding, unless it is UTF or Windows-1252."),
+    ("encoding", str, "NAME", "A text manifest's encoding, such as cp1252, unless it is UTF."),
 ]
 _RUNNER_FLAGS: list[Flag] = [
     ("workers", int, "N", "Worker processes. Default: one per core."),

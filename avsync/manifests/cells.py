@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from avsync.errors import AVSyncError
 from avsync.record import as_references, source_cell
+from avsync.storage import places
 from avsync.storage.tables import TEXT, may_hold, text_bytes
 
 Cells: TypeAlias = pa.Array | list[Any]  # a list if Arrow cannot hold them as they are
@@ -26,7 +27,14 @@ _CLOCK = r"^(?P<sign>[+-]?)(?:(?P<h>\d{1,6}):)?(?P<m>\d{1,6}):(?P<s>[0-5]?\d)(?P
 _NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]?\d{1,2})?$"
 _STRINGS = pa.string(), pa.string_view(), pa.dictionary(pa.int32(), pa.string()), TEXT
 _FLOATS = pa.float32(), pa.float64()
-_LONGEST_TIME = 1e9  # seconds
+_ABSENT = ("nan", "-nan", "nat", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "\\n")
+_REFERENCE_TYPES = (
+    ("image", places.IMAGE_SUFFIXES),
+    ("video", places.VIDEO_SUFFIXES),
+    ("audio", places.AUDIO_SUFFIXES),
+)
+_SPACING = "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}]"
+LONGEST_TIME = 1e9  # seconds
 
 
 class BadCell(Exception):
@@ -110,19 +118,54 @@ def paths(cells: Cells) -> pa.Array:
     return pc.if_else(on_windows, written, pc.replace_substring(written, "\\", "/"))
 
 
-def seconds(cells: Cells, *, decimal_comma: bool = False) -> pa.Array:
-    """From seconds, MM:SS or H:MM:SS.fff."""
-    problem = "is not a time. Write seconds, MM:SS or H:MM:SS.fff"
+def seconds(cells: Cells, *, decimal_comma: bool = False, limit: float = LONGEST_TIME) -> pa.Array:
+    """Return times from seconds, MM:SS or H:MM:SS.fff. NaN and "n/a" are absent values."""
     if not isinstance(cells, list) and pa.types.is_floating(cells.type):
-        values = pa.array(np.asarray(cells, np.float64), from_pandas=True)  # NaN is absent
+        values = pa.array(np.asarray(cells, np.float64), from_pandas=True)
     else:
         written = _replaced(names(cells), "\N{MINUS SIGN}", "-")
-        if may_hold(written, ",") and not decimal_comma:
-            ambiguous = pc.match_substring_regex(written, r"^[+-]?[1-9]\d{0,2},\d{3}$")
-            _refuse(ambiguous, cells, "could have a decimal or a thousands comma. Use a point")
-        values = _floats(_clocks_as_seconds(_replaced(written, ",", ".")))
-    _refuse(pc.invert(pc.less(pc.abs(values), _LONGEST_TIME)), cells, problem)
+        if may_hold(written, ","):
+            written = _with_decimal_points(written, cells, decimal_comma=decimal_comma)
+        values = _floats(_clocks_as_seconds(written))
+        if pc.is_nan(values).true_count:
+            values = _floats(_clocks_as_seconds(_without_spacing(written)))
+            values = pc.if_else(
+                pc.is_in(pc.utf8_lower(written), pa.array(_ABSENT, TEXT)), None, values
+            )
+    problem = "is not a time. Write seconds, MM:SS or H:MM:SS.fff"
+    _refuse(pc.invert(pc.less(pc.abs(values), limit)), cells, problem)
     return values
+
+
+def _with_decimal_points(written: pa.Array, cells: Cells, *, decimal_comma: bool) -> pa.Array:
+    """Return the numbers with a decimal point and no thousands marks.
+
+    `1,200` alone could be either. It counts as decimal in a file with semicolons, unless other
+    cells have a decimal point.
+    """
+
+    def like(pattern: str) -> pa.Array:
+        return pc.match_substring_regex(written, f"^[+-]?{pattern}$")
+
+    thousands = r"[1-9]\d{0,2}"
+    commas_group = like(rf"{thousands}(,\d{{3}})*(,\d{{3}},\d{{3}}|,\d{{3}}\.\d*)")
+    points_group = like(rf"{thousands}(\.\d{{3}})+,\d*")
+    problem = "could have a decimal or a thousands {}. Write it like 1200.5 or 1.2"
+    if not decimal_comma or commas_group.true_count or like(r"\d*\.(\d{1,2}|\d{4,})").true_count:
+        _refuse(like(rf"{thousands},\d{{3}}"), cells, problem.format("comma"))
+    if points_group.true_count or (decimal_comma and like(r"\d+,\d+").true_count):
+        _refuse(like(rf"{thousands}\.\d{{3}}"), cells, problem.format("point"))
+    for grouped, mark in ((commas_group, ","), (points_group, ".")):
+        if grouped.true_count:
+            written = pc.if_else(grouped, pc.replace_substring(written, mark, ""), written)
+    return pc.replace_substring(written, ",", ".")
+
+
+def _without_spacing(written: pa.Array) -> pa.Array:
+    """Return the numbers without the spaces or apostrophes between their thousands, or a unit."""
+    bare = pc.replace_substring_regex(written, r"(\d) ?(s|secs?|seconds?)$", r"\1")
+    spaced = pc.match_substring_regex(bare, rf"^[+-]?\d{{1,3}}({_SPACING}\d{{3}})+(\.\d*)?$")
+    return pc.if_else(spaced, pc.replace_substring_regex(bare, _SPACING, ""), bare)
 
 
 def _clocks_as_seconds(written: pa.Array) -> pa.Array:
@@ -167,16 +210,41 @@ def _box_text(box: Any) -> str:
 
 
 def references(cells: Cells) -> pa.Array:
-    """Each as the JSON of a list of [type, path]."""
+    """Return each cell as the JSON of a list of [type, path]."""
 
     def as_json(cell: Any) -> str:
-        found = as_references(literal(cell))
-        if not all(isinstance(reference.path, str) for reference in found):
-            raise ValueError("a reference is not a path. Give paths or URLs")
-        places = paths([source_cell(reference.path) for reference in found]).to_pylist()
-        return json.dumps([[one.type, at or ""] for one, at in zip(found, places, strict=True)])
+        found = reference_list(cell)
+        tidy = paths([one["path"] for one in found]).to_pylist()
+        return json.dumps([[one["type"], at or ""] for one, at in zip(found, tidy, strict=True)])
 
     return _each(cells, as_json)
+
+
+def reference_list(cell: Any, kind: str | None = None) -> list[dict[str, str]]:
+    """Return the type and path of each reference in a cell, or raise `ValueError`.
+
+    A plain path has the type that its suffix shows, or else `kind`.
+    """
+
+    def typed(item: Any) -> Any:
+        if not isinstance(item, str):
+            return item
+        shown = (name for name, suffixes in _REFERENCE_TYPES if places.suffix(item) in suffixes)
+        return {"type": found, "path": item} if (found := next(shown, kind)) else item
+
+    if isinstance(cell, str):
+        cell = cell.strip()
+        is_path = (
+            not cell.startswith(("[", "(", "{")) or places.suffix(cell) in places.MEDIA_SUFFIXES
+        )
+        cell = [cell] if cell and is_path else cell and literal(cell)
+    try:
+        found = as_references(map(typed, cell or ()))
+    except (TypeError, AVSyncError) as problem:
+        raise ValueError(str(problem).rstrip(".")) from None
+    if not all(isinstance(reference.path, str) for reference in found):
+        raise ValueError("a reference is not a path. Give paths or URLs")
+    return [{"type": one.type, "path": source_cell(one.path)} for one in found]
 
 
 def literal(cell: Any) -> Any:

@@ -17,7 +17,7 @@ ROOT_COLUMN = OWN + "root"
 FOLDER_COLUMN, SIZE_COLUMN = OWN + "folder", OWN + "video_size"
 BOOKKEEPING = (ROOT_COLUMN, FOLDER_COLUMN, SIZE_COLUMN)
 
-_STANDARD_TRACKS = ("control", "face", "background", "mask", "ref")
+STANDARD_TRACKS = ("control", "face", "background", "mask", "ref")
 NAMES: dict[str, tuple[str, ...]] = {
     "video": ("video", "file_path", "path", "video_path", "mp4_path", "video_bytes"),
     "audio": ("audio", "audio_path", "wav_path", "input_audio", "audio_bytes"),
@@ -30,13 +30,13 @@ NAMES: dict[str, tuple[str, ...]] = {
     "crop": ("crop_box",),
     "references": ("references",),
     "history": (),  # only avsync writes it
-    **{TRACK + name: (f"{name}_file_path",) for name in _STANDARD_TRACKS},
+    **{TRACK + name: (f"{name}_file_path",) for name in STANDARD_TRACKS},
 }
 # These count only where no name above does, and their columns stay in `Record.extra` too.
 FALLBACK_NAMES = {
-    "video": ("file_name", "media_path"),
-    "start": ("start_seconds",),
-    "end": ("end_seconds",),
+    "video": ("file_name", "media_path", "video_file_name"),
+    "audio": ("audio_file_name",),
+    **{TRACK + name: (f"{name}_file_name",) for name in STANDARD_TRACKS},
 }
 DURATION = "duration"  # in `columns=`: the segment's length, in place of its end
 QUESTION = "caption_q"  # interleaved rows with a question need no picture
@@ -84,6 +84,16 @@ def placeholders(choice: str) -> list[str]:
         return [name for _, name, _, _ in string.Formatter().parse(choice) if name is not None]
     except ValueError:
         return []
+
+
+def operands(choice: str) -> list[str]:
+    """Return the two sides of a time such as "start_frame / fps". Any other choice has none."""
+    sides = [side.strip() for side in choice.rsplit("/", 1)]
+    return sides if sides[1:] and all(sides) else []
+
+
+def is_number(text: str) -> bool:
+    return bool(re.fullmatch(r"\d+\.?\d*(e\d+)?", text))
 
 
 def flatten_choices(columns: Mapping[str, Any] | None) -> dict[str, str | None]:
@@ -155,6 +165,8 @@ def resolve(present: Sequence[str], choices: Mapping[str, str | None], name: str
     for field, choice in choices.items():
         if choice is not None:
             wanted = [] if choice in present else placeholders(choice)
+            if is_time(field) and choice not in present and not wanted:
+                wanted = [side for side in operands(choice) if not is_number(side)]
             columns = [one_column(column, present, name) for column in wanted or [choice]]
             resolved[field] = choice if wanted else columns[0]
             taken += [] if wanted or field == "id" else columns
@@ -163,11 +175,7 @@ def resolve(present: Sequence[str], choices: Mapping[str, str | None], name: str
     def choose(field: str) -> None:
         found = [] if field in choices else candidates(field, free)
         if len(found) > 1:
-            raise ManifestError(
-                f"the columns {found[0]!r} and {found[1]!r} could both be the record's {field}. "
-                f"Choose with columns={{{field!r}: {found[0]!r}}} (--column {field}={found[0]}).",
-                name,
-            )
+            raise ambiguous(field, found, name)
         if found:
             resolved[field] = found[0]
 
@@ -191,6 +199,14 @@ def resolve(present: Sequence[str], choices: Mapping[str, str | None], name: str
             name,
         )
     return resolved
+
+
+def ambiguous(field: str, found: Sequence[str], name: str) -> ManifestError:
+    return ManifestError(
+        f"the columns {found[0]!r} and {found[1]!r} could both be the record's {field}. "
+        f"Choose with columns={{{field!r}: {found[0]!r}}} (--column {field}={found[0]}).",
+        name,
+    )
 
 
 def one_column(wanted: str, present: Sequence[str], name: str) -> str:

@@ -201,15 +201,6 @@ class Selection:
                 return np.asarray(tables.take_cells(values, self.rows).to_numpy(), np.float64)
         return np.full(len(self.rows), np.nan)
 
-    def crop_aspects(self) -> NDArray[np.float64]:
-        """The factor by which each record's crop changes its width over its height."""
-        factors = np.ones(len(self.rows))
-        if "crop" in self.contents.fields:
-            crops = self.field("crop")
-            left, top, right, bottom = np.asarray(pc.list_flatten(crops)).reshape(-1, 4).T
-            factors[np.asarray(crops.is_valid())] = (right - left) / (bottom - top)
-        return factors
-
     def stills(self) -> Flags:
         """Return which records are stills, going by their column or their file's suffix."""
         contents = self.contents

@@ -16,7 +16,10 @@ import pyarrow.compute as pc
 from avsync.manifests import cells, columns
 from avsync.manifests.rows import Rows
 from avsync.storage.tables import TEXT, thread_count
+from avsync.timeline.exact import exact
+from avsync.timeline.rates import stated_rate
 
+_SAME_END = 0.1  # seconds; an end and a duration may be rounded differently
 MAX_BAD_CELLS = 10_000  # with more, it is the column that is wrong
 
 Parser = Callable[[cells.Cells], pa.Array]
@@ -48,10 +51,7 @@ class FieldParser:
         if "start" in parsed:
             self._refuse(pc.less(start, 0), lambda _: "its start is negative. Count from 0.")
         if (duration := parsed.pop(columns.DURATION, None)) is not None:
-            problem = "its duration is not above 0. Correct it, or leave it empty."
-            self._refuse(pc.less_equal(duration, 0), lambda _: problem)
-            # Rounded, so that 0.1 and 0.2 make the same end as a written 0.3.
-            parsed["end"] = pc.round(pc.add(start, duration), 9)
+            parsed["end"] = self._ends(start, parsed.get("end"), duration, chosen[columns.DURATION])
         if "end" in parsed:
             self._refuse(
                 pc.less_equal(parsed["end"], start),
@@ -61,6 +61,45 @@ class FieldParser:
                 ),
             )
         return parsed
+
+    def _ends(
+        self, start: Any, end: pa.ChunkedArray | None, duration: pa.ChunkedArray, column: str
+    ) -> pa.ChunkedArray:
+        """Return each row's `end`, or else its start plus its duration."""
+        # Rounded, so that 0.1 and 0.2 make the same end as a written 0.3.
+        summed = pc.round(pc.add(start, duration), 9)
+        end = pa.chunked_array([pa.nulls(len(summed), summed.type)]) if end is None else end
+        problem = "its duration is not above 0. Correct it, or leave it empty."
+        self._refuse(pc.and_(end.is_null(), pc.less_equal(duration, 0)), lambda _: problem)
+        if pc.any(pc.and_(end.is_null(), summed.is_valid())).as_py():
+            self._refuse(
+                pc.greater(pc.abs(pc.subtract(end, summed)), _SAME_END),
+                lambda _: (
+                    f"its {column!r} is not its end less its start, so it is unclear what that "
+                    "means in the rows without an end. Fill in their ends, or pass "
+                    "columns={'duration': None} to let them run to the end of the file."
+                ),
+            )
+        return pc.coalesce(end, summed)
+
+    def _quotient(self, choice: str) -> pa.ChunkedArray:
+        """Return the seconds of a choice such as "start_ms / 1000" or "start_frame / fps"."""
+        rows = self._rows
+        parse = partial(cells.seconds, decimal_comma=rows.delimiter == ";", limit=np.inf)
+        counts, rates = (
+            pa.chunked_array([np.full(len(rows), float(side))])
+            if columns.is_number(side) and side not in rows.columns
+            else self._column(rows, columns.one_column(side, rows.columns, rows.name), parse)
+            for side in columns.operands(choice)
+        )
+        usable = pc.greater(rates, 0).fill_null(False)
+        problem = f"{choice!r} divides by nothing, or by less. Fill in the rate."
+        self._refuse(pc.and_(counts.is_valid(), pc.invert(usable)), lambda _: problem)
+        stated = rates.filter(usable).unique()
+        true = pa.array(
+            [float(stated_rate(exact(rate))) for rate in stated.to_pylist()], pa.float64()
+        )
+        return pc.divide(counts, true.take(pc.index_in(rates, stated)))
 
     def _videos(self, videos: pa.ChunkedArray, column: str) -> pa.ChunkedArray:
         rows = self._rows
@@ -85,6 +124,9 @@ class FieldParser:
 
     def _field(self, field: str, column: str) -> pa.ChunkedArray:
         rows = self._rows
+        is_formula = column not in rows.columns and not columns.placeholders(column)
+        if columns.is_time(field) and is_formula:
+            return self._quotient(column)
         parse: Parser = cells.paths if columns.is_source(field) else cells.names
         if columns.is_time(field):
             parse = partial(cells.seconds, decimal_comma=rows.delimiter == ";")

@@ -65,16 +65,36 @@ def _find_in_place(name: str, reading: Reading, exclude: Sequence[str]) -> Found
         return _read_one(name, place, reading)
     is_excluded = folders.exclusion(exclude)
     visible = [f for f in files if not (os.path.basename(f).startswith(".") or is_excluded(f))]
-    of_a_kind = ([file for file in visible if formats.kind_of(file) in kind] for kind in kinds)
-    if not (found := next(filter(None, of_a_kind), None)):
-        raise ManifestError("no videos or shards are there. Check the path.", name)
-    if formats.is_named_as_table(found[0]):
-        tables = _read_tables(name, found, folder, reading)
-        return tables._replace(listed=tuple((rows.name, len(rows)) for rows in tables.parts))
+    others = [file for file in visible if not (is_folder and folders.is_metadata(file))]
+    of_a_kind = ([file for file in others if formats.kind_of(file) in kind] for kind in kinds)
+    found = next(filter(None, of_a_kind), [])
+    if not is_folder and (not found or name.endswith("/")):
+        found = folders.frame_folders(place)
+    if found and formats.is_named_as_table(found[0]):
+        return _listing(_read_tables(name, found, folder, reading))
+    if is_folder and (parts := folders.with_metadata(folder, found, visible, reading)):
+        return _listing(Found(name, parts, folder))
+    if not found:
+        raise ManifestError(_nothing_found(files, visible), name)
     if not (is_folder or is_url(place)):
-        visible += filter(os.path.isfile, (os.path.splitext(file)[0] + ".txt" for file in found))
+        visible += filter(os.path.isfile, (folders.stem_of(file) + ".txt" for file in found))
     rows = folders.with_captions(folders.rows_of(name, found, folder), found, set(visible), reading)
     return Found(name, [rows], folder, tuple((file, 1) for file in found))
+
+
+def _listing(found: Found) -> Found:
+    return found._replace(listed=tuple((rows.name, len(rows)) for rows in found.parts))
+
+
+def _nothing_found(files: Sequence[str], visible: Sequence[str]) -> str:
+    if any(places.suffix(file) in places.IMAGE_SUFFIXES for file in visible):
+        return (
+            "it holds pictures but no videos. Give a glob: 'FOLDER/*.jpg' makes each picture a "
+            "record, and 'FOLDER/*/' makes each folder of numbered frames one."
+        )
+    if files and not visible:
+        return "all its files are hidden, excluded, or written by this very job. Check the path."
+    return "no videos or shards are there. Check the path."
 
 
 def _read_one(name: str, file: str, reading: Reading) -> Found:
@@ -125,5 +145,6 @@ def _as_mapping(item: Any) -> Any:
         row[OWN + time] = row[OWN + time] and float(row[OWN + time])
     row[OWN + "references"] = [{"type": r.type, "path": r.path} for r in item.references] or None
     row |= {OWN + TRACK + name: track for name, track in item.tracks.items()}
-    row |= {OWN + TRACK_OFFSET + name: float(by) for name, by in item.track_offsets.items()}
+    offsets = {name: item.track_offsets.get(name) for name in item.tracks}
+    row |= {OWN + TRACK_OFFSET + name: by and float(by) for name, by in offsets.items()}
     return {**item.extra, **row}

@@ -1,4 +1,4 @@
-"""The videos in a folder or a glob, and the captions that lie beside them."""
+"""The files in a folder or a glob, and the captions that lie beside its videos."""
 
 from __future__ import annotations
 
@@ -13,23 +13,23 @@ from functools import cache
 from pathlib import PurePath
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from avsync.errors import EmptyFileError, ManifestError, RecordError
-from avsync.manifests import columns
+from avsync.manifests import cells, columns
 from avsync.manifests.formats import reading as formats
-from avsync.manifests.formats import text_files
+from avsync.manifests.formats.encoding import as_utf8
 from avsync.manifests.formats.reading import Reading
-from avsync.manifests.rows import Rows, stacked, warn
+from avsync.manifests.rows import Rows, warn
 from avsync.storage import places
 from avsync.storage.sources import open_input
 from avsync.storage.tables import TEXT, with_column
 from avsync.storage.urls import is_url
 
 MAX_CAPTION_BYTES = 1 << 20
-_METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")  # Hugging Face's layout
+_SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
 _ANY_DEPTH = re.compile(r"((?:[^{]*?/)??)\*\*(?:/((?:[^{*]|\*(?!\*))+))?")  # HEAD/**/TAIL
 _REMOTE_FILES_AT_ONCE = 16
+_ALL_VIDEOS = "To read every video and no metadata, give a glob such as 'FOLDER/**/*.mp4'."
 
 
 def files_under(folder: str) -> list[str]:
@@ -75,7 +75,7 @@ def _scan(tops: Sequence[str], name: str) -> list[str]:
     # A link to a folder above would bring in all that lies beside the one that was asked for.
     seen = {str(above) for top in tops for above in PurePath(os.path.realpath(top)).parents}
     seen -= set(map(os.path.realpath, tops))
-    files, dangling, unreadable = [], [], []
+    files, dangling = [], []
     pending: list[str] = []
     linked = list(tops)
     while pending or linked:
@@ -87,24 +87,40 @@ def _scan(tops: Sequence[str], name: str) -> list[str]:
             with os.scandir(folder) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
         except OSError as error:
-            unreadable.append(f"{folder} ({error.strerror})")
-            continue
-        for entry in (entry for entry in entries if not entry.name.startswith(".")):
+            raise ManifestError(
+                f"the folder {folder} cannot be listed ({error.strerror}). Check its permissions, "
+                "or name the other folders with a glob.",
+                name,
+            ) from None
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+                continue
             if entry.is_symlink() and not os.path.exists(entry):
-                dangling.append(entry.path)
+                # A video's or a shard's link keeps its place, and fails as a missing file.
+                is_listed = places.suffix(entry.name) in places.VIDEO_SUFFIXES | formats.SHARDS
+                (files if is_listed else dangling).append(entry.path)
             elif entry.is_dir():
                 (linked if entry.is_symlink() else pending).append(entry.path)
             elif entry.is_file():
                 files.append(entry.path)
-    _report(name, dangling, "links lead nowhere, and are left out", "Restore their targets")
-    _report(name, unreadable, "folders cannot be read, and are left out", "Check their permissions")
+    if dangling:
+        warn(name, f"these links lead nowhere: {_some(dangling)}. Restore or remove them.")
     return sorted(files)
 
 
-def _report(name: str, found: Sequence[str], problem: str, remedy: str) -> None:
-    if found:
-        shown = ", ".join(sorted(found)[:3]) + f" and {len(found) - 3:,} more" * (len(found) > 3)
-        warn(name, f"these {problem}: {shown}. {remedy}.")
+def _some(files: Sequence[str]) -> str:
+    return ", ".join(sorted(files)[:3]) + f" and {len(files) - 3:,} more" * (len(files) > 3)
+
+
+def frame_folders(pattern: str) -> list[str]:
+    """Return the local folders that a glob matches, each of which is then a video's frames."""
+    found = [] if is_url(pattern) or "**" in pattern else glob.glob(pattern)
+    return sorted(folder.rstrip(os.sep) for folder in found if _holds_pictures(folder))
+
+
+def _holds_pictures(folder: str) -> bool:
+    names = os.listdir(folder) if os.path.isdir(folder) else ()
+    return any(places.suffix(name) in places.IMAGE_SUFFIXES for name in names)
 
 
 def rows_of(name: str, videos: Sequence[str], folder: str) -> Rows:
@@ -119,84 +135,110 @@ def rows_of(name: str, videos: Sequence[str], folder: str) -> Rows:
     return Rows(name, table, range(1, len(paths) + 1), folder=folder, verbatim=True)
 
 
-def with_captions(rows: Rows, videos: Sequence[str], listed: Set[str], reading: Reading) -> Rows:
-    """Add the folder's metadata files, and `a.txt` for `a.mp4`, if they are among `listed`."""
-    table = _metadata(rows, videos, listed, reading)
-    present = table.column_names
-    named = [name for one in columns.NAMES["text"] for name in columns.find([one], present)]
-    sources = [table[name] for name in named if table.field(name).type in (TEXT, pa.string())]
-    beside = _caption_files(rows.name, videos, listed, reading.encoding)
-    sources += [beside] if beside.null_count < len(beside) else []
-    text = named[0] if named else "text"
-    if sources:  # the first that a row has; folders of one dataset may name the column differently
-        table = with_column(table, text, pc.coalesce(*(cells.cast(TEXT) for cells in sources)))
-    # A folder's videos are whole files, whatever else its metadata says about their origin.
-    choices: dict[str, str | None] = dict.fromkeys(columns.NAMES)
-    choices |= {"video": table.column_names[0], "text": text if sources else None}
-    unused = (
-        field
-        for field in ("start", "end", "audio", "crop")
-        if columns.candidates(field, table.column_names)
-    )
-    if field := next(unused, None):
-        problem = f"its metadata has the records' {field}, which a folder does not apply."
-        warn(rows.name, f"{problem} To apply it, read the metadata file itself.")
-    return replace(rows, table=table, choices=choices)
+def with_metadata(
+    folder: str, videos: Sequence[str], listed: Sequence[str], reading: Reading
+) -> list[Rows] | None:
+    """Return the rows of the folder's metadata files, and of the videos that none is above.
 
-
-def _metadata(rows: Rows, videos: Sequence[str], listed: Set[str], reading: Reading) -> pa.Table:
-    """The rows' table, and beside it the columns of the metadata files."""
-    parts: list[Rows] = []
-    described: list[str] = []
-    for file in sorted(file for file in listed if os.path.basename(file) in _METADATA):
-        try:
-            part = formats.read_file(file, file, reading)
-            part.refuse_problems()
-        except (ManifestError, RecordError) as error:
-            warn(file, f"it is left out, because {error.message}")
-            continue
-        if found := columns.find(["file_name"], part.table.column_names):
-            parts.append(part)
-            names = (posixpath.normpath(str(n).replace("\\", "/")) for n in part.values(found[0]))
-            described += [places.join(places.parent(file), name) for name in names]
+    Return None if there is no such file that names videos.
+    """
+    parts: dict[str, Rows] = {}
+    for file in filter(is_metadata, listed):
+        rows = _read_metadata(file, reading)
+        if rows is not None and (other := parts.setdefault(places.parent(file), rows)) is not rows:
+            problem = f"{other.name} and {file} both describe its videos. Read one of them itself."
+            raise ManifestError(problem, folder)
     if not parts:
-        return rows.table
-    places_of = {file: at for at, file in reversed(list(enumerate(described)))}
-    taken = [places_of.get(video) for video in videos]
-    used = set(taken)
-    unused = [file for at, file in enumerate(described) if at not in used]
-    remedy = "Read the metadata file itself to get a record for each of its rows"
-    _report(rows.name, unused, "rows of its metadata repeat a file or name none there", remedy)
-    bare = [video for video, at in zip(videos, taken, strict=True) if at is None]
-    _report(rows.name, bare, "videos have no row in its metadata", f"{remedy}, and no others")
-    table = stacked(parts, keep_as_text={"file_name", *columns.NAMES["text"]})
-    table = table.drop_columns([n for n in table.column_names if n.startswith(columns.OWN)])
-    video = columns.OWN + "video" if "video" in table.column_names else "video"
-    return table.take(pa.array(taken, pa.int64())).add_column(0, video, rows.table["video"])
+        return None
+    present, named = set(listed), set[str]()
+    described = [_described(rows, folder, present, named, reading) for rows in parts.values()]
+    others = [video for video in videos if video not in named]
+    bare = [video for video in others if not any(places.is_within(top, video) for top in parts)]
+    if unlisted := set(others) - set(bare):
+        warn(folder, f"its metadata has no row for {_some(list(unlisted))}. {_ALL_VIDEOS}")
+    if bare:
+        described.append(with_captions(rows_of(folder, bare, folder), bare, present, reading))
+    return described
 
 
-def _caption_files(
-    name: str, videos: Sequence[str], listed: Set[str], encoding: str | None
-) -> pa.Array:
-    unreadable = []
+def is_metadata(file: str) -> bool:
+    return os.path.basename(file) in ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 
-    def caption(video: str) -> str | None:
-        stem = os.path.splitext(video)[0]
-        if not (file := next((stem + s for s in (".txt", ".TXT") if stem + s in listed), None)):
-            return None
-        file = places.join(places.parent(video), os.path.basename(file))  # with storage options
-        try:
-            with open_input(file) as data:
-                if data.size > MAX_CAPTION_BYTES:
-                    raise ManifestError(f"it is over {MAX_CAPTION_BYTES >> 20} MiB.")
-                return text_files.as_utf8(data.read(), file, encoding).decode().strip() or None
-        except EmptyFileError:
-            return None
-        except (ManifestError, RecordError) as error:
-            unreadable.append(f"{file} ({error.message.rstrip('.')})")
-            return None
 
+def _read_metadata(file: str, reading: Reading) -> Rows | None:
+    try:
+        rows = formats.read_file(file, os.path.basename(file), reading)
+    except EmptyFileError:
+        return None
+    except ManifestError as error:
+        raise ManifestError(f"{error.message} {_ALL_VIDEOS}", file) from None
+    names_videos = reading.video or columns.candidates("video", rows.columns) or rows.problems
+    return rows if names_videos and len(rows) else None
+
+
+def _described(
+    rows: Rows, folder: str, present: Set[str], named: set[str], reading: Reading
+) -> Rows:
+    """Return a metadata file's rows with ids and captions, and add its files to `named`."""
+    top, table = rows.folder or folder, rows.table
+    names = {
+        column: [name and posixpath.normpath(name) for name in _paths_in(rows, column)]
+        for column in filter(rows.is_text, table.column_names)
+    }
+    named |= {places.join(top, name) for own in names.values() for name in own if name}
+    found = columns.find([reading.video], rows.columns) if reading.video else []
+    found = found or columns.candidates("video", rows.columns)
+    if not found or found[0] not in names:
+        named |= present  # a template names them, so it is not known which
+        return rows
+    videos = [places.join(top, name or "") for name in names[found[0]]]
+    if top != folder and not columns.candidates("id", rows.columns) and "id" not in reading.columns:
+        # Splits often repeat their files' names.
+        ids = [places.relative_to(folder, video) for video in videos]
+        rows = replace(rows, table=with_column(table, columns.OWN + "id", pa.array(ids, TEXT)))
+    return with_captions(rows, videos, present, reading)
+
+
+def _paths_in(rows: Rows, column: str) -> list[str | None]:
+    return [path for chunk in rows.table[column].chunks for path in cells.paths(chunk).to_pylist()]
+
+
+def with_captions(rows: Rows, videos: Sequence[str], listed: Set[str], reading: Reading) -> Rows:
+    """Return `rows` with a listed `a.txt` as the caption of `a.mp4`, unless it has one."""
+    found = columns.candidates("text", rows.columns)
+    if "text" in reading.columns or found[1:] or not all(map(rows.is_text, found)):
+        return rows
+
+    def caption(video: str, own: str | None) -> str | None:
+        stem = stem_of(video)
+        file = next((stem + suffix for suffix in (".txt", ".TXT") if stem + suffix in listed), None)
+        if own or not file:
+            return own
+        # Joined again, for the storage options.
+        return _read_caption(places.join(places.parent(video), os.path.basename(file)), reading)
+
+    given = rows.values(found[0]) if found else [None] * len(rows)
     with ThreadPoolExecutor(_REMOTE_FILES_AT_ONCE) as pool:
-        captions = pa.array((pool.map if is_url(videos[0]) else map)(caption, videos), TEXT)
-    _report(name, unreadable, "captions cannot be read, and are left out", "Correct them")
-    return captions
+        captions = list((pool.map if is_url(videos[0]) else map)(caption, videos, given))
+    if captions == given:
+        return rows
+    column = next(iter(found), "text")
+    return replace(rows, table=with_column(rows.table, column, pa.array(captions, TEXT)))
+
+
+def stem_of(video: str) -> str:
+    """Return the path without its suffix. A folder of frames has none, even if it has a dot."""
+    return os.path.splitext(video)[0] if places.suffix(video) in places.MEDIA_SUFFIXES else video
+
+
+def _read_caption(file: str, reading: Reading) -> str | None:
+    try:
+        with open_input(file) as data:
+            if data.size > MAX_CAPTION_BYTES:
+                raise ManifestError(f"it is over {MAX_CAPTION_BYTES >> 20} MiB. Shorten it.")
+            return as_utf8(data.read(), file, reading.encoding).decode().strip() or None
+    except EmptyFileError:
+        return None
+    except (ManifestError, RecordError) as error:
+        remedy = "To read no captions, pass columns={'text': None} (--column text=)."
+        raise ManifestError(f"{error.message} {remedy}", file) from None

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from avsync.errors import ManifestError
 from avsync.fields import FrozenMap
-from avsync.manifests import cells, columns, joining, roots
-from avsync.manifests.columns import DURATION, OWN, ROOT_COLUMN, TRACK_OFFSET
+from avsync.manifests import cells, columns, joining, roots, segments
+from avsync.manifests.columns import DURATION, OWN, ROOT_COLUMN, TRACK, TRACK_OFFSET
 from avsync.manifests.contents import BadRow, Contents, Origin
 from avsync.manifests.fields import FieldParser
-from avsync.manifests.formats import layouts
+from avsync.manifests.formats import layouts, trainers
 from avsync.manifests.joining import Fields
 from avsync.manifests.roots import Roots
-from avsync.manifests.rows import Rows, stacked, warn
+from avsync.manifests.rows import Rows, stacked
 from avsync.manifests.shards import embedded
 from avsync.redaction import redact
 from avsync.storage.tables import TEXT, with_column
@@ -49,9 +49,7 @@ def interpret(name: str, files: Sequence[Rows], folder: str | None, request: Req
     files = [layouts.expand(layout, rows) for rows in files]
     if request.roots is None or request.beside:
         files = list(map(roots.after_moving, files))
-    files = list(map(_with_offset_columns, files))
-    if "video" not in request.columns:
-        files = list(map(_with_stills, files))
+    files = [_with_derived_columns(rows, request) for rows in files]
     # A column that the caller names may be missing from some of the files.
     named = _columns_in(request.columns)
     shared = dict.fromkeys(one for rows in files for one in columns.find(named, rows.columns))
@@ -68,10 +66,23 @@ def interpret(name: str, files: Sequence[Rows], folder: str | None, request: Req
     return replace(contents, signed=signed)
 
 
+def _with_derived_columns(rows: Rows, request: Request) -> Rows:
+    """Return `rows` with one column for each field that its own columns spread or mix."""
+    named = {**request.usual, **request.columns}
+    rows = _with_offset_columns(rows)
+    if "video" not in request.columns:
+        rows = _with_stills(rows)
+    if "references" not in named:
+        rows = trainers.with_references(rows)
+    if request.layout == "videox_fun" and TRACK + "control" not in named:
+        rows = trainers.with_cameras(rows)
+    return replace(rows, may_be_cut=rows.may_be_cut and request.cut is None)
+
+
 def _with_offset_columns(rows: Rows) -> Rows:
     """Return `rows` with a column for each track that a column of mappings gives an offset."""
     column = TRACK_OFFSET.rstrip(".")
-    if column not in rows.table.column_names or ROOT_COLUMN in rows.columns:
+    if column not in rows.table.column_names or rows.is_settled:
         return rows
     mappings = []
     for row, cell in enumerate(rows.values(column)):
@@ -124,9 +135,8 @@ def _interpret_one(rows: Rows, shard_folder: str | None, request: Request) -> Co
     fields = parser.parse(chosen)
     also_extra = frozenset(chosen[field] for field in new)
     if DURATION in chosen:
-        chosen["end"] = f"{chosen.get('start', 0)} + {chosen.pop(DURATION)}"
-    elif DURATION not in request.columns:
-        _warn_of_unused_duration(rows, fields)
+        chosen.setdefault("end", f"{chosen.get('start', 0)} + {chosen[DURATION]}")
+        del chosen[DURATION]
 
     all_roots = [_with_shard_folder(own, rows, fields, shard_folder, request) for own in all_roots]
     origins = tuple(Origin(own, FrozenMap(chosen), also_extra) for own in all_roots)
@@ -139,35 +149,22 @@ def _interpret_one(rows: Rows, shard_folder: str | None, request: Request) -> Co
 
 def _choose(rows: Rows, request: Request, roots: Sequence[str]) -> tuple[dict[str, str], set[str]]:
     """The column or template of each field, and the fields whose columns stay in `extra`."""
-    layout, from_layout = layouts.layout_choices(request.layout, request.cut)
+    _, from_layout = layouts.layout_choices(request.layout, request.cut)
     usual = request.usual
     if ROOT_COLUMN in rows.columns and usual:  # avsync wrote it, so its paths and times are meant
         from_layout, usual = {}, {}
     found = {field: column for field, column in usual.items() if column in rows.columns}
     on_disk = layouts.files_on_disk(request.layout, rows, roots)
-    optional = layouts.optional_choices(layout, rows)
-    named = {**found, **from_layout, **on_disk, **request.columns}
+    named = segments.in_seconds({**found, **from_layout, **on_disk, **request.columns}, rows)
+    if named.get(DURATION) and named.get("end"):
+        raise ManifestError("columns= names both an end and a duration. Choose one.", rows.name)
     if named.get(DURATION):
-        if named.get("end"):
-            raise ManifestError("columns= names both an end and a duration. Choose one.", rows.name)
         named["end"] = None
-    chosen = columns.resolve(rows.columns, {**rows.choices, **optional, **named}, rows.name)
-    new = {f for f, c in chosen.items() if f in optional or columns.is_fallback(f, c)} - set(named)
-    return chosen, new | ({DURATION} & set(chosen))
-
-
-def _warn_of_unused_duration(rows: Rows, fields: Fields) -> None:
-    starts, found = fields.get("start"), columns.find([DURATION], rows.columns)
-    if starts is None or starts.null_count == len(starts) or "end" in fields:
-        return
-    if found and ROOT_COLUMN not in rows.columns:  # avsync writes a duration that it measured
-        warn(
-            rows.name,
-            f"its column {found[0]!r} was not applied, so each record runs from its start to the "
-            f"end of its file. Pass columns={{'duration': {found[0]!r}}} (--column "
-            f"duration={found[0]}) if it is the segment's length, or else "
-            "columns={'duration': None}.",
-        )
+    inferred = trainers.choices(rows, named, request.layout)
+    chosen = columns.resolve(rows.columns, {**inferred, **named}, rows.name)
+    times = segments.further_times(rows, chosen, named)
+    fallbacks = {f for f, column in chosen.items() if columns.is_fallback(f, column)} - set(named)
+    return chosen | times, {*inferred, *times, *fallbacks, *({DURATION} & set(chosen))}
 
 
 def _roots(rows: Rows, request: Request) -> tuple[list[Roots], NDArray[np.int32]]:

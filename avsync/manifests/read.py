@@ -43,17 +43,19 @@ def read_manifest(
             the file that the row is from.
         columns: Field to column name, or to a template such as "{page_dir}/{videoid}.mp4".
             None leaves a field empty. A track is "tracks.NAME". "duration" gives the end as
-            a length.
+            a length. A time in another unit is divided, as in "start_frame / fps".
         layout: "openvid", "webvid", "panda70m", "avspeech", "celebvhq", "talkvid", "hdtf",
-            "avhubert", "wav2lip", "musubi" or "diffsynth".
+            "avhubert", "wav2lip", "musubi", "diffsynth", "ltx2" or "videox_fun".
         cut: Whether the files are already cut and cropped, so that the rows' times and boxes
             must not be applied again.
-        encoding: A text file's encoding, such as "gbk". Any UTF and Windows-1252 need none.
+        encoding: A text file's encoding, such as "cp1252" or "gbk". UTF-8, -16 and -32 need none.
         storage_options: Arguments of the fsspec back end, for every URL: the manifest's own,
             the roots' and the rows'.
         exclude: Files and folders to leave out when `source` is a folder or a glob.
     """
-    request = Request(_as_roots(root), naming.flatten_choices(columns), layout, cut)
+    request = Request(
+        _as_roots(root), naming.flatten_choices(columns), layouts.canonical(layout), cut
+    )
     return _read(source, request, encoding, storage_options, _as_roots(exclude) or ())
 
 
@@ -101,7 +103,7 @@ def _read(
         )
     layout, from_layout = layouts.layout_choices(request.layout, request.cut)
     names = naming.header_names({**from_layout, **request.usual, **request.columns})
-    reading = Reading(names, layout, encoding, request.columns.get("video"), request.tolerant)
+    reading = Reading(names, layout, encoding, request.columns, request.tolerant)
     try:
         found = finding.find_rows(with_options(source, options), reading, exclude)
     except RecordError as error:

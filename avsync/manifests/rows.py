@@ -16,11 +16,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from avsync.arrays import Ints
 from avsync.errors import ManifestError
 from avsync.manifests.cells import numbers_or_text
-from avsync.manifests.columns import canonical
+from avsync.manifests.columns import OWN, ROOT_COLUMN, canonical
 from avsync.record import InShard
 from avsync.redaction import redact
 from avsync.storage.tables import TEXT, thread_count
@@ -46,7 +47,7 @@ class Rows:
         cited: The name by which the rows point at the file itself, if it is a shard or a video.
         problems: The rows that could not be read, by position, each with its cause.
         verbatim: Whether the paths are real file names, which must not be tidied.
-        choices: The column of each field, where the source decides that.
+        may_be_cut: Whether its times may say where its videos were cut from, as in a tar.
     """
 
     name: str
@@ -58,7 +59,7 @@ class Rows:
     cited: str | None = None
     problems: Mapping[int, str] = field(default_factory=dict)
     verbatim: bool = False
-    choices: Mapping[str, str | None] = field(default_factory=dict)
+    may_be_cut: bool = False
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -66,6 +67,17 @@ class Rows:
     @property
     def columns(self) -> list[str]:
         return [*self.table.column_names, *self.objects]
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether avsync made the rows from records, so that no other column is to be applied."""
+        return ROOT_COLUMN in self.columns or OWN + "history" in self.columns
+
+    def cites_itself(self, column: str) -> bool:
+        """Return whether the column points at media that is embedded in this very file."""
+        if not (self.cited and self.is_text(column)):
+            return False
+        return bool(pc.any(pc.starts_with(self.table[column], f"{self.cited}#")).as_py())
 
     def is_plain(self, column: str) -> bool:
         """Whether Arrow holds the column's values as they are."""
@@ -124,8 +136,9 @@ class Rows:
 
 
 def warn(name: str, problem: str) -> None:
-    """For what is read, but perhaps not as it was meant."""
-    warnings.warn(f"{redact(name)}: {redact(problem)}", stacklevel=2)
+    """Warn about the file `name`, with control characters escaped for the terminal."""
+    message = f"{redact(name)}: {redact(problem)}"
+    warnings.warn("".join(c if c.isprintable() else ascii(c)[1:-1] for c in message), stacklevel=2)
 
 
 def stacked(parts: Sequence[Rows], keep_as_text: Set[str]) -> pa.Table:

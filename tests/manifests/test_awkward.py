@@ -145,16 +145,37 @@ def test_a_line_of_another_form_is_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "message", "count"),
-    [
-        ("duration.csv", r"'duration' was not applied.*columns=\{'duration': 'duration'\}", 1),
-        ("cyrillic_1251.csv", "read as Windows-1252.*encoding=", 1),
-        ("lone_quotes.tsv", "row 2: a quote opens", 4),
-    ],
+    ("text", "encoding"),
+    [("café", "cp1252"), ("Кто-то", "cp1251"), ("有人说话", "gbk"), ("żółć", "cp1250")],
 )
-def test_guesses_are_told(folder, name, message, count):
-    with pytest.warns(UserWarning, match=f"{name}: .*{message}"):
-        assert len(read_manifest(folder / name)) == count
+def test_text_that_is_not_utf_needs_its_encoding(tmp_path, text, encoding):
+    content = f"video,text\na.mp4,plain\nb.mp4,{text}\n".encode(encoding)
+    with pytest.raises(ManifestError, match="m.csv: row 3: .*encoding=.*cp1252"):
+        read(tmp_path, "m.csv", content)
+    assert read(tmp_path, "m.csv", content, encoding=encoding)[1].text == text
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".m4v", ".flv", ".dat", ""])
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (2, 0, 1)])
+@pytest.mark.parametrize("last", [1, 2])
+def test_two_lone_quotes_never_join_rows(tmp_path, suffix, order, last):
+    texts = ['"Hello, he says', "fine", "fine", "last"]
+    texts[last] = 'a screen of 27"'
+    rows = [["video", "text", "n"], *([f"v{n}{suffix}", t, str(n)] for n, t in enumerate(texts))]
+
+    def content(mark):
+        return "".join(mark.join(row[at] for at in order) + "\n" for row in rows)
+
+    assert [record.text for record in read(tmp_path, "m.tsv", content("\t"))] == texts
+    for mark in ",;":
+        with pytest.raises(ManifestError, match="row 2: a quote opens a cell"):
+            read(tmp_path, "m.csv", content(mark))
+
+
+@pytest.mark.parametrize("video", ["a.mp4", "abc123"])
+@pytest.mark.parametrize("text", ["Hi.\nWell, fine", "He paid\nover 1,000 dollars", "a\nb"])
+def test_a_caption_of_several_lines_is_no_lone_quote(tmp_path, video, text):
+    assert read(tmp_path, "m.csv", saved([["video", "text"], [video, text]]))[0].text == text
 
 
 def test_numbers_and_times_can_be_filtered(folder):

@@ -19,7 +19,15 @@ TIMES = {
     "90:00": 5400,
     "-0:01,5": -1.5,
     "1:00:07.1": 3607.1,
+    "1,200.5": 1200.5,
+    "1.200,5": 1200.5,
+    "1,200,300": 1200300,
+    "1\N{NO-BREAK SPACE}200,5": 1200.5,
+    "2.5 s": 2.5,
     " ": None,
+    "NaN": None,
+    "n/a": None,
+    "#N/A": None,
 }
 
 
@@ -31,11 +39,18 @@ def test_times_in_every_form_may_share_a_column():
     assert cells.seconds(pa.array([math.nan, 0.5], pa.float32())).to_pylist() == [None, 0.5]
 
 
-@pytest.mark.parametrize("bad", ["nan", "inf", "0x1", "1_0", "1:60:00", "1:75", "1e9", "1,234"])
+@pytest.mark.parametrize("bad", ["1,2,3", "inf", "0x1", "1_0", "1:60:00", "1:75", "1e9", "1,234"])
 def test_the_first_bad_time_is_named(bad):
     with pytest.raises(cells.BadCell, match=bad) as caught:
         cells.seconds(pa.array(["1", None, "0:02", bad, "soon"]))
     assert caught.value.row == 3
+
+
+@pytest.mark.parametrize(("other", "doubtful"), [("1.5", "1,200"), ("1,5", "1.200")])
+def test_a_mark_that_other_cells_use_for_thousands_is_not_guessed(other, doubtful):
+    assert cells.seconds([doubtful], decimal_comma=True).to_pylist() == [1.2]
+    with pytest.raises(cells.BadCell, match="decimal or a thousands"):
+        cells.seconds([other, doubtful], decimal_comma=True)
 
 
 def test_crops_as_text_and_as_lists():

@@ -2,12 +2,11 @@ import os
 import sys
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
-from avsync import read_manifest
+from avsync import ManifestError, read_manifest
 from avsync.manifests import rewriting
-from tests.support.manifests import AWKWARD, write_files
+from tests.support.manifests import write_files
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs links and odd names")
@@ -32,21 +31,28 @@ def test_each_real_folder_is_passed_once(tmp_path):
 
 
 @posix_only
-def test_dangling_links_and_unreadable_folders_are_reported(tmp_path, monkeypatch):
-    touch(tmp_path, "a.mp4", "locked/b.mp4")
-    (tmp_path / "gone.mp4").symlink_to("nowhere.mp4")
-    (tmp_path / "loop.mp4").symlink_to("loop.mp4")
+def test_a_dangling_link_to_a_video_keeps_its_place_and_any_other_is_reported(tmp_path):
+    touch(tmp_path, "a.mp4")
+    for name, target in [
+        ("gone.mp4", "nowhere"),
+        ("loop.mp4", "loop.mp4"),
+        ("x\x1b[2J", "nowhere"),
+    ]:
+        (tmp_path / name).symlink_to(target)
+    with pytest.warns(UserWarning, match=r"lead nowhere: .*x\\x1b\[2J"):
+        assert ids(tmp_path) == ["a.mp4", "gone.mp4", "loop.mp4"]
 
+
+def test_a_folder_that_cannot_be_listed_is_an_error(tmp_path, monkeypatch):
     def scandir(folder, real=os.scandir):  # permissions do not stop root
-        if str(folder).endswith("locked"):
+        if str(folder).endswith(("locked", "lost+found")):
             raise PermissionError(13, "Permission denied")
         return real(folder)
 
     monkeypatch.setattr(os, "scandir", scandir)
-    with pytest.warns(UserWarning) as caught:
-        assert ids(tmp_path) == ["a.mp4"]
-    links, folders = (str(warning.message) for warning in caught)
-    assert "gone.mp4" in links and "loop.mp4" in links and "locked (Permission denied)" in folders
+    assert ids(touch(tmp_path, "a.mp4", "lost+found/c.mp4")) == ["a.mp4"]
+    with pytest.raises(ManifestError, match=r"locked cannot be listed \(Permission denied"):
+        ids(touch(tmp_path, "locked/b.mp4"))
 
 
 @posix_only
@@ -70,33 +76,65 @@ def test_a_text_file_beside_a_video_is_its_caption(tmp_path):
     write_files(tmp_path, {"a.txt": "two\r\nlines\r\n", "c.1.txt": "café".encode("utf-16")})
     for source in (tmp_path, tmp_path / "*.mp4"):
         assert [r.text for r in read_manifest(source)] == ["two\nlines", None, "café", None]
-    (tmp_path / "b.txt").write_bytes(bytes(range(256)))
-    with pytest.warns(UserWarning, match="captions cannot be read.*b.txt"):
-        assert len(read_manifest(tmp_path)) == 4
+    (tmp_path / "b.txt").write_bytes("café".encode("cp1252"))
+    with pytest.raises(ManifestError, match="b.txt: row 1: .*encoding="):
+        read_manifest(tmp_path)
+    assert {record.text for record in read_manifest(tmp_path, columns={"text": None})} == {None}
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "csv", "parquet"])
-def test_hugging_face_video_folders(tmp_path, kind):
-    folder = write_files(tmp_path, AWKWARD) / "videofolder"
-    assert [(r.id, r.text) for r in read_manifest(folder)] == [
-        ("a.mp4", "first"),
-        ("b.mp4", "second"),
+def test_a_folder_gives_what_its_metadata_file_gives(tmp_path, kind):
+    touch(tmp_path, "a.mp4", "b.mp4", "masks/a.mp4", "a.wav")
+    table = {
+        "file_name": ["b.mp4", "a.mp4", "a.mp4"],
+        "caption": ["one", "two", None],
+        "start": [None, 1.0, 5.0],
+        "end": [None, 2.0, 7.0],
+        "audio": [None, "a.wav", None],
+        "audio_offset": [0.1, 0.0, 0.0],
+        "mask_file_path": [None, "masks/a.mp4", None],
+    }
+    with rewriting.manifest_writer(file := tmp_path / f"metadata.{kind}") as write:
+        write(pa.table(table))
+    manifest = read_manifest(tmp_path)
+    assert list(manifest) == list(read_manifest(file))
+    assert (len(manifest), manifest[1].end, list(manifest[1].tracks)) == (3, 2, ["mask"])
+
+
+def test_splits_with_metadata_captions_or_neither(tmp_path):
+    touch(tmp_path, "bare/a.mp4", "test/a.mp4", "train/a.mp4", "train/b.mp4", "people/a.mp4")
+    files = {
+        "train/metadata.jsonl": '{"file_name": "./a.mp4", "text": "one"}\n{"file_name": "b.mp4"}',
+        "train/b.txt": "two",
+        "test/metadata.csv": "video,prompt,start\na.mp4,three,4\n",
+        "people/metadata.csv": "name,age\nx,3\n",
+    }
+    assert [(r.id, r.text, r.start) for r in read_manifest(write_files(tmp_path, files))] == [
+        ("test/a.mp4", "three", 4),
+        ("train/a.mp4", "one", None),
+        ("train/b.mp4", "two", None),
+        ("bare/a.mp4", None, None),
+        ("people/a.mp4", None, None),
     ]
-    touch(folder, "test/a.mp4")
-    with rewriting.manifest_writer(folder / f"test/metadata.{kind}") as write:
-        write(pa.table({"file_name": ["./a.mp4"], "caption": ["third"], "score": [2]}))
-    assert [record.text for record in read_manifest(folder)] == ["first", "second", "third"]
-    assert read_manifest(folder)[2].extra["score"] == 2
 
 
-def test_metadata_that_does_not_fit_the_folder_is_reported(tmp_path):
-    touch(tmp_path, "a.mp4", "b.mp4")
-    table = pa.table({"file_name": ["a.mp4", "gone.mp4"], "start": [120, 5], "video": ["x", "y"]})
-    pq.write_table(table, tmp_path / "metadata.parquet")
-    with pytest.warns(UserWarning) as caught:
-        assert [(r.id, r.start) for r in read_manifest(tmp_path)] == [
-            ("a.mp4", None),
-            ("b.mp4", None),
-        ]
-    for warning, word in zip(caught, ["gone.mp4", "b.mp4", "start"], strict=True):
-        assert word in str(warning.message)
+def test_metadata_that_does_not_fit_the_folder(tmp_path):
+    write_files(touch(tmp_path, "a.mp4", "b.mp4"), {"metadata.csv": "file_name,text\na.mp4,x\n"})
+    with pytest.warns(UserWarning, match="no row for .*b.mp4.*give a glob"):
+        assert ids(tmp_path) == ["a.mp4"]
+    assert ids(tmp_path / "**/*.mp4") == ["a.mp4", "b.mp4"]
+    (tmp_path / "metadata.csv").write_text("file_name,text\na.mp4,x\nb.mp4,y,z\n")
+    with pytest.raises(ManifestError, match="metadata.csv: row 3: it has 3 cells"):
+        read_manifest(tmp_path)
+
+
+def test_folders_of_frames(tmp_path):
+    touch(tmp_path, "a.1/1.png", "a.1/2.png", "b/1.jpg", "notes/x.md")
+    (tmp_path / "a.1.txt").write_text("one")
+    assert [(r.id, r.text) for r in read_manifest(f"{tmp_path}/*/")] == [
+        ("a.1", "one"),
+        ("b", None),
+    ]
+    assert read_manifest(tmp_path / "*/*.png").selection.stills().all()
+    with pytest.raises(ManifestError, match="pictures but no videos"):
+        read_manifest(tmp_path)

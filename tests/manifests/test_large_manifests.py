@@ -33,7 +33,7 @@ def test_rows_and_their_lines_hold_across_blocks(tmp_path):
     assert [[r.id, r.text, r.start, r.extra["n"]] for r in manifest] == rows
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_the_first_accent_may_come_late(tmp_path, encoding):
     text = "video\n" + "plain.mp4\n" * 40_000 + "é.mp4\n"
     assert read(tmp_path, "m.csv", text.encode(encoding))[-1].id == "é.mp4"

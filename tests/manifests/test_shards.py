@@ -216,10 +216,43 @@ def test_tar_members_and_their_roles(tmp_path):
     first = [("a/1.mp4", clip), ("a/1.control.mp4", content(video("mp4_50"))), ("a/._1.mp4", b"x")]
     write_tar(tmp_path / "0.tar", [*first, ("a/1.json", b'{"caption": "one", "score": null}')])
     write_tar(tmp_path / "1.tar", [("2.mp4", clip), ("2.json", b'{"score": 0.5, "start": 90}')])
-    one, two = read_manifest(tmp_path, root=tmp_path / "elsewhere")
+    one, two = read_manifest(tmp_path, root=tmp_path / "elsewhere", cut=True)
     assert (one.id, one.text, two.extra["score"], two.start) == ("a/1", "one", 0.5, None)
     loaded = load(one, 1, num_frames=2, tracks={"control": avsync.VideoTrack()})
     assert (numbers(loaded.video), numbers(loaded.tracks["control"])) == ([25, 26], [50, 52])
+
+
+@pytest.mark.parametrize("times", [{"start": 1, "end": 3}, {"begin": 1, "duration": 2}])
+def test_times_in_a_tar_are_applied_or_not_as_the_caller_says(tmp_path, times):
+    members = [("1.mp4", b"x"), ("1.json", json.dumps(times).encode()), ("2.mp4", b"y")]
+    shard = write_tar(tmp_path / "a.tar", members)
+    with pytest.raises(avsync.ManifestError, match="a.tar: its samples have times.*cut=False"):
+        read_manifest(shard)
+    for cut, segment in [(False, (1, 3)), (True, (None, None))]:
+        read_manifest(shard, cut=cut).save(tmp_path / "m.csv")
+        for manifest in (read_manifest(shard, cut=cut), read_manifest(tmp_path / "m.csv")):
+            assert [(r.start, r.end) for r in manifest] == [segment, (None, None)]
+
+
+@pytest.mark.parametrize(
+    ("names", "samples"),
+    [
+        ("t_0.5_1.5.mp4 t_0.5_1.5.txt t_0.9_1.9.mp4", {"t_0.5_1.5": "text", "t_0.9_1.9": ""}),
+        ("t_0.mp4 t_0.5.mp4 t_0.5.txt t_0.5.mask.mp4", {"t_0": "", "t_0.5": "text mask"}),
+        ("Mr.Li.mp4 Mr.Wu.mp4 Mr.Wu.wav", {"Mr.Li": "", "Mr.Wu": "audio"}),
+        ("t.mp4 t.part2.mp4 t.part2.txt", {"t": "", "t.part2": "text"}),
+        ("v1.0/a.mp4 v1.0/a.pose.mp4 v1.0/a.vocals.wav", {"v1.0/a": "pose vocals"}),
+        ("1.mp4 1.0.jpg 1.1.jpg", {"1": "0 1"}),
+        ("p_0.jpg p_0.5.jpg", {"p_0": "", "p_0.5": ""}),
+        ("1.video.mp4 1.depth.mp4 1.txt", {"1": "text depth"}),
+        ("1.video.mp4 1.depth.mp4", {"1": "depth"}),
+        ("1.mp4 1.pose.mp4 2.pose.mp4", {"1": "pose", "2": "pose"}),
+    ],
+)
+def test_dots_in_a_tar_s_names(tmp_path, names, samples):
+    manifest = read_manifest(write_tar(tmp_path / "a.tar", [(n, b"x") for n in names.split()]))
+    parts = (["text"] * bool(r.text) + ["audio"] * bool(r.audio) + list(r.tracks) for r in manifest)
+    assert dict(zip((r.id for r in manifest), map(" ".join, parts), strict=True)) == samples
 
 
 def test_hard_links_in_a_tar_are_followed(tmp_path):
@@ -306,7 +339,7 @@ def test_deeply_nested_json_in_a_tar_is_refused(tmp_path, depth):
         return write_tar(tmp_path / "a.tar", [("1.mp4", b"x"), ("1.json", nested)])
 
     assert len(read_manifest(shard(100))) == 1
-    with pytest.raises(avsync.ManifestError, match="a.tar: 1.json is nested more than 100"):
+    with pytest.raises(avsync.ManifestError, match="a.tar: 1.json: it is nested more than 100"):
         read_manifest(shard(depth))
 
 

@@ -7,6 +7,8 @@ import io
 import os
 import random
 import re
+import subprocess
+import sys
 import tarfile
 import tracemalloc
 
@@ -148,6 +150,42 @@ def test_parquet_page_headers():
                 raise avsync.CorruptMediaError(str(error), "shard") from error
 
     survives(parse, original.getvalue(), [chunk])
+
+
+_FLIP_EVERY_BIT = """
+import os, sys
+import avsync
+
+path, original = sys.argv[1], open(sys.argv[1], "rb").read()
+footer = 8 + int.from_bytes(original[-8:-4], "little")
+for bit in range(8 * (len(original) - footer), 8 * len(original)):
+    flipped = bytearray(original)
+    flipped[bit // 8] ^= 1 << bit % 8
+    os.unlink(path)
+    with open(path, "wb") as file:
+        file.write(flipped)
+    try:
+        print([record.video.fetch() for record in avsync.read_manifest(path)])
+    except avsync.AVSyncError:
+        print("refused")
+"""
+
+
+@pytest.mark.slow
+def test_a_flipped_bit_in_a_parquet_footer(tmp_path):
+    """In a process of its own, since some of these make pyarrow abort."""
+    table = pa.table({"video": [b"one", b"two"], "audio": [None, b"x"]})
+    pq.write_table(table, tmp_path / "a.parquet", store_schema=False)
+    command = [sys.executable, "-c", _FLIP_EVERY_BIT, tmp_path / "a.parquet"]
+    results = subprocess.check_output(command, text=True).splitlines()
+    assert set(results) == {"[b'one', b'two']", "refused"}
+
+
+def test_a_flipped_bit_in_a_column_s_name(tmp_path):
+    pq.write_table(pa.table({"video": ["a.mp4"], "start": [1.0]}), file := tmp_path / "a.parquet")
+    file.write_bytes(file.read_bytes().replace(b"start", b"staru", 1))
+    with pytest.raises(avsync.ManifestError, match="named both 'start' and 'staru'"):
+        read_manifest(file)
 
 
 def _read_everything(source):

@@ -53,7 +53,7 @@ FORMS = {
     "bom.csv": saved().encode("utf-8-sig"),
     "utf16.csv": saved().encode("utf-16"),
     "utf16_no_bom.csv": saved().encode("utf-16-le"),
-    "windows.csv": saved().encode("cp1252"),
+    "utf32.csv": saved().encode("utf-32"),
     "crlf.csv": saved().replace("\n", "\r\n"),
     "cr.csv": saved().replace("\n", "\r"),
     "semicolons.csv": saved(
@@ -82,7 +82,7 @@ FORMS = {
 }
 
 
-# Files that release 0.1.0 misread or refused. Their videos are empty.
+# Files that are easy to misread. Their videos are empty.
 AWKWARD = {
     "joined/s1/meta.csv": "video,caption\nclip.mp4,from s1\n",
     "joined/s2/meta.csv": "video,text\nclip.mp4,from s2\n",

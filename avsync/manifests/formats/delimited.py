@@ -18,16 +18,16 @@ import pyarrow.csv
 from avsync.arrays import Flags, Ints
 from avsync.errors import ManifestError
 from avsync.manifests import columns
-from avsync.manifests.formats.text_files import line_at, lines_of
-from avsync.manifests.rows import Rows, warn
+from avsync.manifests.formats.encoding import line_at
+from avsync.manifests.formats.lone_quotes import first_joined_row, has_line_breaks
+from avsync.manifests.formats.text_files import IS_MEDIA, lines_of
+from avsync.manifests.rows import Rows
 from avsync.storage import tables
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 40  # lines
 _HEAD_BYTES = 1 << 17
 _BLOCK_BYTES, _LONGEST_ROW = 1 << 21, 1 << 24
-_SUFFIX = r"\.(mp4|m[ok]v|avi|webm|mpe?g|ts|wav|flac|mp3|png|jpe?g)"
-_FILE_NAME = re.compile(f"{_SUFFIX}$", re.IGNORECASE)
 _UNEVEN = "\uffff"  # no text has this noncharacter; it marks a row of another length
 _QUOTED = '"[^"]*+(?:""[^"]*+)*+"'
 
@@ -40,7 +40,7 @@ def find_header(content: bytes, names: Set[str]) -> tuple[int, str] | None:
     for above, line in enumerate(islice(lines_of(content[:_HEAD_BYTES]), _HEADER_WITHIN)):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            if any(_FILE_NAME.search(cell.strip()) for cell in cells):
+            if any(IS_MEDIA.search(cell.strip()) for cell in cells):
                 if best:
                     return best
                 continue
@@ -79,31 +79,16 @@ def read_delimited(
         if not tolerant:
             raise
         return replace(quoted, tolerant=True).read(body)
-    if (row := _swallowing_row(rows)) is None:
+    if rows.is_settled or (row := first_joined_row(rows)) is None:
         return rows
-    try:
-        by_line = unquoted.read(body)
-    except ManifestError:
-        return rows
-    problem = f"row {rows.numbers[row]}: a quote opens a cell that holds what look like rows."
-    remedy = "Put a cell that has a quote in quotes, and double those inside it."
-    meaning = "ordinary characters" if delimiter == "\t" else "a pair"
-    warn(name, f"{problem} The quotes were read as {meaning}. {remedy}")
-    return by_line if delimiter == "\t" else rows
-
-
-def _swallowing_row(rows: Rows) -> int | None:
-    """The first row with a cell that goes on into a line with a file name as one of its cells.
-
-    That is what two lone quotes in different rows make of the rows between them.
-    """
-    mark = re.escape(str(rows.delimiter))
-    pattern = rf"(?i)[\r\n][^\r\n]*{_SUFFIX}{mark}|{mark}[^{mark}\r\n]*{_SUFFIX}[\r\n]"
-    multiline = filter(_has_line_breaks, rows.table.columns)
-    found = (
-        pc.index(pc.match_substring_regex(cells, pattern), True).as_py() for cells in multiline
+    if delimiter == "\t":
+        with suppress(ManifestError):
+            return unquoted.read(body)
+    raise rows.error(
+        row,
+        "a quote opens a cell that runs on into what look like further rows. Put a cell that has "
+        "a quote in quotes, and double those inside it. If it is one cell, remove its line breaks.",
     )
-    return min((row for row in found if row >= 0), default=None)
 
 
 @dataclass(frozen=True)
@@ -217,14 +202,9 @@ def _in_all(columns: Iterator[pa.ChunkedArray]) -> Flags:
     return rows
 
 
-def _has_line_breaks(cells: pa.ChunkedArray) -> bool:
-    """Or other control characters."""
-    return any(tables.text_bytes(chunk)[0].min(initial=255) <= ord("\r") for chunk in cells.chunks)
-
-
 def _first_lines(table: pa.Table) -> Ints:
     """The line on which each row begins, from 1."""
     heights = np.ones(len(table), np.int64)
-    for cells in filter(_has_line_breaks, table.columns):
+    for cells in filter(has_line_breaks, table.columns):
         heights += np.asarray(pc.count_substring_regex(cells, "\r\n?|\n").fill_null(0))
     return np.cumsum(heights) - heights + 1

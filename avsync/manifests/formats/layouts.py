@@ -33,7 +33,7 @@ class Lines:
 
 
 @dataclass(frozen=True)
-class Layout:
+class DatasetLayout:
     """How one dataset's metadata becomes records.
 
     Attributes:
@@ -42,7 +42,6 @@ class Layout:
         expand: Turns one row into any number of flat ones.
         header: The columns of a file that has no header line.
         lines: The form of a file that is no table.
-        optional: Columns that fill a field where the rows have them, and stay in `extra` too.
         must_say_cut: Whether the files could be taken for cut ones by mistake, or the reverse.
     """
 
@@ -51,7 +50,6 @@ class Layout:
     expand: Callable[[dict[str, Any]], Iterator[dict[str, Any]]] | None = None
     header: Sequence[str] = ()
     lines: Lines | None = None
-    optional: Mapping[str, Sequence[str]] = field(default_factory=dict)
     must_say_cut: bool = True
 
 
@@ -89,25 +87,26 @@ def _avhubert_counts(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
 _SPAN = r"\d+(?::\d\d){1,2}-\d+(?::\d\d){1,2}"
 _NO_SEGMENT: Choices = {"start": None, "end": None, "crop": None}
 LAYOUTS = {
-    "openvid": Layout(),
-    "webvid": Layout({"video": "{videoid}.mp4", "id": "videoid", "text": "name"}),
-    "panda70m": Layout(
+    "openvid": DatasetLayout(),
+    "webvid": DatasetLayout({"video": "{videoid}.mp4", "id": "videoid", "text": "name"}),
+    "panda70m": DatasetLayout(
         {"video": "{videoID}.mp4", "id": "{videoID}_{clip}"},
         _NO_SEGMENT | {"video": "{videoID}_{clip}.mp4"},
         _panda_clips,
     ),
-    "avspeech": Layout(
+    "avspeech": DatasetLayout(
         {"video": "{youtube_id}.mp4", "id": "{youtube_id}_{start}_{end}"},
         _NO_SEGMENT | {"video": "{youtube_id}_{start}_{end}.mp4"},
         header=("youtube_id", "start", "end", "face_x", "face_y"),
     ),
-    "celebvhq": Layout(
+    "celebvhq": DatasetLayout(
         {"video": "{ytb_id}.mp4"}, _NO_SEGMENT | {"video": "{id}.mp4"}, _celebvhq_clip
     ),
-    "talkvid": Layout({"video": "{id}.mp4", "text": "description"}, _NO_SEGMENT),
-    "musubi": Layout(optional={"tracks.control": ["control_path"]}),
-    "diffsynth": Layout(optional={"tracks.control": ["s2v_pose_video", "control_video"]}),
-    "avhubert": Layout(
+    "talkvid": DatasetLayout({"video": "{id}.mp4", "text": "description"}, _NO_SEGMENT),
+    **dict.fromkeys(
+        ["musubi", "diffsynth", "ltx2", "videox_fun"], DatasetLayout()
+    ),  # see trainers.py
+    "avhubert": DatasetLayout(
         expand=_avhubert_counts,
         lines=Lines(
             r"(?P<id>[^\t]+)\t(?P<video>[^\t]+)\t(?P<audio>[^\t]+)"
@@ -116,7 +115,7 @@ LAYOUTS = {
             root_first=True,
         ),
     ),
-    "hdtf": Layout(
+    "hdtf": DatasetLayout(
         {"video": "{name}.mp4", "id": "{name}_{clip}"},
         _NO_SEGMENT | {"video": "{name}_{clip}.mp4"},
         _hdtf_clips,
@@ -126,7 +125,7 @@ LAYOUTS = {
         ),
         must_say_cut=False,  # its rows name the uploads, and cut files have other names
     ),
-    "wav2lip": Layout(
+    "wav2lip": DatasetLayout(
         {"video": "{name}.mp4"},
         lines=Lines(r"(?P<name>[\w-]+(?:/[\w-]+)*)(?:\s+(?P<subset>[A-Z]+))?", "1001/00001"),
     ),
@@ -140,9 +139,18 @@ _TELLTALES = {
 }
 
 
-def layout_choices(name: str | None, cut: bool | None) -> tuple[Layout, Choices]:
+def canonical(name: str | None) -> str | None:
+    """Return the layout that `name` stands for, such as "ltx2" for "LTX-2"."""
+
+    def bare(text: str) -> str:
+        return re.sub(r"[\s_-]", "", text.lower())
+
+    return name and next((known for known in LAYOUTS if bare(known) == bare(str(name))), name)
+
+
+def layout_choices(name: str | None, cut: bool | None) -> tuple[DatasetLayout, Choices]:
     if name is None:
-        return Layout(), dict(_NO_SEGMENT) if cut else {}
+        return DatasetLayout(), dict(_NO_SEGMENT) if cut else {}
     if name not in LAYOUTS:
         raise ManifestError(f"There is no layout {name!r}. Choose from {', '.join(LAYOUTS)}.")
     layout = LAYOUTS[name]
@@ -151,7 +159,7 @@ def layout_choices(name: str | None, cut: bool | None) -> tuple[Layout, Choices]
             f"{name} rows give times in the uploaded video. Pass cut=True (--cut) if your files "
             "are already cut and cropped, or cut=False (--uncut) if they are whole uploads."
         )
-    return layout, layout.choices | ((layout.when_cut or {}) if cut else {})
+    return layout, layout.choices | ((layout.when_cut or _NO_SEGMENT) if cut else {})
 
 
 def refuse_unnamed_layout(rows: Rows) -> None:
@@ -207,17 +215,7 @@ def read_lines(form: Lines, content: bytes, file: str) -> Rows:
     return replace(rows, folder=folder)
 
 
-def optional_choices(layout: Layout, rows: Rows) -> dict[str, str]:
-    """The layout's optional columns that the rows have, for fields that no usual name fills."""
-    return {
-        field: found[0]
-        for field, names in layout.optional.items()
-        if not columns.candidates(field, rows.columns)
-        and (found := [column for name in names for column in columns.find([name], rows.columns)])
-    }
-
-
-def expand(layout: Layout, rows: Rows) -> Rows:
+def expand(layout: DatasetLayout, rows: Rows) -> Rows:
     if layout.expand is None:
         return rows
     rows.refuse_problems()
@@ -232,7 +230,7 @@ def expand(layout: Layout, rows: Rows) -> Rows:
             raise rows.error(at, f"{problem}. Correct the row, or check `layout`.") from None
         numbers += [int(rows.numbers[at])] * (len(flat) - len(numbers))
     expanded = Rows.from_mappings(rows.name, flat, numbers)
-    return replace(expanded, folder=rows.folder)
+    return replace(expanded, folder=rows.folder, cited=rows.cited)
 
 
 def files_on_disk(name: str | None, rows: Rows, roots: Sequence[str]) -> Mapping[str, str]:

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import gzip
 import io
+import json
 import zlib
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from avsync.errors import ManifestError, RecordError
-from avsync.manifests.formats import delimited, formulas, json_rows, layouts, text_files
-from avsync.manifests.formats.layouts import Layout
+from avsync.manifests.formats import (
+    delimited,
+    formulas,
+    json_rows,
+    layouts,
+    tar_samples,
+    text_files,
+)
+from avsync.manifests.formats.encoding import as_utf8
+from avsync.manifests.formats.layouts import DatasetLayout
 from avsync.manifests.rows import Rows
-from avsync.manifests.shards import parquet, tar
+from avsync.manifests.shards import parquet
 from avsync.storage import places
 from avsync.storage.sources import open_input
 
@@ -32,15 +41,19 @@ class Reading:
 
     Attributes:
         names: The column names that show a line to be the header.
-        video: The column that the caller chose for the videos, if any.
+        columns: The caller's own choice of columns.
         tolerant: Whether a bad row fails when it is loaded, instead of refusing the manifest.
     """
 
     names: Set[str]
-    layout: Layout
+    layout: DatasetLayout
     encoding: str | None
-    video: str | None
+    columns: Mapping[str, str | None]
     tolerant: bool
+
+    @property
+    def video(self) -> str | None:
+        return self.columns.get("video")
 
 
 def kind_of(file: str) -> str:
@@ -61,8 +74,8 @@ def looks_like_table(file: str, reading: Reading) -> bool:
             head = data.read_at(0, min(data.size, _SNIFFED_BYTES))
     except RecordError:  # loading it will say what is wrong
         return False
-    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        head = head.decode("utf-16", "ignore").encode()
+    if head.startswith((b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")):
+        head = head.decode(json.detect_encoding(head), "ignore").encode()
     if b"\0" in head or head.startswith((b"#EXTM3U", b"<", b"ffconcat")):  # media, or a playlist
         return False
     listed = reading.layout.lines or layouts.recognised_lines(head)
@@ -78,11 +91,11 @@ def read_file(file: str, cited: str, reading: Reading) -> Rows:
         table = parquet.read_table(file, cited, reading.video)
         rows = Rows(file, table, range(1, table.num_rows + 1))
     elif kind in (".tar", ".tgz"):
-        rows = Rows.from_mappings(file, tar.read_samples(file, cited))
+        rows = tar_samples.read_samples(file, cited, reading.encoding)
     else:
         content = places.read_bytes(file)
         content = _unzipped(content, file) if places.suffix(file) == ".gz" else content
-        content = text_files.as_utf8(content, file, reading.encoding)
+        content = as_utf8(content, file, reading.encoding)
         rows = _read_text(content, file, reading)
     return replace(rows, folder=rows.folder or folder, cited=cited)
 

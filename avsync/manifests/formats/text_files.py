@@ -1,72 +1,22 @@
-"""Text in any encoding, and the manifests that are lists of paths."""
+"""The lines of a text file, and the manifests that are lists of paths."""
 
 from __future__ import annotations
 
-import codecs
 import io
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
-import chardet
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avsync.errors import ManifestError
 from avsync.manifests.rows import Rows, warn
 from avsync.storage import places
-from avsync.storage.tables import TEXT, one_cell
+from avsync.storage.tables import TEXT
 
-# Left to guess among all encodings, chardet misreads ordinary Windows-1252.
-_ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "cp1252"),
-    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-)
-_SAMPLE_BYTES = 1 << 16
-_SUFFIXES = "|".join(
-    map(re.escape, sorted(places.VIDEO_SUFFIXES | places.IMAGE_SUFFIXES | places.AUDIO_SUFFIXES))
-)
+_SUFFIXES = places.suffix_pattern(places.MEDIA_SUFFIXES)
 NAMES_MEDIA = re.compile(rf"(?:{_SUFFIXES})\b", re.IGNORECASE)
 IS_MEDIA = re.compile(rf'(?:{_SUFFIXES})"? *$', re.IGNORECASE)
-
-
-def as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
-    """The file's text as UTF-8, without a byte-order mark or the end-of-file mark of DOS."""
-    # chardet sees the text up to the first line that is not ASCII, however late that comes. So
-    # a stray byte further on is an error, and does not turn all other accents into nonsense.
-    starts = range(0, len(content), _SAMPLE_BYTES)
-    start = next((at for at in starts if not content[at : at + _SAMPLE_BYTES].isascii()), 0)
-    sample = re.findall(rb"\A[\0-\x7f]*.*\n?", content[start : start + 2 * _SAMPLE_BYTES])[0]
-    used = encoding or chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "cp1252"
-    if not encoding and used.lower() in ("utf-16-le", "utf-16-be"):
-        used = "utf-16-le" if content[0] else "utf-16-be"  # chardet swaps text of mostly digits
-    remedy = "Save the file as UTF-8, or name its encoding with encoding= (--encoding)."
-    try:
-        content = content if _is_sound_utf8(content, used) else content.decode(used).encode()
-    except UnicodeDecodeError as error:
-        problem = f"row {line_at(content, error.start)}: it is not readable text in {used}."
-        raise ManifestError(f"{problem} {remedy}", name) from None
-    except (LookupError, UnicodeError):
-        raise ManifestError(f"{encoding!r} is not a text encoding. {remedy}", name) from None
-    if (at := content.find(b"\0")) >= 0:
-        raise ManifestError(f"row {line_at(content, at)}: it is not readable text. {remedy}", name)
-    if not encoding and used.lower().endswith("1252") and not content.isascii():
-        warn(name, f"it was read as Windows-1252, which is a guess. {remedy}")
-    return content.removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
-
-
-def _is_sound_utf8(content: bytes, encoding: str) -> bool:
-    """Arrow checks a large file ten times as fast as Python decodes it, and makes no copy."""
-    with suppress(pa.ArrowInvalid):
-        one_cell(content, TEXT).validate(full=True)
-        return codecs.lookup(encoding).name in ("ascii", "utf-8", "utf-8-sig")
-    return False
-
-
-def line_at(content: bytes, position: int) -> int:
-    """The number of the line that holds a byte, from 1."""
-    return len(content[: position + 1].splitlines())
 
 
 def lines_of(content: bytes) -> io.TextIOWrapper:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -15,9 +14,9 @@ from numpy.typing import NDArray
 from avsync.arrays import Ints
 from avsync.errors import EmptyFileError, TruncatedMediaError
 from avsync.manifests import columns
+from avsync.manifests.rows import warn
 from avsync.manifests.shards.decoded import Decoded
 from avsync.record import InShard
-from avsync.redaction import redact
 from avsync.storage import places
 from avsync.storage.cache import SizedCache
 from avsync.storage.parquet.row_groups import BLOCK_BYTES, holds_media, open_shard
@@ -81,12 +80,12 @@ def _warn_of_large_row_groups(place: str, groups: Ints) -> None:
     largest = groups[groups[:, 0] > 1, 1].max(initial=0)  # a single row cannot be split
     if largest > _LARGE_ROW_GROUP and places.parent(place) not in _warned_folders:
         _warned_folders.add(places.parent(place))
-        warnings.warn(
-            f"{redact(place)} has a row group with {largest / 1e6:,.0f} MB of media. Loading one "
+        warn(
+            place,
+            f"it has a row group with {largest / 1e6:,.0f} MB of media. Loading one "
             "of its rows may read all of it, and take several times as much memory in each worker. "
             "Write the shards again with row groups of 64 MB or less (`row_group_size` in "
             "pyarrow, pandas and Polars), or as tar files.",
-            stacklevel=2,
         )
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import base64
+import binascii
+import io
 import os
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
@@ -51,7 +54,52 @@ def _bytes_of(chunk: pq.ColumnChunkMetaData) -> range:
     return range(start, start + chunk.total_compressed_size)
 
 
+class _NoPagesError(Exception):
+    pass
+
+
+class _WithoutPages(Input):
+    """A file of some size that cannot be read."""
+
+    def read_at(self, position: int, count: int) -> bytes:
+        raise _NoPagesError
+
+
+def _check_column_chunks(footer: pq.FileMetaData, size: int) -> None:
+    """Raise if what the footer says about a column chunk is inconsistent.
+
+    pyarrow's `RowGroupMetaData.column` aborts the process over such a chunk. Its reader makes the
+    same checks and raises, so it is started on each row group and stopped at the first page.
+    """
+    nothing = _WithoutPages("", io.BytesIO(), size, None)
+    file = pq.ParquetFile(nothing, metadata=footer, buffer_size=64, pre_buffer=False)
+    types = [footer.schema.column(n).physical_type for n in range(footer.num_columns)]
+    for group in range(footer.num_row_groups):
+        if footer.row_group(group).num_columns != footer.num_columns:
+            raise OSError(f"row group {group} has other columns than the file")
+        with suppress(_NoPagesError):
+            next(file.iter_batches(1, [group], use_threads=False), None)
+        chunks = map(footer.row_group(group).column, range(footer.num_columns))
+        if [chunk.physical_type for chunk in chunks] != types:  # their statistics would abort it
+            raise OSError(f"row group {group} has columns of other types than the file")
+
+
+def _check_names(footer: pq.FileMetaData) -> None:
+    """Raise if a column's name is one bit off the copy that Arrow's writers keep.
+
+    The footer has no checksum, and under another name a column such as `start` would not count.
+    """
+    if not (copy := (footer.metadata or {}).get(b"ARROW:schema")):
+        return
+    stored = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(copy))).names
+    for one, other in zip(stored, footer.schema.to_arrow_schema().names, strict=False):
+        if (int.from_bytes(one.encode()) ^ int.from_bytes(other.encode())).bit_count() == 1:
+            raise OSError(f"a column is named both {one!r} and {other!r}")
+
+
 class Shard:
+    """An open Parquet file. Its footer is read once for each process."""
+
     def __init__(self, data: Input) -> None:
         self._data, self.key = data, data.identity or (data.label, data.size)
         self._footer = _footers.get(
@@ -76,10 +124,23 @@ class Shard:
                 "the Parquet file has lost its end. Fetch it again.", data.label
             )
         # Statistics may hold whole videos, which pass Arrow's default limit of 100 MB for a string.
-        return pq.ParquetFile(data, thrift_string_size_limit=min(data.size, 2**31 - 1)).metadata
+        footer = pq.ParquetFile(data, thrift_string_size_limit=min(data.size, 2**31 - 1)).metadata
+        counts = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+        if min(counts, default=0) < 0 or sum(counts) != footer.num_rows:
+            raise OSError("its row groups do not add up to its number of rows")
+        _check_column_chunks(footer, data.size)
+        _check_names(footer)
+        return footer
 
     def read(self, names: list[str]) -> pa.Table:
-        """Stretches of a local file are read side by side, without passing through Python."""
+        """Return the columns `names`, of all rows."""
+        table = self._read(names)
+        if names and table.num_rows != self._footer.num_rows:
+            raise OSError(f"it has {table.num_rows} rows, but its footer says otherwise")
+        return table
+
+    def _read(self, names: list[str]) -> pa.Table:
+        """Read a local file's row groups in parallel, without passing through Python."""
         footer, path = self._footer, self._data.label
         if not (names and footer.num_row_groups and os.path.isfile(path)):
             return self.file.read(names, use_threads=False)
@@ -90,8 +151,8 @@ class Shard:
 
         count = min(footer.num_row_groups, 1 + footer.num_rows // _ROWS_READ_TOGETHER)
         with ThreadPoolExecutor(thread_count()) as pool:
-            stretches = np.array_split(np.arange(footer.num_row_groups), count)
-            return pa.concat_tables(pool.map(read, stretches))
+            runs = np.array_split(np.arange(footer.num_row_groups), count)
+            return pa.concat_tables(pool.map(read, runs))
 
     def _leaves(self, column: str) -> list[int]:
         """The stored columns that hold the content of `column`."""
@@ -210,7 +271,7 @@ def open_shard(place: str) -> Iterator[Shard]:
     with open_input(place) as data:
         try:
             yield Shard(data)
-        except (pa.ArrowException, OSError, KeyError) as error:
+        except (pa.ArrowException, OSError, KeyError, UnicodeDecodeError, binascii.Error) as error:
             cause = " ".join(str(error).split())
             raise CorruptMediaError(
                 f"it is not a sound Parquet file ({cause}). Fetch it again.", place

@@ -32,7 +32,10 @@ def piece_writer(path: Path, metadata: Mapping[str, str]) -> Iterator[WritePiece
             nonlocal writer
             if writer is None:
                 schema = piece.schema.with_metadata(metadata)
-                writer = stack.enter_context(pq.ParquetWriter(path, schema, compression="zstd"))
+                writer = pq.ParquetWriter(
+                    path, schema, compression="zstd", write_page_checksum=True
+                )
+                stack.enter_context(writer)
             writer.write_table(piece)
 
         yield write
