@@ -17,6 +17,7 @@ from avsync.framing.face_track import TRACK_NAME, encode_face_track
 from fixtures.synckit.signals import render_audio, render_frame
 from tests.support import curating, faces
 from tests.support.faults import run_jobs_in_this_process
+from tests.support.h264_fields import write_fields
 from tests.support.media import NTSC, ROOT, heard_at, load, npy, numbers, png, write
 
 FRAMES, CARD, SIZE, BAR = 60, (48, 80), (128, 256), 16
@@ -99,10 +100,8 @@ def test_a_model_that_changes_nothing_leaves_the_picture(run, upload, segments, 
     plain = load(upload, num_frames=50, fps=25)
     assert (result.frames, result.fps, out.fps, len(out.video)) == (50, 25, 25, 50)
     assert beside_the_face(out.video) == beside_the_face(plain.video)
-    luma = (
-        (out.video.float() - plain.video).mul(torch.tensor([0.2, 0.7, 0.1])[:, None, None]).sum(1)
-    )
-    assert luma.abs().mean() < 0.5 and luma[..., 84:].mean(0).abs().max() < 4
+    error = (out.video.float() - plain.video).abs()
+    assert error.mean() < 0.5 and error.mean((0, 1)).max() < 2
     assert result.dubbed_frames == 40
     for start in (0, 20_000):
         heard = heard_at(out.audio[:, start:], seed=NEW_VOICE)
@@ -184,12 +183,12 @@ def test_a_spec_that_does_not_follow_gets_its_crop_without_the_bars(run, segment
 
 
 def test_dubbing_begins_again_when_decoding_corrects_the_index(run, tmp_path):
-    path = tmp_path / "hidden_b_frames.avi"
-    write(path, seconds=1, audio=None)
-    boxes = {"box": npy(np.tile([0.0, 0, 160, 96], (25, 1)))}
-    spec = replace(SPEC, tracks={"box": ArrayTrack(rate=25, holds="boxes")})
-    _, out = run(Record(path, tracks=boxes), paint_numbers, spec, 1, feather=0)
-    assert numbers(out.video) == list(range(PAINTED, PAINTED + 25))
+    path = write_fields(tmp_path / "fields.ts", 20, states_rate=False)  # it seems to have 40 frames
+    boxes = {"box": npy(np.tile([0.0, 0, 96, 96], (20, 1)))}
+    tracks = {"box": ArrayTrack(rate=25, holds="boxes")}
+    spec = ClipSpec(num_frames=4, size=96, follow=Follow(scale=1), tracks=tracks)
+    result, out = run(Record(path, tracks=boxes), paint_numbers, spec, 0.8, feather=0)
+    assert (result.fps, numbers(out.video)) == (25, list(range(PAINTED, PAINTED + 20)))
 
 
 def test_floats_need_a_range_and_a_model_may_work_in_place(run, segments):
