@@ -191,7 +191,7 @@ class Record:
     references: Sequence[Reference] = ()
     extra: Mapping[str, Any] = field(default_factory=dict, hash=False)
     track_offsets: Mapping[str, Number] = _NO_OFFSETS
-    history: History | None = None
+    history: History | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         normalise(
@@ -212,8 +212,8 @@ class Record:
             track_offsets=_track_offsets,
             history=_history,
         )
-        if self.history:
-            self._forget_replaced_parts(self.history)
+        if history := self.history or _history_of_0_2_curation(self):
+            self._forget_replaced_parts(history)
         if self.end is not None and exact(self.end) <= exact(self.start or 0):
             raise InvalidRecordError(
                 f"the segment ends at {self.end} s, not after its start at {self.start or 0} s. "
@@ -310,6 +310,16 @@ def _blank_sound_history(record: Record) -> PartHistory:
     part = PartHistory(file="<video>") if embedded else blank_history(record.audio or "")
     stream = "" if record.audio_stream is None else f"#{record.audio_stream}"
     return replace(part, file=part.file + stream)
+
+
+def _history_of_0_2_curation(record: Record) -> History | None:
+    """Return the lip correction in a row that `curate` wrote before manifests had histories."""
+    late_ms = record.extra.get("lip_offset_ms")
+    if not (record.audio_offset and isinstance(late_ms, int | float)):
+        return None
+    is_correction = abs(late_ms + float(record.audio_offset) * 1000) <= 1
+    part = replace(_blank_sound_history(record), correction=(0.0, record.audio_offset))
+    return History(sound=part) if is_correction else None
 
 
 def _still_true(noted: PartHistory, now: PartHistory) -> PartHistory | None:

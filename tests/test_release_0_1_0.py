@@ -37,9 +37,13 @@ def among_sources(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:.*older avsync")
 @pytest.mark.parametrize("name", release.LOADERS)
 def test_a_loader_state_resumes_with_the_same_records_and_windows(name):
     stored, loader = stored_loader(name), release.LOADERS[name]()
+    if "replacements" in name:  # since 0.2.0, a replacement never repeats a record of its batch
+        later = json.loads((STORED / "release_0_2_0/loaders" / f"{name}.json").read_text())
+        stored["windows"] = later["windows"]
     loader.load_state_dict(stored["state"])
     assert stored["windows"] and release.next_windows(loader) == stored["windows"]
 

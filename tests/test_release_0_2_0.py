@@ -52,6 +52,26 @@ def test_a_spec_opens_from_json_and_from_a_pickle(name):
     assert not matches_before_0_3(replace(spec, max_frame_error=7), stored["json"])
 
 
+def test_a_stored_spec_gets_todays_defaults_unless_it_chose_a_value():
+    plain, chosen = unpickled("specs", "tracks"), unpickled("specs", "rendering")
+    assert (plain.deinterlace, plain.untagged_matrix) == (True, "by_size")
+    assert plain.tracks["control"].align == plain.tracks["control"].origin == "auto"
+    assert chosen.untagged_matrix == "bt709"
+    as_before = replace(chosen, deinterlace=False, untagged_matrix="bt601", convert_gamut=False)
+    assert (
+        pickle.loads(pickle.dumps(as_before))
+        == ClipSpec.from_json(as_before.to_json())
+        == as_before
+    )
+
+
+def test_a_run_resumes_with_the_old_defaults_spelled_out():
+    stored = json.loads((SAMPLES / "specs.json").read_text())["strided"]
+    spec = replace(release.SPECS["strided"], deinterlace=False, untagged_matrix="bt601")
+    assert spec.fingerprint != stored["fingerprint"] and matches_before_0_3(spec, stored["json"])
+    assert stored["fingerprint"] in fingerprints_before_0_3(spec)
+
+
 def test_pickled_records_are_the_same_records(records):
     for name, record in (records | {"bad_row": release.BAD_ROW}).items():
         old = unpickled("records", name)

@@ -47,6 +47,7 @@ def clip(
     from avsync.clips.opened import OWN_TRACKS, OpenedRecord, ReadOptions, read_clip
     from avsync.clips.preview import save_preview
     from avsync.record import Record
+    from avsync.spec import AudioTrack
     from avsync.storage.output import refuse_overwriting
     from avsync.storage.urls import with_options
 
@@ -63,7 +64,11 @@ def clip(
     options, shown = ReadOptions(timeout), [t for t in record.tracks if t not in OWN_TRACKS]
     with OpenedRecord(record, spec, options) as opened:  # every track that the record has is shown
         kinds = opened.run(lambda _: {track: opened.track_kind(track) for track in shown})
-    tracks = {track: kind for track, kind in kinds.items() if kind}
+    tracks = {
+        track: kind
+        for track, kind in kinds.items()
+        if kind and (spec.sample_rate or not isinstance(kind, AudioTrack))
+    }
     loaded = read_clip(record, replace(spec, tracks=tracks), start, seed, options)
     save_preview(loaded, out)
     if not as_json:

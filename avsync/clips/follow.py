@@ -87,7 +87,8 @@ class FaceTarget:
             )
 
         found = _found_at(times, track.times[rows], track.found[rows])
-        return FaceTrack(times, *map(between, (track.boxes, track.roll, track.points)), found)
+        boxes, roll, points = map(between, (track.boxes, track.roll, track.points))
+        return FaceTrack(times, boxes, roll, points, found)
 
 
 def face_arrays(

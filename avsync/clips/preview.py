@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from avsync.arrays import Pixels
+from avsync.arrays import Floats, Pixels
 from avsync.clips.clip import ArrayClip
 from avsync.errors import OutputError
 from avsync.media.writing.writer import Mp4Writer
@@ -32,7 +32,7 @@ def save_preview(clip: ArrayClip, path: Path) -> None:
 
 
 def _write_mp4(clip: ArrayClip, path: Path) -> None:
-    """The clip's motion frames come first, in silence, and its tracks stand beside it."""
+    """Write the clip with its tracks beside it. Its motion frames come first, in silence."""
     rows = _rows(clip)
     before = len(rows.pop("motion", ()))
     height = max(rows["video"].shape[2], 2) if rows["video"].size else _TALLEST
@@ -48,18 +48,28 @@ def _write_mp4(clip: ArrayClip, path: Path) -> None:
 
 
 def _rows(clip: ArrayClip) -> dict[str, Pixels]:
-    """Every picture of the clip as frames [T, C, H, W], by name."""
+    """Return every picture of the clip as frames [T, C, H, W], by name."""
     rows = {"motion": clip.motion, "video": clip.video, "reference window": clip.reference_window}
     for name, track in clip.tracks.items():
         # A still has no time axis, and so neither has its mask.
         frames = track if clip.tracks_valid[name].ndim else track[None]
-        if track.dtype == np.uint8 and frames.ndim == 4 and frames.shape[1] in (1, 3):
+        if frames.ndim != 4 or frames.shape[1] not in (1, 3):
+            continue
+        if frames.dtype == np.uint8:
             rows[f"track {name}"] = frames
+        elif frames.shape[1] == 1 and clip.track_contents.get(name) == "coordinates":
+            rows[f"track {name}"] = _as_grey(frames)
     return {name: frames for name, frames in rows.items() if frames is not None}
 
 
+def _as_grey(depths: Floats) -> Pixels:
+    """Return depths as grey levels, from black for the least to white for the greatest."""
+    depths = np.nan_to_num(depths, posinf=0, neginf=0)
+    return np.asarray(255 * (depths - depths.min()) / (np.ptp(depths) or 1), np.uint8)
+
+
 def _picture(frames: Pixels, tick: int) -> Image.Image:
-    """A still stands for every tick, and sound alone is black."""
+    """Return the picture at a tick. A still serves every tick, and sound alone is black."""
     if not frames.size:
         return Image.new("RGB", (4 * _TALLEST // 3, _TALLEST))
     frame = frames[min(tick, len(frames) - 1)]
@@ -75,9 +85,10 @@ def _side_by_side(clip: ArrayClip, rows: dict[str, Pixels], tick: int, height: i
 
 
 def filmstrip(clip: ArrayClip) -> Image.Image:
-    """Evenly spaced frames, each with a line to its instant in the sound. Fill shows in red.
+    """Return evenly spaced frames, each with a line to its instant in the sound.
 
-    Motion frames, the reference window and tracks have rows of their own above it.
+    Motion frames, the reference window and tracks have rows of their own. What was filled in
+    shows in red.
     """
     rows, count = _rows(clip), len(clip.video)
     rows["video"] = rows.pop("video")  # last, next to its sound
@@ -110,7 +121,7 @@ def filmstrip(clip: ArrayClip) -> Image.Image:
 
 
 def _caption(clip: ArrayClip, row: str, tick: int) -> tuple[str, bool]:
-    """What to write under a frame, and whether the frame is real."""
+    """Return the text under a frame, and whether the frame is real."""
     if row == "video":
         real, plan = bool(clip.frames_valid[tick]), clip.plan
         return (

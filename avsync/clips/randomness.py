@@ -17,14 +17,14 @@ class Randomness:
 
     @classmethod
     def from_seed(cls, seed: int | None) -> Randomness:
-        """None draws a fresh seed."""
+        """Return the draws of `seed`, or of a fresh seed for None."""
         return cls((secrets.randbits(63) if seed is None else checked("seed", seed, whole(0)),))
 
     def at(self, *position: int) -> Randomness:
         return Randomness(self.key + position)
 
     def for_(self, purpose: str) -> np.random.Generator:
-        """Each purpose has its own stream, so switching one feature on leaves the others alone."""
+        """Return the generator for one purpose. Switching a feature on changes no other's draws."""
         position = (*self.key[1:], zlib.crc32(purpose.encode()))
         return np.random.default_rng(np.random.SeedSequence(self.key[0], spawn_key=position))
 

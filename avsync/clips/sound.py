@@ -176,7 +176,8 @@ class _ClipSound:
         if self._transformed is None:
             return self._excerpt.audio(self._span.widened(samples), bare=self._bare)
         kept = slice(self._margin - samples, self._margin + self._span.count + samples)
-        return Audio(*(array[..., kept].copy() for array in self._transformed))
+        wave, valid = self._transformed
+        return Audio(wave[:, kept].copy(), valid[kept].copy())
 
     def transform(self, change: AudioTransform, rng: np.random.Generator) -> None:
         """Apply `change` to the span and its margins in one piece. Missing samples stay zero."""

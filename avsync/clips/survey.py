@@ -22,7 +22,7 @@ def survey(
     work: Callable[[OpenedRecord], T],
     timeout: float | None,
 ) -> Iterator[T | RecordError]:
-    """The result of `work` on each record under its spec, in order, or else its error."""
+    """Return the result of `work` on each record under its spec, in order, or else its error."""
 
     def look(item: tuple[Record, ClipSpec]) -> T | RecordError:
         try:

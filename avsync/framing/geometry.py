@@ -143,7 +143,7 @@ class Geometry:
         return moved.astype(np.float32)
 
     def map_boxes(self, boxes: ArrayLike) -> NDArray[np.float32]:
-        """Like `map_points` for (x0, y0, x1, y1, ...), keeping x0 on the left."""
+        """Move boxes (x0, y0, x1, y1, ...) like points, keeping x0 on the left."""
         moved = np.array(boxes, np.float32)
         moved[..., :2] = self.map_points(moved[..., :2])
         moved[..., 2:4] = self.map_points(moved[..., 2:4])

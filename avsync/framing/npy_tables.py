@@ -19,7 +19,7 @@ def as_npy(array: NDArray[Any]) -> bytes:
 def read_table(
     content: bytes, row: np.dtype[Any], version: int, what: str, command: str
 ) -> NDArray[Any]:
-    """Messages call the table `what`, and name the `command` that writes it."""
+    """Return a table's rows. Errors call it `what`, and name the `command` that writes it."""
     header = content[: content.find(b"\n") + 1]
     body, remedy = content[len(header) :], f"Run `avsync {command}` again."
     if not header.startswith(np.lib.format.MAGIC_PREFIX) or b"[('version', '|u1')" not in header:

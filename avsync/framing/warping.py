@@ -75,7 +75,7 @@ def warp(picture: NDArray[Any], matrix: Floats, out: NDArray[Any], *, is_inside:
 
 
 def _places(pixels: Floats) -> Places:
-    return np.rint(np.maximum(np.minimum(pixels, _FAR), -_FAR) * _ONE).astype(np.int32)
+    return np.asarray(np.rint(np.maximum(np.minimum(pixels, _FAR), -_FAR) * _ONE), np.int32)
 
 
 def _split(places: Places, length: int, name: str) -> Levels:

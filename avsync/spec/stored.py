@@ -67,7 +67,7 @@ def with_current_defaults(value: Any) -> Any:
 
 def changed_fields(value: Any, defaults: Mapping[str, Any] = {}) -> dict[str, Any]:
     """Return the fields of a spec, or of one of its parts, that are not at their defaults."""
-    own = {f.name: {} if f.name == "tracks" else f.default for f in fields(value)}
+    own: dict[str, Any] = {f.name: {} if f.name == "tracks" else f.default for f in fields(value)}
     return {
         name: getattr(value, name)
         for name, default in own.items()

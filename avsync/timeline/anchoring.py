@@ -29,7 +29,7 @@ Samples: TypeAlias = NDArray[np.float64]
 
 
 def place_packets(stamped: Samples, counts: Ints, rate: int) -> Ints:
-    """Each packet's first sample, given where its stamp puts it and how many samples it holds."""
+    """Return each packet's first sample, from its timestamp and its number of samples."""
     counted = np.cumsum(counts) - counts
     disagreement = stamped - counted
     floor = SMALLEST_STEP * rate
@@ -55,20 +55,20 @@ def place_packets(stamped: Samples, counts: Ints, rate: int) -> Ints:
 
 
 def _level(disagreement: Samples, doubt: float) -> float:
-    """The first stamp's, which most writers get exactly right, unless the others overrule it."""
+    """Return the first timestamp's offset, which is usually exact, unless the others differ."""
     first, median = float(disagreement[0]), float(np.median(disagreement))
     return first if abs(first - median) <= doubt else median
 
 
 def _is_start_up(step: float, packet_samples: int, rate: int) -> bool:
-    """Whether a step among the first few packets is a recorder settling, not a lost packet."""
+    """Return whether an early step comes from a recorder settling, not from a lost packet."""
     lost = round(step / max(packet_samples, 1))
     is_loss = lost > 0 and abs(step - lost * packet_samples) <= _ROUNDING * rate
     return abs(step) <= _START_UP * rate and not is_loss
 
 
 def _local_wobble(deviations: Samples) -> Samples:
-    """How far the stamps around each packet stray, apart from the worst tenth.
+    """Return how far the stamps around each packet stray, apart from the worst tenth.
 
     A recorder may wobble for its first seconds only, so one figure for the file does not do.
     """
@@ -79,10 +79,10 @@ def _local_wobble(deviations: Samples) -> Samples:
 
 
 def _steps(disagreement: Samples, lasting: Samples, tolerance: Samples, floor: float) -> list[int]:
-    """The first packet after each anchor."""
+    """Return the first packet after each anchor."""
 
     def settle(at: int) -> tuple[float, float]:
-        """The level from packet `at` on, and how uncertain it is."""
+        """Return the level from packet `at` on, and how uncertain it is."""
         if tolerance[at] == floor:
             return float(lasting[at]), floor
         ahead = slice(at, at + _SETTLING)
@@ -103,7 +103,7 @@ def _steps(disagreement: Samples, lasting: Samples, tolerance: Samples, floor: f
 
 
 def _running_median(values: Samples) -> Samples:
-    """Worked out only near a change, since most long files have few."""
+    """Return the running median. It is computed only near changes, which are usually few."""
     changes = np.flatnonzero(np.diff(values))
     near = np.zeros(len(values), bool)
     for shift in range(1 - _LASTING, _LASTING + 1):
@@ -115,7 +115,7 @@ def _running_median(values: Samples) -> Samples:
 
 
 def covered_ranges(positions: Ints, counts: Ints) -> list[tuple[int, int]]:
-    """The half-open sample ranges that the packets cover."""
+    """Return the half-open sample ranges that the packets cover."""
     order = np.argsort(positions, kind="stable")
     starts, ends = positions[order], np.maximum.accumulate((positions + counts)[order])
     breaks = np.flatnonzero(starts[1:] > ends[:-1])

@@ -1,4 +1,4 @@
-"""The audio that belongs to a stretch of video, at the native and the output rate."""
+"""The audio that belongs to a part of a video, at the native and the output rate."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _OR_FILL = "raise max_audio_gap, or set gaps='fill' to get marked silence."
 
 
 def sample_count(frames: int, fps: Fraction, sample_rate: int) -> int:
-    """Samples in `frames` frame periods, halves rounded up."""
+    """Return the number of samples in `frames` frame periods, halves rounded up."""
     return round_half_up(frames * sample_rate / fps)
 
 
@@ -37,7 +37,7 @@ class AudioSpan:
     native_rate: int
 
     def widened(self, samples: int) -> AudioSpan:
-        """With `samples` more output samples on either side."""
+        """Return the span with `samples` more output samples on either side."""
         if not samples:
             return self
         native = math.ceil(Fraction(samples * self.native_rate, self.sample_rate))
@@ -50,7 +50,7 @@ class AudioSpan:
         )
 
     def part(self, offset: int, count: int) -> AudioSpan:
-        """`count` of its output samples, from the one at `offset`."""
+        """Return `count` of its output samples, from the one at `offset`."""
         ratio = Fraction(self.native_rate, self.sample_rate)
         return replace(
             self,
@@ -61,7 +61,7 @@ class AudioSpan:
         )
 
     def with_filter_margin(self) -> tuple[int, int, int]:
-        """(first native sample, native count, output samples to drop) for a clean resample.
+        """Return what to resample: the first native sample, their count, and outputs to drop.
 
         The slice begins where the two rates' grids meet, so every window has the phase that
         the whole file would have.
@@ -76,7 +76,7 @@ class AudioSpan:
         return native_first, native_stop - native_first, self.first - meeting * ratio.denominator
 
     def mask(self, present: Sequence[tuple[int, int]]) -> Flags:
-        """Which output samples lie in the native ranges `present`."""
+        """Return which output samples lie in the native ranges `present`."""
         valid = np.zeros(self.count, bool)
         for native_range in present:
             first, stop = (
@@ -109,13 +109,13 @@ class AudioTimes:
         return self.time(self.present[-1][1])
 
     def gaps(self, longer_than: Fraction = Fraction(0)) -> list[tuple[Fraction, Fraction]]:
-        """The holes between the first and the last sample."""
+        """Return the holes between the first and the last sample."""
         shortest = math.floor(longer_than * self.rate)
         holes = ((before[1], after[0]) for before, after in pairwise(self.present))
         return [(self.time(a), self.time(b)) for a, b in holes if b - a > shortest]
 
     def span(self, start: Fraction, frames: int, fps: Fraction, sample_rate: int) -> AudioSpan:
-        """The samples of `frames` frame periods from `start`."""
+        """Return the samples of `frames` frame periods from `start`."""
         count = sample_count(frames, fps, sample_rate)
         # A bare slice of the native samples has to resample to `count` samples at least.
         enough = (count - 1) * self.rate // sample_rate + 1
@@ -129,7 +129,7 @@ class AudioTimes:
         )
 
     def between(self, start: Fraction, end: Fraction, sample_rate: int | None = None) -> AudioSpan:
-        """The samples from `start` to `end`, by default at the native rate."""
+        """Return the samples from `start` to `end`, by default at the native rate."""
         return self.span(start, 1, 1 / (end - start), sample_rate or self.rate)
 
     def check_covers(self, start: Fraction, end: Fraction, max_gap: Fraction) -> None:
@@ -161,7 +161,7 @@ class AudioTimes:
     def uncovered_starts(
         self, duration: Fraction, max_gap: Fraction, until: Fraction | None = None
     ) -> Iterator[StartRange]:
-        """The starts that `check_covers` refuses, for clips whose sound stops at `until`."""
+        """Yield the starts that `check_covers` refuses, for clips whose sound ends at `until`."""
         allowed = self._allowance(max_gap)
         if duration <= allowed:
             return

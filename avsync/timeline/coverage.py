@@ -1,4 +1,4 @@
-"""The stretch of a segment that has picture, sound and tracks.
+"""The part of a segment that has picture, sound and tracks.
 
 Recorders start and stop their streams at different moments, and stutter while they do. Only such
 ragged edges are cut off. A stall or a gap further in stays, for the planner to refuse or avoid.
@@ -22,7 +22,7 @@ _SETTLED = Fraction(1, 2)  # seconds; a shorter run at either end is the recorde
 
 
 def covered(segment: Segment, ranges: Sequence[TickRange]) -> Segment:
-    """The part of `segment` within all `ranges`, or `segment` itself if they leave none."""
+    """Return the part of `segment` within all `ranges`, or `segment` itself if they leave none."""
     frames = segment.frames
     first = max([segment.first, *(frames.count_before(start) for start, _ in ranges)])
     end = min([segment.end, *(end for _, end in ranges)])
@@ -33,7 +33,7 @@ def covered(segment: Segment, ranges: Sequence[TickRange]) -> Segment:
 
 
 def picture_range(segment: Segment, fps: Fraction, max_error: Fraction) -> TickRange:
-    """Without an opening or a closing stall."""
+    """Return the segment's ticks without an opening or a closing stall."""
     frames = segment.frames
     # A tick may take the next frame, but only from half a tick before it.
     stall = max_error + min(1 / (2 * fps), max_error) + frames.rounding
@@ -51,7 +51,11 @@ def picture_range(segment: Segment, fps: Fraction, max_error: Fraction) -> TickR
 def sound_range(
     segment: Segment, sound: AudioTimes, fps: Fraction, max_gap: Fraction, optional: Fraction
 ) -> TickRange:
-    """An edge that lacks no more than `max_gap` stays. `optional` may lack at a window's end."""
+    """Return the ticks that have sound. An edge that lacks no more than `max_gap` is kept.
+
+    Args:
+        optional: Seconds at the end of a window that need no sound.
+    """
     edges = [sound.start, *(edge for gap in sound.gaps(max_gap) for edge in gap), sound.end]
     runs = [
         (max(start, segment.start), min(end, segment.end + 1 / fps))

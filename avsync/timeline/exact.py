@@ -14,7 +14,7 @@ Number: TypeAlias = int | float | str | Fraction
 
 
 def exact(value: Number) -> Fraction:
-    """`value` as a fraction. A float goes through its decimal text, so 0.1 is 1/10."""
+    """Return `value` as a fraction. A float goes through its decimal text, so 0.1 is 1/10."""
     if isinstance(value, Fraction):
         return value
     try:
@@ -29,17 +29,17 @@ def _parsed(text: str) -> Fraction:
 
 
 def round_half_up(value: Fraction) -> int:
-    """Unlike `round`, this commutes with adding an integer, so neighbouring windows agree."""
+    """Return the nearest integer. Unlike `round` it takes halves up, so that windows join."""
     return (2 * value.numerator + value.denominator) // (2 * value.denominator)
 
 
 def decimal(value: Fraction | float) -> str:
-    """`value` to at most three decimals, for messages."""
+    """Return `value` to at most three decimals, for messages."""
     return f"{float(value):.3f}".rstrip("0").rstrip(".")
 
 
 def runs_of(flags: Flags) -> list[tuple[int, int]]:
-    """The half-open index ranges in which `flags` is true."""
+    """Return the half-open index ranges in which `flags` is true."""
     if len(flags) and flags.all():
         return [(0, len(flags))]
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()

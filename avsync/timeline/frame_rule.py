@@ -24,9 +24,9 @@ class FrameRule:
         return cls(int(match[1]), int(match[2] or 0))
 
     def floor(self, count: int) -> int:
-        """The largest allowed count up to `count`, or 0 if there is none."""
+        """Return the largest allowed count up to `count`, or 0 if there is none."""
         return 0 if count < self.offset else count - (count - self.offset) % self.step
 
     def ceil(self, count: int) -> int:
-        """The smallest allowed count from `count` up."""
+        """Return the smallest allowed count from `count` up."""
         return max(self.offset, count + (self.offset - count) % self.step)

@@ -38,7 +38,7 @@ class FrameTimes:
         last_duration: int = 0,
         cut: Fraction | None = None,
     ) -> FrameTimes:
-        """From sorted `stamps` that begin at zero. `cut` is where an edit ends the video."""
+        """Return the times of sorted timestamps from zero. An edit may end the video at `cut`."""
         rate = nominal_rate(stamps, time_base)
         if rate is None:
             rate = 1 / (last_duration * time_base) if last_duration > 0 else Fraction(25)
@@ -51,7 +51,7 @@ class FrameTimes:
 
     @classmethod
     def constant(cls, count: int, rate: Fraction) -> FrameTimes:
-        """`count` frames at exactly `rate`."""
+        """Return `count` frames at exactly `rate`."""
         return cls(np.arange(count, dtype=np.int64), 1 / rate, count / rate, rate, _FLOAT_ROUNDING)
 
     def __len__(self) -> int:
@@ -65,11 +65,11 @@ class FrameTimes:
         return self.stamps[indices] * float(self.time_base)
 
     def count_before(self, time: Fraction) -> int:
-        """How many frames begin clearly before `time`."""
+        """Return how many frames begin clearly before `time`."""
         return self._count_to(math.floor((time - self.rounding) / self.time_base))
 
     def showing_at(self, time: Fraction) -> int:
-        """The index of the frame on screen at `time`; -1 before the first."""
+        """Return the index of the frame on screen at `time`, or -1 before the first."""
         return self._count_to(math.ceil((time + self.rounding) / self.time_base) - 1) - 1
 
     def _count_to(self, stamp: int) -> int:
@@ -77,12 +77,12 @@ class FrameTimes:
         return int(np.searchsorted(self.stamps, stamp, side="right"))
 
     def is_constant_rate(self) -> bool:
-        """Whether every step is one nominal period, to within rounding."""
+        """Return whether every step is one nominal period, to within rounding."""
         error = np.abs(np.diff(self.stamps) * float(self.time_base) - float(1 / self.rate))
         return bool((error <= float(self.rounding)).all())
 
     def segment(self, start: Fraction | None = None, end: Fraction | None = None) -> Segment:
-        """The frames from `start` up to `end`, as a record gives them.
+        """Return the frames from `start` up to `end`, as a record gives them.
 
         An edge within a millisecond of a frame's stamp means that stamp.
         """
@@ -95,7 +95,7 @@ class FrameTimes:
         return nearest if abs(nearest - edge) <= _EDGE_ROUNDING else edge
 
     def between(self, start: Fraction | None, end: Fraction | None) -> Segment:
-        """The frames that begin in the half-open range from `start` to `end`."""
+        """Return the frames that begin in the half-open range from `start` to `end`."""
         first = 0 if start is None else self.count_before(start)
         stop = len(self) if end is None else self.count_before(end)
         if first >= stop:
@@ -124,12 +124,12 @@ class Segment:
         return self.frames.time(self.first)
 
     def trimmed(self, head: Fraction, tail: Fraction) -> Segment:
-        """Without the given shares of its duration at either end."""
+        """Return the segment without the given shares of its duration at either end."""
         if not head and not tail:
             return self
         duration = self.end - self.start
         return self.frames.between(self.start + head * duration, self.end - tail * duration)
 
     def ticks_from(self, origin: Fraction, fps: Fraction) -> int:
-        """How many ticks from `origin` fall before the end of the last frame."""
+        """Return how many ticks from `origin` fall before the end of the last frame."""
         return max(0, math.floor((self.end - self.frames.rounding - origin) * fps) + 1)

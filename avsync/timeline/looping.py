@@ -12,7 +12,7 @@ ShortVideo: TypeAlias = Literal["hold", "loop"]
 
 
 def shown_ticks(ticks: Ints, available: int, how: ShortVideo) -> Ints:
-    """Which of a video's `available` ticks each of `ticks` shows. A loop runs back and forth."""
+    """Return which of `available` ticks each of `ticks` shows. A loop runs back and forth."""
     last = available - 1
     if how == "hold" or not last:
         return np.minimum(ticks, last)

@@ -26,13 +26,13 @@ _COARSEST_ROUNDING = Fraction(1, 500)
 
 
 def stamp_rounding(steps: Ints, time_base: Fraction) -> Fraction:
-    """Stamps keep the rounding of any coarser container that they were copied from."""
+    """Return the timestamps' resolution, which may be that of an earlier, coarser container."""
     resolution = int(np.gcd.reduce(steps, initial=0)) * time_base
     return resolution if resolution <= _COARSEST_ROUNDING else Fraction(0)
 
 
 def nominal_rate(stamps: Ints, time_base: Fraction) -> Fraction | None:
-    """The rate that sorted `stamps` were captured at, seen through rounding, jitter and drops.
+    """Return the capture rate of sorted timestamps, despite rounding, jitter and drops.
 
     None when they hold fewer than two distinct times.
     """
@@ -67,10 +67,10 @@ def nominal_rate(stamps: Ints, time_base: Fraction) -> Fraction | None:
 def _standard_rate(
     rate: Fraction, steps: Ints, periods: Ints, stalls: int, time_base: Fraction
 ) -> Fraction:
-    """The whole or NTSC rate that `rate` cannot be told from, given the noise in `steps`."""
+    """Return the whole or NTSC rate that `rate` cannot be told from, given the noise in `steps`."""
     noise = steps - periods / float(rate * time_base)
     jitter = float(np.std(noise))
-    # Each unbroken stretch of steps is uncertain by the noise of its two ends.
+    # Each unbroken run of steps is uncertain by the noise of its two ends.
     ends = 1.0 if jitter <= 0.5 else max(2 * jitter, min(float(np.ptp(noise)), 4 * jitter))
     doubt = rate * ends * math.sqrt(1 + stalls) / max(int(steps.sum()), 1)
     ntsc = Fraction(1000, 1001)
@@ -94,7 +94,7 @@ def _lower_median(values: Ints) -> int:
 
 
 def _count_periods(stamps: Ints, typical: int) -> tuple[Ints, Ints, Flags]:
-    """The frame periods in each step, the smoothed steps, and which are short enough to count.
+    """Return the frame periods in each step, the smoothed steps, and which steps count.
 
     A dropped frame makes all later ones a period late. A coarse timer, jitter or a repeated stamp
     makes a few late or early, and a running median takes those out.
@@ -120,7 +120,7 @@ def _count_periods(stamps: Ints, typical: int) -> tuple[Ints, Ints, Flags]:
 
 
 def stride_under_cap(rate: Fraction, stride: int, max_fps: Fraction) -> int:
-    """The smallest stride, from `stride` up, that samples `rate` at `max_fps` or less."""
+    """Return the smallest stride, from `stride` up, that samples `rate` at `max_fps` or less."""
     return max(stride, math.ceil(rate / max_fps))
 
 
@@ -132,7 +132,7 @@ def grid_rate(
     max_fps: Fraction | None = None,
     tolerance: Fraction | None = None,
 ) -> Fraction:
-    """The clip's frame rate. With a `tolerance`, sources at other rates are refused."""
+    """Return the clip's frame rate. With a `tolerance`, sources at other rates are refused."""
     if max_fps is not None:
         stride = stride_under_cap(source_rate, stride, max_fps)
     sampled = source_rate / stride

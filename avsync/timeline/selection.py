@@ -20,7 +20,7 @@ _FAR = 2**60
 
 
 def _floors(first: Fraction, step: Fraction, count: int) -> Ints:
-    """floor(first + k * step) for k below `count`, in Python integers, which cannot overflow."""
+    """Return floor(first + k * step) for k below `count`, computed without overflow."""
     scale = first.denominator * step.denominator
     base, stride = first.numerator * step.denominator, step.numerator * first.denominator
     floors = ((base + k * stride) // scale for k in range(count))
@@ -52,7 +52,7 @@ class Ticks:
         self._latest = -_floors(-first - reach, -step, count) - 1
 
     def choose(self, anchors: Ints) -> tuple[Ints, Flags]:
-        """Frame indices [anchors, ticks], and whether each is within `max_error` of its tick."""
+        """Return frame indices [anchors, ticks], and whether each is close enough to its tick."""
         segment, anchor = self._segment, anchors[:, None]
         stamps = segment.frames.stamps[segment.first : segment.stop]
         after = np.searchsorted(stamps, anchor + self._tick, side="right")
@@ -82,7 +82,7 @@ def choose_frames(
     count: int,
     max_error: Fraction,
 ) -> tuple[Ints, Flags]:
-    """Frames for `count` ticks from any time `start`, and whether each is close enough."""
+    """Return frames for `count` ticks from any time, and whether each is close enough."""
     ticks = Ticks(segment, fps, count, max_error, offset=start)
     indices, close = ticks.choose(np.zeros(1, np.int64))
     return indices[0], close[0]

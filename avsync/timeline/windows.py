@@ -36,7 +36,7 @@ class Length:
     rule: FrameRule = FrameRule()
 
     def settle(self, available: int) -> tuple[int, int] | None:
-        """(frames in the clip, those of them that are real), or None if too few are available."""
+        """Return the clip's frame count and how many are real, or None if too few are there."""
         if self.wanted is not None and available >= self.wanted:
             return self.wanted, self.wanted
         if available < self.needed:
@@ -102,7 +102,7 @@ class Windows:
         *,
         fill: bool = False,
     ) -> Windows:
-        """The longest windows that `length` allows, starting at frame `first` or anywhere."""
+        """Return the longest windows that `length` allows, from frame `first` or anywhere."""
         origin = segment.start if first is None else segment.frames.time(first)
         available = segment.ticks_from(origin, fps)
         settled = length.settle(available)
@@ -137,7 +137,7 @@ class Windows:
         return Ticks(self.segment, self.fps, self.real, self.max_error)
 
     def at(self, first: int) -> Window:
-        """The window that begins with frame `first`."""
+        """Return the window that begins with frame `first`."""
         frames = self.segment.frames
         if self.real == self.count and self._has_a_frame_on_each_tick(first):
             indices = np.arange(first, first + self.count, dtype=np.int64)
@@ -146,7 +146,7 @@ class Windows:
         return self._window(frames.time(first), indices, close)
 
     def _has_a_frame_on_each_tick(self, first: int) -> bool:
-        """And no other frame, as in a source at the clip's own rate. There is no choice to make."""
+        """Return whether each tick has a frame exactly on it, and no frame lies in between."""
         frames = self.segment.frames
         step = 1 / (self.fps * frames.time_base)
         if step.denominator != 1 or first + self.count > self.segment.stop:
@@ -156,7 +156,7 @@ class Windows:
         return bool(stamps == list(ticks))
 
     def from_time(self, start: Fraction) -> Window:
-        """The window whose first tick is `start`, on a frame or not. It is held at the end."""
+        """Return the window that starts at any time. Past the end, the last frame is held."""
         real = min(self.count, self.segment.ticks_from(start, self.fps))
         return self._window(
             start, *choose_frames(self.segment, start, self.fps, real, self.max_error)
@@ -194,7 +194,7 @@ class Windows:
 
 
 def frames_before(segment: Segment, window: Window, count: int, max_error: Fraction) -> Ints:
-    """Frames for the `count` ticks before `window`, oldest first; -1 where there is none."""
+    """Return frames for the `count` ticks before `window`, oldest first, or -1 for none."""
     start = window.start - count / window.fps
     indices, close = choose_frames(segment, start, window.fps, count, max_error)
     outside = math.floor((segment.start - segment.frames.rounding - start) * window.fps) + 1
@@ -207,7 +207,7 @@ def frames_may_stall(frames: FrameTimes, max_error: Fraction) -> bool:
 
 
 def spread_rate(segment: Segment, fps: Fraction, length: Length) -> Fraction:
-    """`fps`, or for a segment that is too short the rate that takes the clip from end to end."""
+    """Return `fps`, or for a short segment the rate that takes the clip from end to end."""
     count, frames = length.wanted, segment.stop - segment.first
     if count is None or frames < length.minimum or segment.ticks_from(segment.start, fps) >= count:
         return fps
@@ -216,7 +216,7 @@ def spread_rate(segment: Segment, fps: Fraction, length: Length) -> Fraction:
 
 
 def first_frame_at(segment: Segment, time: Fraction) -> int:
-    """The frame that a clip asked to start at `time` begins with."""
+    """Return the frame that a clip asked to start at `time` begins with."""
     frames = segment.frames
     index = frames.showing_at(time)
     # A segment's own start may lie within the frame before it, which is another shot's.

@@ -155,7 +155,7 @@ class Parts:
         `before` replaces the motion frames that precede the window.
         """
         spec, soundtrack = self._spec, self._inputs.soundtrack
-        audio = soundtrack and self._checked_audio(soundtrack, window)
+        audio = self._checked_audio(soundtrack, window) if soundtrack else None
         if soundtrack and audio and mismatch is not None:
             mismatched = self._audio(soundtrack, mismatch, window.count, window.real)
             audio = replace(audio, mismatched=mismatched)
@@ -188,7 +188,7 @@ class Parts:
             randomness=randomness,
         )
 
-    def plan_segment(self, face: FaceTarget | None = None) -> SegmentPlan:
+    def plan_segment(self, face: FaceTarget | None) -> SegmentPlan:
         """Plan every tick of the segment, however long it is, and the `face` in each."""
         start, fps, inputs = self.segment.start, self.fps, self._inputs
         ticks, indices = ticks_with_frames(self.segment, fps, self.max_error)
@@ -207,10 +207,10 @@ class Parts:
         sounds = {
             name: whole(s) for name, s in inputs.sounds.items() if name in self._record.tracks
         }
-        audio = inputs.soundtrack and whole(inputs.soundtrack)
-        packed_face = face and face.at(self._pictured.frames.seconds(indices), self._pictured)
-        if packed_face:
-            packed_face = replace(packed_face.mapped(geometry), times=ticks / float(fps))
+        audio, packed_face = whole(inputs.soundtrack) if inputs.soundtrack else None, None
+        if face:
+            seen = face.at(self._pictured.frames.seconds(indices), self._pictured)
+            packed_face = replace(seen.mapped(geometry), times=ticks / float(fps))
         return SegmentPlan(fps, video, audio, tracks, sounds, packed_face)
 
     def _end_of_sound(self) -> Fraction:

@@ -179,7 +179,7 @@ class Pairing:
         return indices, covered
 
     def at(self, seconds: Floats, among: slice = slice(0, None)) -> tuple[Ints, Flags]:
-        """Like `of`, for times on the video's clock. A tie takes the earlier frame."""
+        """Return the same as `of`, for times on the video's clock. A tie takes the earlier one."""
         times, (begins, ends) = self.times, self.time_range
         assert times is not None
         stamps, unit = times.stamps[among], float(times.time_base)
@@ -201,7 +201,7 @@ class Pairing:
 
     @cached_property
     def _rounding(self) -> Fraction:
-        return max(self.times.rounding if self.times else 0, self.shot.frames.rounding)
+        return max(times.rounding for times in (self.times, self.shot.frames) if times)
 
     @cached_property
     def time_range(self) -> tuple[Fraction, Fraction]:

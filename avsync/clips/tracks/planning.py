@@ -128,7 +128,7 @@ class TrackPlanner:
         )
 
     def _row_windows(self, window: Window, geometry: Geometry, context: int) -> TrackPlan:
-        """Each window starts at its own frame's time, so rates that do not divide do not drift."""
+        """Plan a window of rows for each tick. Each starts at its own time, so none drifts."""
         times, start = self.pairing.times, window.start - self.pairing.start
         assert times is not None
         ticks = range(-context, window.count - context)
