@@ -55,7 +55,8 @@ def test_a_spec_opens_from_json_and_from_a_pickle(name):
 def test_a_stored_spec_gets_todays_defaults_unless_it_chose_a_value():
     plain, chosen = unpickled("specs", "tracks"), unpickled("specs", "rendering")
     assert (plain.deinterlace, plain.untagged_matrix) == (True, "by_size")
-    assert plain.tracks["control"].align == plain.tracks["control"].origin == "auto"
+    assert unpickled("specs", "following_a_box").tracks["control"].align == "auto"
+    assert plain.tracks["control"].align == "frame"
     assert chosen.untagged_matrix == "bt709"
     as_before = replace(chosen, deinterlace=False, untagged_matrix="bt601", convert_gamut=False)
     assert (
