@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from avsync.arrays import Ints
 from avsync.caching import cached_property
-from avsync.clips.clip import ArrayClip, ClipData
+from avsync.clips.clip import ArrayClip, ClipData, LoadedReference
 from avsync.clips.damage import DAMAGE, find_damage, frames_read
 from avsync.clips.follow import face_arrays
 from avsync.clips.inputs import Inputs
@@ -53,6 +53,7 @@ from avsync.record import Record, Source, as_record
 from avsync.spec import AudioTrack, ClipSpec
 from avsync.storage.deadline import DEFAULT_TIMEOUT, run_guarded
 from avsync.storage.inputs import requesting_together
+from avsync.storage.remote.read_ahead import is_rehearsed
 from avsync.storage.urls import is_remote
 from avsync.timeline.frames import Segment
 from avsync.timeline.windows import Window
@@ -201,7 +202,7 @@ class OpenedRecord(RecordSources):
 
     def expect(self, plans: Sequence[ClipPlan]) -> None:
         """Request at once all the bytes that reading `plans` needs from remote files."""
-        if not is_remote(self.record):
+        if not is_remote(self.record) or is_rehearsed(self.record.video):
             return
         inputs = self._inputs
         with requesting_together():
@@ -272,16 +273,19 @@ class OpenedRecord(RecordSources):
         requests.cut_windows()
         return self._clips(plans, arrays)
 
-    def _clips(self, plans: Sequence[ClipPlan], arrays: list[dict[str, Any]]) -> list[ArrayClip]:
-        record, how, kinds = self.record, self.spec.references, self.spec.tracks
+    def read_references(self) -> tuple[LoadedReference[NDArray[Any]], ...]:
+        """Return the record's references, if the spec asks for them."""
+        how = self.spec.references
 
         def first_clip(record: Record, spec: ClipSpec) -> ArrayClip:
             other = self.beside(record, spec)
             return other.read([other.plan("first")])[0]
 
-        references = tuple(
-            read_reference(one, how, self.files, first_clip) for one in record.references if how
-        )
+        listed = self.record.references
+        return tuple(read_reference(one, how, self.files, first_clip) for one in listed if how)
+
+    def _clips(self, plans: Sequence[ClipPlan], arrays: list[dict[str, Any]]) -> list[ArrayClip]:
+        record, kinds, references = self.record, self.spec.tracks, self.read_references()
         return [
             ClipData(
                 **own,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
+from itertools import chain, islice
 from typing import TypeVar
 
 from avsync.clips.opened import OpenedRecord, ReadOptions, usable_cores
@@ -11,10 +12,12 @@ from avsync.errors import RecordError
 from avsync.record import Record
 from avsync.spec import ClipSpec
 from avsync.storage.threads import map_ahead
+from avsync.storage.urls import is_remote
 
 T = TypeVar("T")
 
 _QUEUED = 512
+_REMOTE_THREADS = 64  # they mostly wait for a server
 
 
 def survey(
@@ -22,7 +25,7 @@ def survey(
     work: Callable[[OpenedRecord], T],
     timeout: float | None,
 ) -> Iterator[T | RecordError]:
-    """Return the result of `work` on each record under its spec, in order, or else its error."""
+    """Yield the result of `work` on each record under its spec, in order, or else its error."""
 
     def look(item: tuple[Record, ClipSpec]) -> T | RecordError:
         try:
@@ -31,4 +34,8 @@ def survey(
         except RecordError as error:
             return copy(error)  # without the traceback, which holds the record's indexes
 
-    return map_ahead(look, records, min(16, 2 * usable_cores()), _QUEUED)
+    records = iter(records)
+    first = list(islice(records, _REMOTE_THREADS))
+    waits = any(is_remote(record) for record, _ in first)
+    threads = _REMOTE_THREADS if waits else min(16, 2 * usable_cores())
+    return map_ahead(look, chain(first, records), threads, _QUEUED)

@@ -1,7 +1,7 @@
 """Cut a window from a picture at a fraction of a pixel, with numpy.
 
 Pillow takes three times as long for this, and FFmpeg crops only at whole pixels. Places and
-weights are counted in 256ths of a pixel, so that the mixing fits 16-bit integers.
+weights are counted in 128ths of a pixel, so that the mixing fits 16-bit integers.
 """
 
 from __future__ import annotations
@@ -15,10 +15,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from avsync.arrays import Floats, Pixels
 
-Levels: TypeAlias = NDArray[np.uint16]
+Levels: TypeAlias = NDArray[np.int16]
 Places: TypeAlias = NDArray[np.int32]
 
-_FRACTION_BITS = 8
+_FRACTION_BITS = 7
 _ONE, _HALF = 1 << _FRACTION_BITS, 1 << (_FRACTION_BITS - 1)
 _PIXELS_AT_ONCE = 1 << 16  # so that the intermediate arrays stay in the processor's cache
 _FAR = 2**21  # pixels; the sum of two such places still fits 32 bits
@@ -83,35 +83,37 @@ def _split(places: Places, length: int, name: str) -> Levels:
     if places.min() < _HALF or places.max() > length * _ONE - _HALF:  # testing is faster
         places.clip(_HALF, length * _ONE - _HALF, places)
     places -= _HALF
-    weight: Levels = _scratch(name, places.shape, np.uint16)
+    weight: Levels = _scratch(name, places.shape, np.int16)
     np.copyto(weight, places, "unsafe")
     weight &= _ONE - 1
     places >>= _FRACTION_BITS
     return weight
 
 
-def _mixed(first: Levels, second: Levels, weight: Levels) -> Levels:
-    """Return the weighted mean in `first`. Overflows on the way cancel, and `second` is lost."""
-    second -= first
-    second *= weight
-    first *= _ONE
-    first += second
-    first += _HALF
-    first >>= _FRACTION_BITS
-    return first
+def _mixed(first: Levels, second: Levels, weight: Levels, *, rounds_up: bool) -> Levels:
+    """Return the weighted mean in `first`, and overwrite `second`.
+
+    One axis rounds down and the other up, which has no bias and is cheaper than rounding both.
+    """
+    step = np.subtract(first, second, second) if rounds_up else np.subtract(second, first, second)
+    step *= weight
+    step >>= _FRACTION_BITS
+    return np.subtract(first, step, first) if rounds_up else np.add(first, step, first)
 
 
 def _scaled(picture: Pixels, x: Places, y: Places) -> Levels:
     """Return an upright window. Each pass transposes, since whole rows are gathered fastest."""
-    levels: NDArray[Any] = picture
-    for places in (x, y):
+    right, below = _split(x, picture.shape[2], "right"), _split(y, picture.shape[1], "below")
+    left, top = x.min(), y.min()
+    levels: NDArray[Any] = picture[:, top : y.max() + 2, left : x.max() + 2]
+    for before, weight in ((x - left, right), (y - top, below)):
         channels, width, length = levels.shape
-        rows = _scratch("rows", (channels, length, width), np.uint16)
+        rows = _scratch("rows", (channels, length, width), np.int16)
         rows[:] = levels.swapaxes(1, 2)
-        weight, shape = _split(places, length, "right"), (channels, len(places), width)
-        first = rows.take(places, 1, _scratch("upper", shape, np.uint16), "clip")
-        second = rows.take(places + 1, 1, _scratch("lower", shape, np.uint16), "clip")
-        levels = _mixed(first, second, weight[:, None])
+        shape = channels, len(before), width
+        first = rows.take(before, 1, _scratch("upper", shape, np.int16), "clip")
+        second = rows.take(before + 1, 1, _scratch("lower", shape, np.int16), "clip")
+        levels = _mixed(first, second, weight[:, None], rounds_up=weight is below)
     return levels
 
 
@@ -137,12 +139,12 @@ def _turned(quads: NDArray[np.uint32], x: Places, y: Places) -> Levels:
     y *= width
     index = np.add(x, y, _scratch("index", x.shape, np.intp))
     found = quads.reshape(channels, -1).take(index, 1, _scratch("rows", shape, np.uint32), "clip")
-    upper, lower, beside = (_scratch(n, shape, np.uint16) for n in ("upper", "lower", "beside"))
+    upper, lower, beside = (_scratch(n, shape, np.int16) for n in ("upper", "lower", "beside"))
     for pairs in (upper, lower):
         np.copyto(pairs, found, "unsafe")
-        np.right_shift(pairs, 8, beside)
+        np.right_shift(pairs.view(np.uint16), 8, beside.view(np.uint16))
         pairs &= 0xFF
-        _mixed(pairs, beside, right)
+        _mixed(pairs, beside, right, rounds_up=False)
         if pairs is upper:
             found >>= 16
-    return _mixed(upper, lower, below)
+    return _mixed(upper, lower, below, rounds_up=True)

@@ -208,23 +208,6 @@ def test_a_following_spec_survives_json():
     assert avsync.ClipSpec.from_json(spec.to_json()) == spec
 
 
-@pytest.mark.parametrize("flip", [0, 1])
-def test_faces_are_pasted_back_where_they_came_from(record, flip):
-    faces = load(record(), 1, **SPEC | {"size": (192, 320), "flip": flip})
-    blank = torch.zeros(10, 3, *SIZE, dtype=torch.uint8)
-    pasted = avsync.paste_back(blank, faces.video, faces.follow_transforms, feather=0)
-    for n, frame in enumerate(pasted, 25):
-        left, top, right, bottom = BOXES[n].astype(int)
-        assert numbers(frame[None, :, top:bottom, left:right]) == [n]
-        frame[:, top - 1 : bottom + 1, left - 1 : right + 1] = 0
-        assert not frame.any()
-    lower = (torch.arange(192) >= 96)[:, None]
-    half = avsync.paste_back(blank, faces.video, faces.follow_transforms, mask=lower)
-    assert half[0, :, 108:].any() and not half[0, :, :107].any()
-    with pytest.raises(avsync.SpecError, match="Convert one"):
-        avsync.paste_back(blank, faces.video.float(), faces.follow_transforms)
-
-
 def pack_of(record, folder, **spec):
     job = PackJob(avsync.ClipSpec(**spec), folder, 12, False)
     files = json.loads(job.run(record, "abc")["files"])

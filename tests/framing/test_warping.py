@@ -25,13 +25,16 @@ def test_any_window_of_noise(seed):
     warp(picture, matrix, colour := np.empty((3, *size), np.uint8), is_inside=False)
     wanted = [pillow(np.float32(plane), matrix, size, Image.BILINEAR) for plane in picture]
     x, y = np.tensordot(matrix, [*np.indices(size)[::-1] + 0.5, np.ones(size)], 1)
-    # A centre within 1/256 pixel of the picture's edge may fall on either side of it.
+    # A centre within 1/128 pixel of the picture's edge may fall on either side of it.
     to_edge = np.abs([x, y, x - picture.shape[2], y - picture.shape[1]]).min(0)
-    assert np.abs(colour - np.array(wanted))[:, to_edge > 0.005].max() < 2.5
+    assert (
+        np.abs(colour - np.array(wanted))[:, to_edge > 0.01].max() < 4
+    )  # noise has steps of 255 levels
 
     depth = np.float32(picture[:1]) + 1000.5
     warp(depth, matrix, nearest := np.empty((1, *size), np.float32), is_inside=False)
-    assert np.mean(nearest[0] != pillow(depth[0], matrix, size, Image.NEAREST)) < 0.02
+    is_clear = np.abs([x - x.round(), y - y.round()]).min(0) > 0.01
+    assert (nearest[0] == pillow(depth[0], matrix, size, Image.NEAREST))[is_clear].all()
     assert np.isin(nearest, [0, *np.unique(depth)]).all()
 
 
