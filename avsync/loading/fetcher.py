@@ -241,9 +241,3 @@ def _name(key: SampleKey) -> Hashable:
 
 def _records_of_step(keys: list[SampleKey]) -> set[int]:
     return set(keys[0].step or (key.index for key in keys))
-
-
-def __getattr__(name: str) -> Any:
-    if name == "FailureBudget":
-        return __import__("avsync.loading.failures", fromlist=[name]).FailureBudget
-    raise AttributeError(name)
