@@ -13,8 +13,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avsync.auditing import columns
+from avsync.auditing import columns, findings
+from avsync.auditing.findings import CONFIRMED, CORRECTED, NOT_MEASURED
 from avsync.auditing.job import CheckJob
+from avsync.auditing.verdicts import SUBJECTS, SYNC_COLUMNS
 from avsync.caching import cached_property
 from avsync.jobs.stored import StoredTable
 from avsync.report import render
@@ -36,6 +38,12 @@ class Cause:
     records: int
     hours: float  # of the records that have it
     hours_lost: float
+    corrected: bool = False  # whether these are warnings that the clean manifest mends
+
+    @property
+    def label(self) -> str:
+        """The severity, or "corrected"."""
+        return CORRECTED if self.corrected else self.severity
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,9 +74,7 @@ class Audit:
     @cached_property
     def table(self) -> pa.Table:
         """The rows of results.parquet, in the manifest's order."""
-        table = self._stored.read()
-        is_format_1 = columns.SOURCE_ROW not in table.column_names
-        return columns.with_columns(table, 0, None) if is_format_1 else table
+        return columns.in_current_format(self._stored.read())
 
     @property
     def manifest(self) -> Path:
@@ -102,21 +108,41 @@ class Audit:
         return sum(pc.sum(piece[column]).as_py() or 0.0 for _, piece in pieces) / 3600
 
     @cached_property
+    def sync_hours(self) -> dict[str, dict[str, float]]:
+        """The usable hours that are "confirmed", "corrected" and "not_measured".
+
+        They are given for "lips", "sidecar" and "tracks", as far as any kept record has those.
+        """
+        hours: dict[str, dict[str, float]] = {}
+        for _, piece in self._stored.pieces(["usable", *SYNC_COLUMNS]):
+            for subject, column in zip(SUBJECTS, SYNC_COLUMNS, strict=True):
+                if column not in piece.column_names:  # before format 3
+                    continue
+                totals = piece.group_by(column, use_threads=False).aggregate([("usable", "sum")])
+                for row in totals.drop_null().to_pylist():
+                    empty = dict.fromkeys((CONFIRMED, CORRECTED, NOT_MEASURED), 0.0)
+                    hours.setdefault(subject, empty)[row[column]] += row["usable_sum"] / 3600
+        return {subject: hours[subject] for subject in SUBJECTS if subject in hours}
+
+    @cached_property
     def causes(self) -> list[Cause]:
-        """Errors before warnings, each sorted by the footage lost."""
-        totals: dict[tuple[str, str], tuple[int, float, float]] = {}
+        """Errors, then corrections, then other warnings, each sorted by the footage lost."""
+        totals: dict[tuple[str, str, bool], tuple[int, float, float]] = {}
         for row in self._stored.rows(["status", "findings", "duration", "usable"]):
             seconds, kept = row["duration"] or 0.0, row["status"] != "error"
-            for code, severity in {(f["code"], f["severity"]) for f in row["findings"]}:
-                costly = severity == "error" or (kept and code in _COSTLY_WARNINGS)
-                records, affected, lost = totals.get((code, severity), (0, 0.0, 0.0))
+            kinds = {(f["code"], f["severity"], findings.is_correction(f)) for f in row["findings"]}
+            for code, severity, corrected in kinds:
+                costly = severity == "error" or corrected or (kept and code in _COSTLY_WARNINGS)
+                records, affected, lost = totals.get((code, severity, corrected), (0, 0.0, 0.0))
                 lost += costly * (seconds - row["usable"])
-                totals[code, severity] = records + 1, affected + seconds, lost
+                totals[code, severity, corrected] = records + 1, affected + seconds, lost
         causes = (
-            Cause(*key, records, affected / 3600, lost / 3600)
-            for key, (records, affected, lost) in totals.items()
+            Cause(code, severity, records, affected / 3600, lost / 3600, corrected)
+            for (code, severity, corrected), (records, affected, lost) in totals.items()
         )
-        return sorted(causes, key=lambda c: (c.severity, -c.hours_lost, -c.records, c.code))
+        return sorted(
+            causes, key=lambda c: (c.severity, not c.corrected, -c.hours_lost, -c.records, c.code)
+        )
 
     def __len__(self) -> int:
         return len(self._stored)
@@ -124,9 +150,7 @@ class Audit:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for row in self._stored.rows(["id", "video", "status", "findings", "lipsync"]):
             line = {name: row[name] for name in ("id", "video", "status")}
-            line["findings"] = [
-                f | {"measured": json.loads(f["measured"])} for f in row["findings"]
-            ]
+            line["findings"] = [f | {"measured": findings.measured(f)} for f in row["findings"]]
             if self.lipsync:
                 result = json.loads(row["lipsync"] or "null") or _NOT_MEASURED
                 line["lipsync"] = {name: result.get(name) for name in _LIPSYNC_KEYS}

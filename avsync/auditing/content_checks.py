@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from avsync.arrays import Pixels
 from avsync.auditing.findings import Finding, error, warning
 from avsync.auditing.thresholds import Thresholds
 from avsync.clips.opened import OpenedRecord
+from avsync.clips.sound import Soundtrack
 from avsync.content.shots import shot_changes
 from avsync.errors import CorruptMediaError
-from avsync.media.audio.mixing import mix
 from avsync.timeline.exact import decimal
 from avsync.timeline.frames import Segment
 
@@ -22,30 +22,36 @@ _FULL_SCALE = 0.999
 _UNDECODED = 0.05  # seconds of listed sound that may be lost to a cut-off last packet
 
 
-def watch(opened: OpenedRecord, limits: Thresholds) -> Iterator[Finding]:
-    """Raises on damage, and looks for cuts and for a picture that never changes."""
-    if opened.video.is_still:  # opening it has decoded it
-        return
+def watch(
+    opened: OpenedRecord, limits: Thresholds, also_see: Callable[[Pixels], None]
+) -> tuple[list[Finding], int]:
+    """Return the findings about cuts and a frozen picture, and the number of cuts.
+
+    This decodes every frame, so damage raises. `also_see` gets the thumbnail of each.
+    """
     stillness = _Stillness(limits)
-    changes = shot_changes(opened, also_see=stillness.see)
+
+    def see(thumbnail: Pixels) -> None:
+        stillness.see(thumbnail)
+        also_see(thumbnail)
+
+    changes = shot_changes(opened, also_see=see)
     seconds = opened.segment.end - opened.segment.start
     if stillness.is_frozen and seconds >= _SHORTEST_FREEZE:
-        yield error(
-            "frozen_video",
+        message = (
             f"{opened.name}: the picture is frozen for all {decimal(seconds)} s: no part changes "
-            f"by more than {stillness.levels} of 255 levels. Leave the record out.",
-            levels=stillness.levels,
+            f"by more than {stillness.levels} of 255 levels. Leave the record out."
         )
-    elif changes:
-        first = f"{decimal(changes[0])} s"
-        when = f"{len(changes)} times, first at {first}" if len(changes) > 1 else f"at {first}"
-        yield warning(
-            "cuts",
-            f"{opened.name}: the shot changes {when}, so clips may cross a cut. `avsync curate` "
-            "splits it into shots.",
-            count=len(changes),
-            first=changes[0],
-        )
+        return [error("frozen_video", message, levels=stillness.levels)], 0
+    if not changes:
+        return [], 0
+    first = f"{decimal(changes[0])} s"
+    when = f"{len(changes)} times, first at {first}" if len(changes) > 1 else f"at {first}"
+    message = (
+        f"{opened.name}: the shot changes {when}, so clips may cross a cut. `avsync curate` "
+        "splits it into shots, and the column `cuts` lets you leave it out."
+    )
+    return [warning("cuts", message, count=len(changes), first=changes[0])], len(changes)
 
 
 class _Stillness:
@@ -76,14 +82,12 @@ class _Stillness:
         return self.levels <= self._limits.frozen_levels and 2 * self._lively_steps <= self._steps
 
 
-def listen(opened: OpenedRecord, segment: Segment, limits: Thresholds) -> Iterator[Finding]:
-    """Raises on damage."""
-    soundtrack = opened.soundtrack
+def measure_levels(soundtrack: Soundtrack, segment: Segment) -> tuple[float, int, int]:
+    """Return the peak, the samples at full scale, and the samples in all. Damage raises."""
     sound, span = soundtrack.sound, soundtrack.times.between(segment.start, segment.end)
     peak, clipped, decoded = 0.0, 0, 0
     for _, (wave, real) in soundtrack.stream(span, min(sound.channels, 2)):
-        mixed = mix(wave, opened.spec.channels)  # channels can cancel out
-        peak = max(peak, float(np.abs(mixed).max()))
+        peak = max(peak, float(np.abs(wave).max()))
         clipped += int((np.abs(wave) >= _FULL_SCALE).any(axis=0).sum())
         decoded += int(real.sum())
     first, stop = span.first, span.first + span.count
@@ -94,6 +98,13 @@ def listen(opened: OpenedRecord, segment: Segment, limits: Thresholds) -> Iterat
             "audio decode. Fetch the file again.",
             sound.name,
         )
+    return peak, clipped, decoded
+
+
+def listen(opened: OpenedRecord, segment: Segment, limits: Thresholds) -> Iterator[Finding]:
+    """Report silence and clipping. This decodes all of the segment's sound, so damage raises."""
+    sound = opened.soundtrack.sound
+    peak, clipped, decoded = measure_levels(opened.soundtrack, segment)
     level = 20 * math.log10(max(peak, 1e-10))
     if decoded and level < limits.silence_db:
         loudest = f"a peak of {level:.0f} dBFS" if peak else "every sample at zero"

@@ -1,4 +1,4 @@
-"""What decord's frames by index, with audio at index / average fps, make of a file."""
+"""Measure how far decord's frames are from audio that is cut at index / average fps."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def import_decord() -> Any:
 
 
 def _ask_decord(path: str) -> tuple[float, list[tuple[int, NDArray[np.uint8]]]]:
-    """Its average rate, and a few frames by index, each reached by a seek as in training."""
+    """Return decord's average rate and a few frames, each reached by a seek as in training."""
     decord = import_decord()
     decord.logging.set_level(decord.logging.QUIET)
     reader = decord.VideoReader(
@@ -39,13 +39,13 @@ def _ask_decord(path: str) -> tuple[float, list[tuple[int, NDArray[np.uint8]]]]:
 
 
 def _signature(pixels: NDArray[Any]) -> NDArray[np.float32]:
-    """Grey without its level, since loaders disagree about colour matrix and range."""
+    """Return normalised grey, since loaders disagree about colour matrix and range."""
     grey = pixels.mean(axis=0, dtype=np.float32)
     return np.asarray((grey - grey.mean()) / (grey.std() + 1), np.float32)
 
 
 def _true_time(soundtrack: Soundtrack, seconds: float) -> float:
-    """The true time of the sample that lies `seconds` into the whole sound, decoded in one go."""
+    """Return when the sample plays that lies `seconds` into the sound, if that is decoded whole."""
     sound, sample = soundtrack.sound, round(seconds * soundtrack.sound.rate)
     positions, stops = np.array(sound.present).T
     counts = stops - positions
@@ -60,7 +60,8 @@ def _true_time(soundtrack: Soundtrack, seconds: float) -> float:
 def compare_with_decord(
     opened: OpenedRecord, limits: Thresholds, timeout: float
 ) -> Iterator[Finding]:
-    video, soundtrack = opened.video, opened.media.soundtrack
+    """Report the worst error among a few frames, each recognised by its picture."""
+    video, soundtrack = opened.video, opened.spec_soundtrack
     try:  # in a process of its own, since decord's crashes are not the file's fault
         fps, frames = isolated(_ask_decord, (video.name,), timeout)
     except WorkerLost as loss:

@@ -1,17 +1,20 @@
-"""Measure a sidecar against the sound that is embedded in its video, by cross-correlation."""
+"""Measure a sidecar or an audio track against another sound, by cross-correlation."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
 from fractions import Fraction
 from itertools import combinations
 
 import numpy as np
 
 from avsync.arrays import Floats
-from avsync.auditing.findings import Finding, error, warning
+from avsync.auditing import findings
+from avsync.auditing.findings import CONFIRMED, CORRECTED, NOT_MEASURED, Finding
 from avsync.auditing.thresholds import Thresholds
+from avsync.clips.opened import OpenedRecord
 from avsync.clips.sound import Soundtrack
+from avsync.record import Record
 from avsync.timeline.frames import Segment
 
 _RATE = 8000
@@ -26,7 +29,7 @@ _AUDIBLE = 1e-4
 
 
 def _mono(soundtrack: Soundtrack, start: Fraction, seconds: Fraction) -> tuple[Floats, float]:
-    """The samples, and the seconds by which the first of them is after `start`."""
+    """Return the samples, and the seconds by which the first of them is after `start`."""
     span = soundtrack.times.between(start, start + seconds, _RATE)
     rounding = soundtrack.times.origin + Fraction(span.first, _RATE) - start
     return soundtrack.read(span, 1).wave[0].astype(np.float64), float(rounding)
@@ -42,7 +45,7 @@ def _loudness(wave: Floats) -> Floats:
 
 
 def _lag(probe: Floats, around: Floats, least: float, *, either_sign: bool) -> float | None:
-    """Seconds by which `probe` is heard after the middle of `around`, if it clearly is."""
+    """Return the seconds by which `probe` is heard after the middle of `around`, or None."""
     probe, size, count = probe - probe.mean(), 1 << len(around).bit_length(), len(probe)
     spread = _sums(around**2, count) - _sums(around, count) ** 2 / count
     cross = np.fft.irfft(np.fft.rfft(around, size) * np.fft.rfft(probe, size).conj(), size)
@@ -61,7 +64,7 @@ def _lag(probe: Floats, around: Floats, least: float, *, either_sign: bool) -> f
 
 
 def measure_shifts(sidecar: Soundtrack, embedded: Soundtrack, segment: Segment) -> Floats | None:
-    """Rows of (time, seconds by which the sidecar is late). None if the embedded sound is mute."""
+    """Return rows of (time, seconds by which `sidecar` is late), or None if `embedded` is mute."""
     for length, by_wave in ((_WAVE_PROBE, True), (_LOUDNESS_PROBE, False)):
         room = max(Fraction(0), segment.end - segment.start - length)
         step = max(_WAVE_PROBE, room / (_PROBES - 1))
@@ -88,7 +91,7 @@ def measure_shifts(sidecar: Soundtrack, embedded: Soundtrack, segment: Segment) 
 
 
 def _confirmed(shifts: Floats) -> Floats:
-    """The probes that a neighbour agrees with. That drops chance peaks, but keeps a step."""
+    """Return the probes that a neighbour agrees with. Chance peaks go, and a jump stays."""
     if len(shifts) < 2:
         return shifts
     slopes = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in combinations(shifts, 2)]
@@ -98,37 +101,72 @@ def _confirmed(shifts: Floats) -> Floats:
     return np.asarray(shifts[np.r_[agree, False] | np.r_[False, agree]])
 
 
-def check_sidecar(
-    sidecar: Soundtrack, embedded: Soundtrack, segment: Segment, offset: float, limits: Thresholds
-) -> Iterator[Finding]:
-    """`sidecar` already has the record's `offset`, and `embedded` does not."""
-    shifts, name = measure_shifts(sidecar, embedded, segment), sidecar.name
+def check_sidecar(opened: OpenedRecord, limits: Thresholds) -> tuple[str, list[Finding]]:
+    """Return the outcome and the findings of comparing the sidecar with the embedded sound."""
+    record, sidecar = opened.record, opened.soundtrack
+    shifts = measure_shifts(sidecar, opened.beside(record.video).soundtrack, opened.segment)
     if shifts is None:
-        return
+        return NOT_MEASURED, []
     if not len(shifts):
-        yield warning(
-            "sidecar_unrelated",
-            f"{name}: it does not match the video's own sound within {_SEARCH} s, so its sync "
-            "cannot be checked that way. Make sure that it is the right file.",
+        message = (
+            f"{sidecar.name}: it does not match the video's own sound within {_SEARCH} s. Make "
+            "sure that it is the right file. A dub or a processed voice is kept only if --lipsync "
+            "finds that it fits the lips."
         )
-        return
-    shift, spread = float(np.median(shifts[:, 1])), float(np.ptp(shifts[:, 1]))
-    if spread > limits.sidecar_shift:
-        (begins, first), (ends, last) = shifts[[0, -1]]
-        yield error(
-            "sidecar_drift",
-            f"{name}: it drifts against the video's own sound, from {1000 * first:+.1f} ms at "
-            f"{begins:.1f} s to {1000 * last:+.1f} ms at {ends:.1f} s. Extract it again, or drop "
-            "it and use the embedded sound.",
-            first_ms=1000 * first,
-            last_ms=1000 * last,
+        # It becomes an error unless the lips confirm it, which is known only after pooling.
+        return NOT_MEASURED, [findings.warning("sidecar_unrelated", message)]
+    if drift := _drift(shifts, limits):
+        message = (
+            f"{sidecar.name}: it drifts against the video's own sound, {drift[0]}. Extract it "
+            "again, or drop it and use the embedded sound."
         )
-    # A sidecar that equals the embedded sound may carry an offset that corrects them both.
-    elif min(abs(shift), abs(shift - offset)) > limits.sidecar_shift:
-        yield error(
-            "sidecar_shift",
-            f"{name}: it is shifted, {1000 * abs(shift):.1f} ms "
-            f"{'behind' if shift > 0 else 'ahead of'} "
-            f"the video's own sound. Set the record's audio_offset to {offset - shift:.4f}.",
-            shift_ms=1000 * shift,
+        return NOT_MEASURED, [findings.error("sidecar_drift", message, **drift[1])]
+    shift = float(np.median(shifts[:, 1]))
+    # An offset that puts the lips right moves the sidecar away from the embedded sound.
+    moves_both = abs(shift - float(record.audio_offset)) <= limits.sidecar_shift
+    if abs(shift) <= limits.sidecar_shift or moves_both or _was_corrected(record):
+        return CONFIRMED, []
+    message = f"{sidecar.name}: it is {_shifted(shift)} the video's own sound."
+    return CORRECTED, [findings.correction("sidecar_shift", message, -shift, shift_ms=1000 * shift)]
+
+
+def check_audio_track(
+    opened: OpenedRecord, name: str, segment: Segment, limits: Thresholds
+) -> tuple[str, list[Finding]]:
+    """Like `check_sidecar`, against the record's sound. A stem may well match it nowhere."""
+    track = opened.track_sound(name)
+    shifts, subject = measure_shifts(track, opened.soundtrack, segment), f"track {name!r}"
+    if shifts is None or not len(shifts):
+        return NOT_MEASURED, []
+    if drift := _drift(shifts, limits):
+        message = (
+            f"{track.name}: {subject} drifts against the record's sound, {drift[0]}. Make the "
+            "track again."
         )
+        return NOT_MEASURED, [findings.error("track_offset", message, track=name, **drift[1])]
+    if abs(shift := float(np.median(shifts[:, 1]))) <= limits.sidecar_shift:
+        return CONFIRMED, []
+    message = f"{track.name}: {subject} is {_shifted(shift)} the record's sound."
+    measured: dict[str, float | str] = {"track": name, "shift_ms": 1000 * shift}
+    return CORRECTED, [findings.correction("track_offset", message, -shift, **measured)]
+
+
+def _was_corrected(record: Record) -> bool:
+    """Return whether the record's offset is one that check or curate measured for this sound."""
+    noted = record.history and record.history.sound and record.history.sound.correction
+    return bool(noted and math.isclose(noted[1], record.audio_offset, abs_tol=1e-6))
+
+
+def _drift(shifts: Floats, limits: Thresholds) -> tuple[str, dict[str, float]] | None:
+    """Return words and figures for a shift that changes along the record, or None."""
+    if np.ptp(shifts[:, 1]) <= limits.sidecar_shift:
+        return None
+    (begins, first), (ends, last) = shifts[[0, -1]]
+    words = (
+        f"from {1000 * first:+.1f} ms at {begins:.1f} s to {1000 * last:+.1f} ms at {ends:.1f} s"
+    )
+    return words, {"first_ms": 1000 * first, "last_ms": 1000 * last}
+
+
+def _shifted(seconds: float) -> str:
+    return f"{1000 * abs(seconds):.1f} ms {'behind' if seconds > 0 else 'ahead of'}"

@@ -15,7 +15,8 @@ class Thresholds:
         duration_difference: Seconds between the end of the sound and of the picture.
         audio_overhang: Seconds up to which sound that outlasts the picture is only a warning.
         track_difference: Seconds between the end of a track and of the video.
-        sidecar_shift: Seconds between a sidecar and the embedded sound.
+        sidecar_shift: Seconds between a sidecar and the embedded sound, or between an audio
+            track and the record's sound.
         stream_offset: Seconds between the start of the sound and of the picture.
         silence_db: Sound whose peak stays under this many dBFS is silent.
         clipped_share: The share of samples at full scale.
@@ -23,6 +24,8 @@ class Thresholds:
         frozen_share: unless more than this share of it changes in most frames, as a camera's does.
         decord_error: Seconds by which decord's frames may miss their sound.
         lip_offset: Seconds between the lips and the voice.
+        track_motion: A track is called blank, frozen or unrelated only if a part of its video
+            changes by more than this, of 255.
     """
 
     duration_difference: float = 0.4
@@ -36,6 +39,7 @@ class Thresholds:
     lip_offset: float = 0.08
     audio_overhang: float = 0.65
     frozen_share: float = 0.1
+    track_motion: float = 8.0
 
     def __post_init__(self) -> None:
         signed = {"silence_db": number(most=0)}

@@ -7,20 +7,20 @@ from fractions import Fraction
 
 import numpy as np
 
-from avsync.auditing.findings import Finding, error, warning
+from avsync.auditing.findings import Finding, error, measured, warning
 from avsync.auditing.thresholds import Thresholds
 from avsync.clips.opened import OpenedRecord
 from avsync.media.video.reader import Video
 from avsync.timeline.exact import decimal, exact
 from avsync.timeline.frames import Segment
 
-_FRAME_RATES = (12, 15, 16, 23.976, 24, 25, 29.97, 30, 48, 50, 59.94, 60)
+FRAME_RATES = (12, 15, 16, 23.976, 24, 25, 29.97, 30, 48, 50, 59.94, 60)
 _SAMPLE_RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 88200, 96000)
 _USUAL_OVERHANG = 0.15  # seconds by which sound files' streams differ anyway
 
 
 def stalls(segment: Segment, longer_than: Fraction) -> list[tuple[float, float]]:
-    """When one frame stays on screen for long."""
+    """Return the start and end of each frame that stays on screen for longer than this."""
     frames = segment.frames
     times = frames.stamps[segment.first : segment.stop] * float(frames.time_base)
     limit = float(max(longer_than, 2 / frames.rate) + frames.rounding)
@@ -28,6 +28,7 @@ def stalls(segment: Segment, longer_than: Fraction) -> list[tuple[float, float]]
 
 
 def check_picture(opened: OpenedRecord) -> Iterator[Finding]:
+    """Report uneven frame times, stalls, and a picture that is stored turned."""
     picture, times, name = opened.video.picture, opened.video.times, opened.name
     if not times.is_constant_rate():
         average = float(len(times) / times.end)
@@ -61,21 +62,10 @@ def check_picture(opened: OpenedRecord) -> Iterator[Finding]:
             "avsync applies that; make sure that the tools which made its tracks did too.",
             degrees=picture.orientation.rotation,
         )
-    if picture.interlaced and not opened.spec.deinterlace:
-        yield warning(
-            "interlaced",
-            f"{name}: it is interlaced, so fast motion shows combing. Set deinterlace=True if "
-            "that matters to your model.",
-        )
-    if picture.untagged_hd and opened.spec.untagged_matrix == "bt601":
-        yield warning(
-            "untagged_hd",
-            f"{name}: it is HD and names no colour matrix. avsync takes BT.601 and players "
-            "BT.709, so hues differ slightly. Set untagged_matrix='by_size' to match them.",
-        )
 
 
 def check_sound(opened: OpenedRecord, segment: Segment, limits: Thresholds) -> Iterator[Finding]:
+    """Report sound that starts or ends apart from the picture, or has gaps in `segment`."""
     times, name = opened.soundtrack.times, opened.soundtrack.name
     start = float(times.start - exact(opened.record.audio_offset))
     if not opened.video.is_still and opened.spec.clock == "video":
@@ -105,10 +95,11 @@ def check_sound(opened: OpenedRecord, segment: Segment, limits: Thresholds) -> I
 
 
 def _check_lengths(opened: OpenedRecord, start: float, limits: Thresholds) -> Iterator[Finding]:
-    """`start` is that of the sound, without the record's offset."""
+    """Report streams that end apart. `start` is the sound's, without the record's offset."""
     record, video, times = opened.record, opened.video, opened.soundtrack.times
     end, picture_end = float(times.end - exact(record.audio_offset)), float(video.times.end)
-    if abs(end - picture_end) <= limits.duration_difference:
+    # Sound with too much or too little at its start is mended by the record's offset.
+    if min(abs(end - picture_end), abs(times.end - picture_end)) <= limits.duration_difference:
         return
     causes = _wrong_rates(end - max(start, 0), picture_end - max(start, 0), video, times.rate)
     wrong_rate = bool(causes) and 2 / 3 < end / picture_end < 3 / 2
@@ -135,10 +126,17 @@ def _check_lengths(opened: OpenedRecord, start: float, limits: Thresholds) -> It
     )
 
 
+def overhang(finding: Finding) -> float | None:
+    """Return the seconds by which the sound outlasts the picture, if that is the finding."""
+    if finding["code"] != "duration_mismatch":
+        return None
+    return float(measured(finding)["audio_end"] - measured(finding)["video_end"])
+
+
 def _wrong_rates(sound: float, picture: float, video: Video, sample_rate: int) -> list[str]:
-    """The standard rates under which the two durations would agree."""
+    """Return the standard rates under which the two durations would agree."""
     slack, fps = _USUAL_OVERHANG + 0.0002 * picture, float(video.times.rate)
-    frames = [rate for rate in _FRAME_RATES if abs(picture * fps / rate - sound) <= slack]
+    frames = [rate for rate in FRAME_RATES if abs(picture * fps / rate - sound) <= slack]
     samples = [rate for rate in _SAMPLE_RATES if abs(sound * sample_rate / rate - picture) <= slack]
     causes = {
         f"the frame rate were {' or '.join(map(str, frames))} fps, not {decimal(fps)}": frames,

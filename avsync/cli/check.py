@@ -50,10 +50,14 @@ def check(
         Path | None, typer.Option(metavar="DIR", help="The face models. Default: download once.")
     ] = None,
     correct_lipsync: Annotated[
-        bool, typer.Option("--correct-lipsync", help="Put confident offsets in the clean manifest.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--correct-lipsync/--no-correct-lipsync",
+            help="Correct a constant lip offset (the default), or make it an error.",
+        ),
+    ] = None,
     require_lipsync: Annotated[
-        bool, typer.Option("--require-lipsync", help="Keep only records confirmed to be in sync.")
+        bool, typer.Option("--require-lipsync", help="Leave out undetermined lips too.")
     ] = False,
     formats: Annotated[
         list[str] | None,
@@ -61,7 +65,7 @@ def check(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Find the unusable files of a corpus, count the usable hours, and write a clean manifest.
+    """Find what is unusable or out of sync in a corpus, and write a corrected clean manifest.
 
     The exit status is 0 with no errors, 1 with some, and 2 for wrong usage.
     """
@@ -76,6 +80,8 @@ def check(
     if spec.num_frames is None and spec.frame_rule is None:
         frames = max(spec.min_frames, run.DEFAULT_SPEC.num_frames or 1)
         spec = replace(spec, num_frames=frames, short_clip=run.DEFAULT_SPEC.short_clip)
+    if correct_lipsync is not None and not (lipsync or require_lipsync):
+        raise SpecError("Lips are corrected only if they are measured: add --lipsync.")
     extras: dict[str, Any] = {"compare": compare, "formats": formats or ()}
 
     with (
@@ -83,14 +89,14 @@ def check(
         progress_bar("Checking") as progress,
     ):
         audit = run.check(
-            read_manifest(source, **reading),
+            read_manifest(source, **reading, exclude=run.written_in(out) if out else ()),
             out or scratch,
             spec,
             quick=quick,
             thresholds=Thresholds(**limits),
             lipsync=lipsync,
             lipsync_models=lipsync_models,
-            correct_lipsync=correct_lipsync,
+            correct_lipsync=correct_lipsync is not False,
             require_lipsync=require_lipsync,
             progress=progress,
             **extras,
@@ -114,15 +120,24 @@ def _summary(audit: Audit, *, saved: bool) -> Iterator[str]:
         f"{counts['warning']:,} with warnings, {counts['error']:,} with errors"
     )
     yield f"Usable: {duration_text(audit.usable_hours)} of {duration_text(audit.hours)}"
+    for subject, hours in audit.sync_hours.items():
+        parts = (f"{duration_text(h)} {outcome.replace('_', ' ')}" for outcome, h in hours.items())
+        yield f"  {subject.capitalize() + ':':9}{', '.join(parts)}"
+    if not audit.lipsync and "lips" in audit.sync_hours:
+        yield "  Lips are not measured without --lipsync."
+    if audit.causes:
+        yield "Findings:"
     if len(audit) <= _FEW_RECORDS:
         for line in audit:
-            yield from (f"  {f['severity']} {f['code']}: {f['message']}" for f in line["findings"])
+            for finding in line["findings"]:
+                label = "corrected" if "correction" in finding["measured"] else finding["severity"]
+                yield f"  {label} {finding['code']}: {finding['message']}"
             if line.get("lipsync", {}).get("verdict") == "in_sync":
                 yield f"  {line['id']}: {line['lipsync']['reason']}"
     else:
         for cause in audit.causes:
             lost = f"  {duration_text(cause.hours_lost)} lost" * bool(cause.hours_lost)
-            yield f"  {cause.severity:8}{cause.code:22}{cause.records:>8,}{lost}"
+            yield f"  {cause.label:10}{cause.code:22}{cause.records:>8,}{lost}"
     if saved:
         yield f"Report: {audit.report}"
         yield f"Clean manifest: {audit.manifest}"

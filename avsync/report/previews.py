@@ -27,7 +27,7 @@ from avsync.media.video.reader import StaleIndexError
 from avsync.media.writing.writer import Encoding, Mp4Writer
 from avsync.record import Record
 from avsync.report.rendering import to_jpeg
-from avsync.spec import ArrayTrack, ClipSpec
+from avsync.spec import ArrayTrack, ClipSpec, DepthTrack, MaskTrack, VideoTrack
 from avsync.timeline.exact import exact
 
 T = TypeVar("T")
@@ -121,7 +121,7 @@ def preview(
             record's segment. It is loaded as training loads it, with the record's offsets.
         outlines: Boxes to draw into the stills and the sample.
         largest: The (height, width) that the pictures must fit in.
-        track: One of the record's tracks, to lay over the sample.
+        track: One of the record's tracks of pictures or coordinates, to lay over the sample.
     """
     shown = np.array(opened.video.picture.display_size)
     height, width = np.maximum(2, np.rint(shown * min(largest / shown) / 2) * 2).astype(int)
@@ -167,6 +167,8 @@ def _load(
 ) -> ArrayClip:
     """Load the sample with its gaps filled, so that stalls and mute files play too."""
     kind = opened.track_kind(track) if track else None
+    if isinstance(kind, VideoTrack | MaskTrack | DepthTrack) and kind.size is not None:
+        kind = replace(kind, size=size)
     times, segment = opened.video.times, opened.segment
     start = times.time(np.clip(times.showing_at(exact(play[0])), segment.first, segment.stop - 1))
     fps = times.rate / math.ceil(times.rate / _MAX_FPS)
@@ -190,12 +192,15 @@ def _pictures(
 ) -> list[Pixels]:
     pictures = list(clip.video)
     if track in clip.tracks:
-        kind = opened.track_kind(track)
+        kind, levels = opened.track_kind(track), clip.tracks[track]
+        if isinstance(kind, MaskTrack | DepthTrack):  # labels and depths may have any range
+            levels = np.nan_to_num(levels.astype(np.float32), posinf=0, neginf=0)
+            levels = ((levels - levels.min()) * (255 / (np.ptp(levels) or 1))).astype(np.uint8)
         for tick, (picture, own) in enumerate(zip(pictures, clip.tracks[track], strict=True)):
             if isinstance(kind, ArrayTrack):
                 pictures[tick] = _with_coordinates(picture, own, kind.holds)
             else:
-                pictures[tick] = picture // 2 + own // 2
+                pictures[tick] = picture // 2 + levels[tick] // 2
     times = map(float, clip.plan.frame_times)
     return [_outlined(p, outlines, time) for p, time in zip(pictures, times, strict=True)]
 

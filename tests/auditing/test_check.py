@@ -51,7 +51,7 @@ def test_usable_time_leaves_out_what_clips_step_around(audit):
 
 
 def test_the_clean_manifest_loads_and_feeds_buckets_without_opening_files(audit, monkeypatch):
-    monkeypatch.setattr("avsync.loading.buckets._measure", None)
+    monkeypatch.setattr("avsync.loading.measures._measure", None)
     dataset = avsync.ClipDataset(audit.manifest, audit.spec, max_replacements=0)
     loader = avsync.ClipLoader(dataset, 8, sizes=[(16, 24), (24, 16)], frame_counts=[8, 16])
     heights = {name: batch.video.shape[3] for batch in loader for name in batch.ids}
@@ -170,7 +170,7 @@ def test_stored_parts_are_found_again(tmp_path):
     folder = shutil.copytree(STORED / "check_v1", tmp_path / "old")
     job = CheckJob(ClipSpec(), Thresholds(), False, False, 60, False, None)
     ledger, parts = Ledger(folder, job, []), pq.read_table(folder / "parts")
-    places, versions = zip(*map(ledger.earlier, parts["key"].to_pylist()), strict=True)
+    places, versions = zip(*map(ledger.find, parts["key"].to_pylist()), strict=True)
     assert list(versions) == parts["files_version"].to_pylist()
     assert ledger.rows(np.array(places))["id"] == parts["id"] and len(parts) == 3
 

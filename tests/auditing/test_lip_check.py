@@ -4,7 +4,7 @@ import pytest
 
 import avsync
 from avsync import ClipSpec, Record
-from avsync.auditing import job, run
+from avsync.auditing import inspection, run
 from avsync.auditing import lipsync as lip_results
 from avsync.content.lipsync import LipSync
 from tests.support.faces import REAL, require_face_models, smallest_real_videos
@@ -27,7 +27,7 @@ def known_results(monkeypatch):
     """Runs the job in this process, with the measurement replaced by a table."""
     run_jobs_in_this_process(monkeypatch)
     monkeypatch.setattr(run, "find_models", lambda folder: None)
-    monkeypatch.setattr(job, "measure_record", lambda files, record, **_: RESULTS[record.id])
+    monkeypatch.setattr(inspection, "measure_record", lambda files, record, **_: RESULTS[record.id])
 
 
 def test_only_confident_offsets_are_corrected_and_only_on_request(tmp_path, known_results):

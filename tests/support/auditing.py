@@ -17,7 +17,6 @@ CAUSES = {
     "frozen_video": ("frozen_video", "frozen"),
     "wrong_fps": ("duration_mismatch", "frame rate were (29.97 or )?30 fps"),
     "wrong_sample_rate": ("duration_mismatch", "sample rate were (24|48)000 Hz"),
-    "sidecar_shifted": ("sidecar_shift", "audio_offset"),
     "control_mismatch": ("track_length", "200 frames"),
 }
 
@@ -37,12 +36,14 @@ def rows_of(cases):
 def assert_finds_every_defect_and_no_other(cases, audit):
     for case, line in zip(cases, audit, strict=True):
         errors = [finding for finding in line["findings"] if finding["severity"] == "error"]
-        assert bool(errors) == (case["group"] == "B") == (line["status"] == "error"), line
+        is_left_out = case["group"] == "B" and case["name"] != "sidecar_shifted"
+        assert bool(errors) == is_left_out == (line["status"] == "error"), line
         if errors:
             code, words = CAUSES[case["name"]]
             assert {e["code"] for e in errors} == {code} and re.search(words, errors[0]["message"])
-        if case["shift_ms"]:
-            assert errors[0]["measured"]["shift_ms"] == pytest.approx(-case["shift_ms"], abs=1)
+        corrections = [f["measured"].get("correction") for f in line["findings"]]
+        expected = [pytest.approx(case["shift_ms"] / 1000, abs=0.001)] if case["shift_ms"] else []
+        assert list(filter(None, corrections)) == expected, line
 
 
 def findings_of(audit):

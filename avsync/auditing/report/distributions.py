@@ -13,6 +13,7 @@ _OFFSET_EDGES = (-300, -100, -40, 40, 100, 300)
 
 
 def distributions(audit: Audit, results: StoredTable) -> Iterator[tuple[str, Bars]]:
+    """Yield the title and the bars of each chart."""
     rates: Counter[str] = Counter()
     sizes: Counter[str] = Counter()
     durations = Histogram((2, 5, 10, 30, 120, 600))
@@ -31,15 +32,15 @@ def distributions(audit: Audit, results: StoredTable) -> Iterator[tuple[str, Bar
     if any(starts.counts):
         yield "Sound starts after the picture (ms)", starts.bars()
     if audit.lipsync:
-        yield from _lip_distributions(audit)
+        yield from _lip_distributions(results)
 
 
-def _lip_distributions(audit: Audit) -> Iterator[tuple[str, Bars]]:
+def _lip_distributions(results: StoredTable) -> Iterator[tuple[str, Bars]]:
     verdicts: Counter[str] = Counter()
     offsets = Histogram(_OFFSET_EDGES)
-    for result in (line["lipsync"] for line in audit):
-        verdicts[result["verdict"]] += 1
-        if result["verdict"] != "undetermined":
-            offsets.add(result["offset_ms"])
-    yield "Lip sync", most_common(verdicts)
+    for row in results.rows(["lip_verdict", "lip_offset_ms"]):
+        verdicts[(row["lip_verdict"] or "skipped for an error").replace("_", " ")] += 1
+        if row["lip_offset_ms"] is not None:
+            offsets.add(row["lip_offset_ms"])
+    yield "Lips, before correction (records)", most_common(verdicts)
     yield "Voice is later than the lips (ms)", offsets.bars()

@@ -16,7 +16,7 @@ from avsync.jobs.stored import StoredTable
 
 
 def worst_rows(results: StoredTable, causes: list[Cause], count: int) -> dict[int, Row]:
-    """Up to `count` rows by position, worst first.
+    """Return up to `count` rows by position, worst first.
 
     The causes take turns to list their costliest record, so a common cause hides no rare one.
     """
@@ -38,7 +38,7 @@ def worst_rows(results: StoredTable, causes: list[Cause], count: int) -> dict[in
 
 
 def _costs(piece: pa.Table) -> list[float]:
-    """The seconds that each row loses. A lip offset loses none, so its own size is added."""
+    """Return the seconds that each row loses, plus the size of its lip offset."""
     lost = pc.subtract(piece["duration"].fill_null(0.0), piece["usable"]).to_pylist()
     offsets = (text and json.loads(text).get("offset_ms") for text in piece["lipsync"].to_pylist())
     return [seconds + abs(ms or 0) / 1000 for seconds, ms in zip(lost, offsets, strict=True)]

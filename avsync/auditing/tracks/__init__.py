@@ -1,0 +1,1 @@
+"""Check a record's tracks against its video: by length and shape, and by what moves in them."""

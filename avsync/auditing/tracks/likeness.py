@@ -1,0 +1,132 @@
+"""Judge from their pictures whether a track can belong to a video at all.
+
+Every rule here errs towards the track. A sparse drawing, a small mask or a jittery depth map may
+match its video's motion poorly and still be right.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from avsync.auditing.tracks.motion import Motion, Pair, Values, gradients, moving_mean, per_cell
+
+# In grey levels, of 255.
+_CODING_NOISE = 8  # by which an encoder changes a picture that stands still
+_STANDSTILL = 1.5  # by which it changes one once it has settled
+_CLEAR_CHANGE, _STRONG_CHANGE = 8, 24  # of a cell's mean
+_EDGE = 2
+
+_SAMPLED_FRAMES = 6
+_LONG_FREEZE = 24  # frames
+_SAME_OUTLINES, _EDGE_MAP = 0.25, 0.3  # correlations
+_LEAST_COVER, _DENSE = 0.2, 0.33  # shares of the cells
+
+
+def stillness(pairs: Sequence[Pair], *, may_be_still: bool) -> Literal["blank", "frozen"] | None:
+    """Return "blank" or "frozen" if the track shows nothing, or stands still when it should not.
+
+    A mask may stand still or be all white. Only one that marks nothing is blank.
+    """
+    if any(pair.track.amount.max() > _CODING_NOISE for pair in pairs):  # the usual case, quickly
+        return None
+    track = np.concatenate([pair.track.grey for pair in pairs])
+    if np.ptp(track, axis=0).max() > _CODING_NOISE:
+        return None
+    if np.ptp(track[0]) <= _CODING_NOISE and (track[0].mean() < 128 or not may_be_still):
+        return "blank"
+    if may_be_still or _looks_like_a_mask(track[0]):
+        return None
+    # A smooth depth map of a quiet scene changes by less than coding noise, but never stops.
+    settled = np.median([np.ptp(pair.track.grey[-8:], axis=0).max() for pair in pairs])
+    levels = _CLEAR_CHANGE if settled <= _STANDSTILL else 2 * _STRONG_CHANGE
+    return "frozen" if any(changed(pair.video.grey, levels) >= 0.02 for pair in pairs) else None
+
+
+def frozen_stretch(pairs: Sequence[Pair]) -> tuple[int, int] | None:
+    """Return the passage and frame where a dense track stops while the video moves much.
+
+    A pose or a mask is empty once its subject has left, so sparse tracks may stop.
+    """
+    for number, (video, track) in enumerate(pairs):
+        moves = np.r_[True, track.amount.max(1) > _STANDSTILL / 3, True]
+        edges = np.flatnonzero(moves)
+        for at in np.flatnonzero(np.diff(edges) >= _LONG_FREEZE):
+            stretch = slice(edges[at], edges[at + 1])
+            if (
+                np.ptp(track.grey[stretch], axis=0).max() <= 2 * _STANDSTILL
+                and changed(video.grey[stretch], _STRONG_CHANGE) >= 0.05
+                and _is_dense_control(_sampled([pair.track for pair in pairs]))
+            ):
+                return number, int(edges[at])
+    return None
+
+
+def is_clearly_another(pairs: Sequence[Pair]) -> bool:
+    """Return whether a track that matches at no shift is dense and lively enough to condemn."""
+    video, track = (_sampled(side) for side in zip(*pairs, strict=True))
+    cover = float(np.median(_covers(track)))
+    video_activity, track_activity = (
+        np.concatenate([motion.amount for motion in side]).mean(0)
+        for side in zip(*pairs, strict=True)
+    )
+    if cover < _LEAST_COVER or video_activity.max() < 0.5 or track_activity.max() < 0.1:
+        return False
+    # The less of the picture a track covers, the more it counts that it moves in the right places.
+    if _correlation(np.sqrt(video_activity), np.sqrt(track_activity)) > 2 * (cover - 0.15):
+        return False
+    (video_strength, video_direction), (strength, direction) = map(_outlines, (video, track))
+    if _correlation(video_strength, _detail(np.sqrt(track))) >= _EDGE_MAP and cover >= _DENSE:
+        return (
+            True  # an edge map of this scene follows its pixels closely, so it is of another time
+        )
+    alike = _correlation(video_strength, strength), _correlation(video_direction, direction)
+    return max(alike) < _SAME_OUTLINES
+
+
+def changed(grey: Values, levels: float) -> float:
+    """Return the share of the cells that differ from the first frame by more than `levels`."""
+    return float((per_cell(np.abs(grey - grey[0])).max(0) > levels).mean())
+
+
+def _looks_like_a_mask(grey: Values) -> bool:
+    """Return whether it is black but for solid white areas. Lines are grey in a thumbnail."""
+    lit = grey[grey > _CODING_NOISE]
+    return bool(len(lit)) and float((lit > 255 - 2 * _CODING_NOISE).mean()) > 0.5
+
+
+def _is_dense_control(grey: Values) -> bool:
+    covers = _covers(grey)
+    return bool(covers.max() >= 0.6) and not _looks_like_a_mask(grey[covers.argmax()])
+
+
+def _sampled(motions: Sequence[Motion]) -> Values:
+    chosen = (np.linspace(0, len(m.grey) - 1, _SAMPLED_FRAMES).astype(int) for m in motions)
+    return np.concatenate([m.grey[frames] for m, frames in zip(motions, chosen, strict=True)])
+
+
+def _covers(grey: Values) -> Values:
+    """Return for each frame the share of its cells that have an edge or a slope in them."""
+    marked = (np.hypot(*gradients(grey)) > _EDGE).astype(np.float32)
+    return np.asarray((per_cell(marked) > 0).mean((1, 2)))
+
+
+def _outlines(grey: Values) -> tuple[Values, Values]:
+    """Return the strength of the edges, and their direction whichever side is the brighter."""
+    across, down = gradients(grey)
+    length = np.hypot(across, down)
+    direction = np.stack([across**2 - down**2, 2 * across * down]) / (length + 2) ** 1.5
+    return _detail(np.sqrt(length)), direction[..., 2:-2, 2:-2]
+
+
+def _detail(values: Values) -> Values:
+    """Return [T, H, W] less the mean around each pixel, and without its border."""
+    smooth = moving_mean(values.shape[1], 7) @ values @ moving_mean(values.shape[2], 7).T
+    return np.asarray((values - smooth)[:, 2:-2, 2:-2])
+
+
+def _correlation(one: Values, other: Values) -> float:
+    one, other = (values.ravel() - values.mean() for values in (one, other))
+    return float(one @ other / np.sqrt(float(one @ one) * float(other @ other) + 1e-9))
