@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import ClassVar
 
-from avsync.redaction import redact
+from avsync.redaction import printable, redact
 
 
 class AVSyncError(Exception):
@@ -26,7 +26,9 @@ class AVSyncError(Exception):
         super().__init__(self.message)
 
     def __str__(self) -> str:
-        return f"{self.source}: {self.message}" if self.source else self.message
+        # A DataLoader puts a worker's whole traceback into the message, so its lines stay lines.
+        message = "\n".join(map(printable, self.message.split("\n")))
+        return f"{printable(self.source)}: {message}" if self.source else message
 
 
 class SpecError(AVSyncError, ValueError):

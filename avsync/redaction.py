@@ -1,4 +1,4 @@
-"""Keep the passwords and signatures in URLs out of names and messages."""
+"""Make names safe to show: no passwords or signatures, and no control characters."""
 
 from __future__ import annotations
 
@@ -17,8 +17,16 @@ _SECRET_NAME = re.compile(
 )
 
 
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Return `text` with the characters escaped that would recolour or reorder a terminal."""
+    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
 def redact(text: str) -> str:
-    """`text`, with no password, token or signature in any of its URLs.
+    """Return `text` with no password, token or signature in any of its URLs.
 
     They are left out rather than masked, so that a file keeps its name when it is signed anew.
     Other parameters stay, since they may be what tells two files apart.

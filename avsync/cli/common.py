@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import json
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -14,10 +13,10 @@ from typing import Annotated, Any
 import typer
 
 from avsync.errors import AVSyncError, RecordError
+from avsync.redaction import printable
 
 BAD_DATA, WRONG_USAGE = 1, 2
 _QUOTED = 5
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON lines, and nothing else.")]
 Timeout = Annotated[float, typer.Option(help="Seconds allowed for one file.")]
@@ -29,7 +28,7 @@ def print_json(value: Any) -> None:
 
 def print_lines(lines: Iterable[str]) -> None:
     for line in lines:
-        print(_inert(line))
+        print(printable(line))
 
 
 def first_errors(lines: Iterable[dict[str, Any]], count: int) -> Iterator[str]:
@@ -41,12 +40,7 @@ def first_errors(lines: Iterable[dict[str, Any]], count: int) -> Iterator[str]:
 
 
 def print_error(error: AVSyncError) -> None:
-    print(_inert(f"error: {error}"), file=sys.stderr)
-
-
-def _inert(line: str) -> str:
-    """Names come from strangers, and must not recolour, rewrite or reorder the terminal."""
-    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], line)
+    print(printable(f"error: {error}"), file=sys.stderr)
 
 
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:

@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 
 from avsync.errors import StateError
 from avsync.features.store import FeatureStore
-from avsync.redaction import redact
+from avsync.redaction import printable, redact
 from avsync.spec import ClipSpec
 from avsync.spec.stored import fingerprints_before_0_3
 from avsync.storage.urls import StorageOptions
@@ -50,7 +50,7 @@ class FeatureDataset(Dataset[dict[str, Any]]):
             )
         if store.unwritten:
             warnings.warn(
-                f"{redact(store.folder)} lacks {store.unwritten:,} of its planned samples. "
+                f"{printable(redact(store.folder))} lacks {store.unwritten:,} of its planned samples. "
                 "Run write_features again, which adds them or says why not.",
                 stacklevel=2,
             )

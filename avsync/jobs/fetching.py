@@ -9,10 +9,9 @@ import numpy as np
 from avsync.clips.opened import NO_DEADLINE, OpenedRecord
 from avsync.errors import RecordError
 from avsync.record import ByteRange, Record
+from avsync.storage.remote.file import SMALL_FILE
 from avsync.storage.sources import open_input, requesting_together
 from avsync.storage.urls import is_remote, sources_of
-
-_SMALL_FILE = 4 << 20  # bytes; it is fetched whole, even for a segment
 
 
 def expect_record(record: Record, *, decoding: bool) -> None:
@@ -21,7 +20,7 @@ def expect_record(record: Record, *, decoding: bool) -> None:
     for source in sources_of(record) if decoding else ():
         if is_remote(source) and isinstance(source, str | ByteRange):
             with suppress(RecordError), open_input(source) as data:
-                if is_whole or data.size <= _SMALL_FILE:
+                if is_whole or data.size <= SMALL_FILE:
                     data.expect(0, data.size)
     with OpenedRecord(record, options=NO_DEADLINE) as opened, requesting_together():
         segment = opened.segment

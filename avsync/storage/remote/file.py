@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from avsync.errors import UnreadableFileError
@@ -13,7 +14,7 @@ from avsync.storage.deadline import check_deadline
 from avsync.storage.remote.requests import Answer, requests_for
 from avsync.storage.retries import retrying
 
-# A request is small after a jump, and doubles for as long as the reader goes straight on.
+# A request is small after a jump, and grows fourfold for as long as the reader goes straight on.
 FIRST_REQUEST, _LARGEST_READ_AHEAD = 64 << 10, 2 << 20
 _KEPT_BYTES = 32 << 20  # a clip's sound and its pictures are two passes over the same bytes
 _MOST_EXPECTED_BYTES = 16 << 20  # the rest of a longer read is fetched as the reader gets there
@@ -21,6 +22,22 @@ _MERGED_GAP = 128 << 10  # fetching this much in between costs less than another
 _MOST_RANGES = 8  # that one file has in flight
 _SAMPLE_BYTES = 8 << 10
 _POLL_SECONDS = 0.05
+SMALL_FILE = 4 << 20  # bytes, which take about as long to send as a round trip does
+
+_is_waited_for = ContextVar("is_waited_for", default=False)
+
+
+@contextmanager
+def saving_round_trips() -> Iterator[None]:
+    """Fetch all of a small file once a read leaves its first bytes. This is for a single load.
+
+    An ordinary MP4 would otherwise take a request for its index, and only then one for the clip.
+    """
+    token = _is_waited_for.set(True)
+    try:
+        yield
+    finally:
+        _is_waited_for.reset(token)
 
 
 class _Sent(NamedTuple):
@@ -122,9 +139,14 @@ class RemoteFile:
 
     def _asked(self, position: int, stop: int) -> Answer:
         count = FIRST_REQUEST
+        if _is_waited_for.get() and self.size <= SMALL_FILE and not self._sent:
+            self.expect(0, self.size)
+            self.request_expected()
+            if answer := self._awaited(position):
+                return answer
         for low, high in self._covered():
             if 0 <= position - high <= FIRST_REQUEST:
-                count = max(count, min(2 * (high - low), _LARGEST_READ_AHEAD))
+                count = max(count, min(4 * (high - low), _LARGEST_READ_AHEAD))
         start, stop = next(
             iter(self._missing(position, min(self.size, max(stop, position + count))))
         )
