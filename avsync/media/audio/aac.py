@@ -29,10 +29,14 @@ class AacDecoder:
         self._declared = _bits(extradata, self._at, 4) if extradata and self._at else 0
         self._decoders: dict[int, av.AudioCodecContext] = {}
         self._channels: int | None = None
+        self._plain_element: int | None = None  # the first of packets that match the header
         self.sample_rate = 0
 
     def decode(self, packet: Packet) -> list[av.AudioFrame]:
         content = memoryview(packet)
+        if content[0] >> 5 == self._plain_element:
+            return self._decoders[self._declared].decode(packet)
+        self._plain_element = None
         is_adts = len(content) > 9 and content[0] == 0xFF and content[1] >= 0xF0
         declared = _bits(content, _ADTS_CHANNELS, 3) if is_adts else self._declared
         element = _first_element(content[7 if content[1] & 1 else 9 :] if is_adts else content)
@@ -42,7 +46,10 @@ class AacDecoder:
                 return self._decode_as(channels, packet, declared, is_adts)
             except av.FFmpegError:
                 continue
-        return self._decode_as(last, packet, declared, is_adts)
+        frames = self._decode_as(last, packet, declared, is_adts)
+        if not (guesses or is_adts) and element in (_SINGLE, _PAIR):
+            self._plain_element = element
+        return frames
 
     def _decode_as(
         self, channels: int, packet: Packet, declared: int, is_adts: bool

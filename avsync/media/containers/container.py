@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import av
@@ -28,6 +29,7 @@ from avsync.limits import MAX_FRAME_PIXELS
 from avsync.media.containers import headers, mp4, other_formats
 from avsync.media.containers.declared_crop import clean_aperture, pixel_crop
 from avsync.media.containers.packets import STATE_THEIR_RATE, Packet, PacketLog, PacketTable
+from avsync.media.containers.parameter_sets import Read
 from avsync.media.containers.streamed import with_true_sizes
 from avsync.storage import cache, disk_cache
 from avsync.storage.deadline import check_deadline
@@ -253,17 +255,22 @@ class Container:
     def is_remote(self) -> bool:
         return self._data.is_remote
 
-    def sample_reader(self, number: int, sample: int) -> Callable[[int, int], bytes]:
-        """Return a function that reads (position, count) of one sample of an MP4 stream."""
-        entry = self.stream(number).index_entries[sample]
-        start, size = entry.pos, entry.size
-        return lambda at, count: self._data.read_at(start + at, min(count, size - at))
+    def sample_readers(self, number: int, samples: list[int]) -> Iterator[Read]:
+        """Yield for each of these samples of an MP4 stream a function that reads a part of it."""
+        entries = self.stream(number).index_entries
+
+        def read(start: int, size: int, at: int, count: int) -> bytes:
+            return self._data.read_at(start + at, min(count, size - at))
+
+        return (partial(read, entry.pos, entry.size) for entry in map(entries.__getitem__, samples))
 
     def expect_heads(self, number: int, samples: list[int], count: int) -> None:
         """Start fetching the first `count` bytes of these samples of an MP4 stream."""
+        if not self.is_remote:
+            return
         entries = self.stream(number).index_entries
         with requesting_together():
-            for sample in samples if self.is_remote else ():
+            for sample in samples:
                 self._data.expect(entries[sample].pos, entries[sample].pos + count)
 
     def expect_packets(self, number: int, table: PacketTable, first: int, last: int) -> None:

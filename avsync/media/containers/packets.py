@@ -212,7 +212,7 @@ class PacketLog:
             {} if codec == "aac" and renews_settings else None
         )
         self._video = SettingsLog(codec, extradata) if codec in parameter_sets.CODECS else None
-        self._is_bare = is_bare
+        self._is_bare, self._renews_settings = is_bare, renews_settings
         self._soundless: list[int] = []
         self._tag_ends: dict[int, int] = {}
         self._tag_left = 0  # bytes of a tag that began in an earlier packet
@@ -222,10 +222,11 @@ class PacketLog:
         pts, dts = packet.pts, packet.dts
         pts, dts = UNSET if pts is None else pts, UNSET if dts is None else dts
         number = len(self._rows) // 5
-        if self._settings is not None and (extradata := _new_extradata(packet)):
+        extradata = _new_extradata(packet) if self._renews_settings else None
+        if self._settings is not None and extradata:
             self._settings[number] = extradata
         if self._video:
-            self._video.add(number, memoryview(packet), _new_extradata(packet))
+            self._video.add(number, memoryview(packet), extradata)
         self._rows.extend((pts, dts, packet.duration or 0, packet.is_keyframe, packet.size))
         self._last.append(packet)
         if self._places is not None:
@@ -239,7 +240,7 @@ class PacketLog:
     def _frame_in(self, number: int, packet: Packet) -> memoryview:
         """Return the packet without the tags that lie between the parts of a joined file."""
         content = memoryview(packet)
-        if self._codec not in syncframes.MPEG_AUDIO:
+        if (content[0] == 0xFF and not self._tag_left) or self._codec not in syncframes.MPEG_AUDIO:
             return content
         if not (tags := self._tag_left or syncframes.tag_bytes(content)):
             return content

@@ -14,15 +14,17 @@ from typing import TypeAlias
 Read: TypeAlias = Callable[[int, int], bytes | memoryview]  # (position, count) within a packet
 
 _START_CODE = re.compile(rb"\0\0\x01(.)", re.DOTALL)
-# By the first byte of a unit: whether it holds settings, and whether it begins the picture.
-_KINDS: dict[str, tuple[Callable[[int], bool], Callable[[int], bool]]] = {
-    "h264": (lambda byte: byte & 31 in (7, 8), lambda byte: 1 <= byte & 31 <= 5),
-    "hevc": (lambda byte: 32 <= byte >> 1 <= 34, lambda byte: byte >> 1 < 32),
-    "mpeg4": (lambda byte: byte <= 0x2F or byte in (0xB0, 0xB5), lambda byte: byte in (0xB3, 0xB6)),
-    **dict.fromkeys(
-        ("mpeg1video", "mpeg2video"),
-        (lambda byte: byte in (0xB3, 0xB5), lambda byte: byte in (0x00, 0xB8)),
-    ),
+# The first bytes of the units that hold settings, and of those that begin the picture.
+_BYTES = range(128)
+_KINDS = {
+    "h264": ({b for b in _BYTES if b & 31 in (7, 8)}, {b for b in _BYTES if 1 <= b & 31 <= 5}),
+    "hevc": (set(range(64, 70)), set(range(64))),
+    "mpeg4": ({*range(0x30), 0xB0, 0xB5}, {0xB3, 0xB6}),
+    **dict.fromkeys(("mpeg1video", "mpeg2video"), ({0xB3, 0xB5}, {0x00, 0xB8})),
+}
+_FIRST_CODE = {
+    codec: re.compile(b"\0\0\x01[" + re.escape(bytes(settings | picture)) + b"]")
+    for codec, (settings, picture) in _KINDS.items()
 }
 CODECS = _KINDS.keys()
 _LENGTH_SIZE_AT = {"h264": 4, "hevc": 21}  # the byte of avcC and hvcC
@@ -34,10 +36,17 @@ class Syntax:
 
     def __init__(self, codec: str, extradata: bytes | None) -> None:
         self._codec, self._extradata = codec, extradata or b""
-        self._is_settings, self._is_picture = _KINDS[codec]
+        self._of_settings, self._of_picture = _KINDS[codec]
         at = _LENGTH_SIZE_AT.get(codec)
         has_lengths = at and len(self._extradata) > at and self._extradata[0] == 1
         self._length_size = (self._extradata[at] & 3) + 1 if at and has_lengths else 0
+
+    def may_have_settings(self, packet: memoryview) -> bool:
+        """Return False for most packets that have none, much sooner than `settings_in` does."""
+        if width := self._length_size:
+            return len(packet) > width and packet[width] not in self._of_picture
+        code = _FIRST_CODE[self._codec].search(packet)
+        return code is not None and code[0][3] in self._of_settings
 
     def settings_in(self, read: Read) -> list[bytes]:
         """Return the units with settings that come before a packet's picture."""
@@ -45,9 +54,9 @@ class Syntax:
 
     def _after_lengths(self, read: Read) -> Iterator[bytes]:
         at, width = 0, self._length_size
-        while len(head := read(at, width + 1)) > width and not self._is_picture(head[width]):
+        while len(head := read(at, width + 1)) > width and head[width] not in self._of_picture:
             size = int.from_bytes(head[:width])
-            if self._is_settings(head[width]):
+            if head[width] in self._of_settings:
                 yield bytes(read(at + width, min(size, _HEAD_BYTES))).rstrip(b"\0")
             at += width + size
 
@@ -56,9 +65,9 @@ class Syntax:
         for code in _START_CODE.finditer(head):
             if begins is not None:
                 yield bytes(head[begins : code.start()])
-            if self._is_picture(code[1][0]):
+            if code[1][0] in self._of_picture:
                 return
-            begins = code.start(1) if self._is_settings(code[1][0]) else None
+            begins = code.start(1) if code[1][0] in self._of_settings else None
 
     def are_complete(self, units: list[bytes]) -> bool:
         """Return whether a decoder can start with these units alone."""
@@ -108,6 +117,8 @@ class SettingsLog:
         if extradata:
             self.changes.extradata[number] = extradata
             self._syntax, self._latest = Syntax(self._codec, extradata), None
+        if not self._syntax.may_have_settings(packet):
+            return
         units = self._syntax.settings_in(lambda at, count: packet[at : at + count])
         if not units or units == self._latest:
             return

@@ -68,7 +68,7 @@ def is_summary(frame: memoryview) -> bool:
 def without_tags(codec: str, packet: memoryview) -> memoryview:
     """Return the frames in `packet`. Parsers put a tag before MPEG audio, and after AC-3."""
     if codec in MPEG_AUDIO:
-        return packet[tag_bytes(packet) :]
+        return packet if packet[0] == 0xFF else packet[tag_bytes(packet) :]
     at = 0
     while size := frame_bytes(codec, packet[at:]):
         at += size

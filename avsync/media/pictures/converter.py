@@ -125,7 +125,7 @@ class Converter:
         """Return the steps that give an untagged frame its matrix. FFmpeg would assume BT.601."""
         if not is_untagged(frame):
             return []
-        if hdr_kind(frame) or frame.color_primaries == BT2020:
+        if hdr_kind(frame) or (frame.color_primaries == BT2020 and self.converts_gamut):
             return [("setparams", "colorspace=bt2020nc")]
         choice = self._rendering.untagged_matrix
         bt709 = choice == "bt709" or (choice == "by_size" and self._picture.is_hd)

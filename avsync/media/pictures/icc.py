@@ -13,13 +13,23 @@ _MODES_OF_IMAGES = {"RGB": "RGB", "RGBA": "RGB", "P": "RGB", "L": "L", "LA": "L"
 _SAME_COLOUR = 1  # levels; the sRGB profiles of different makers differ by rounding
 
 
-def in_srgb(image: Image.Image) -> Image.Image:
-    """Return `image` as a colour-managed viewer shows it, in RGB or RGBA.
+def changes_colours(image: Image.Image) -> bool:
+    """Return whether `image` has a usable profile that is not sRGB."""
+    return _transform_of(image) is not None
 
-    The result is `image` itself if it has no profile, or one that is sRGB already or unusable.
-    """
+
+def _transform_of(image: Image.Image) -> ImageCms.ImageCmsTransform | None:
     transform = _transform(image.info.get("icc_profile") or b"")
-    if transform is None or _MODES_OF_IMAGES.get(image.mode) != transform.input_mode:
+    return (
+        transform
+        if transform and _MODES_OF_IMAGES.get(image.mode) == transform.input_mode
+        else None
+    )
+
+
+def in_srgb(image: Image.Image) -> Image.Image:
+    """Return `image` as a colour-managed viewer shows it, in RGB or RGBA if it changes."""
+    if (transform := _transform_of(image)) is None:
         return image
     result = transform.apply(image.convert(transform.input_mode))
     if image.has_transparency_data:

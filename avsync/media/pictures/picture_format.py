@@ -20,7 +20,7 @@ from avsync.media.containers.container import Container, as_fraction, codec_name
 from avsync.media.containers.packets import side_data
 from avsync.media.pictures.channels import is_transparent
 from avsync.media.pictures.colour_tags import UNSPECIFIED, ColourTags
-from avsync.media.pictures.tone_mapping import check_base_layer, hdr_kind
+from avsync.media.pictures.tone_mapping import check_base_layer, hdr_kind, is_wide_gamut
 from avsync.spec.clip import Matrix
 
 
@@ -115,6 +115,7 @@ class PictureFormat:
     untagged: bool = False  # it is YUV, and names no colour matrix
     crop: Box | None = None  # the part of the stored picture that the container says to show
     transparent: bool = False
+    wide_gamut: bool = False  # `Rendering.convert_gamut` changes its colours
     container_tags: ColourTags | None = None
     starts_incomplete: bool = False  # as a cut from a stream with intra refresh does
 
@@ -183,6 +184,7 @@ def read_format(
         reorder_depth=decoder.reorder_depth,
         untagged=is_untagged(frame),
         crop=container.crop(number, (frame.height, frame.width)),
+        wide_gamut=is_wide_gamut(frame),
         transparent=is_transparent(frame),
         container_tags=declared_tags if declared_tags.say_anything else None,
         starts_incomplete=frame.is_corrupt and frame.pict_type != PictureType.I,

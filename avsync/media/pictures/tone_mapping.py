@@ -46,6 +46,11 @@ def hdr_kind(frame: av.VideoFrame) -> str | None:
     return HDR_TRANSFERS.get(frame.color_trc)
 
 
+def is_wide_gamut(frame: av.VideoFrame) -> bool:
+    """Return whether `frame` is SDR with the primaries of BT.2020 or P3."""
+    return frame.color_primaries in _WIDE_PRIMARIES and not hdr_kind(frame)
+
+
 def check_base_layer(frame: av.VideoFrame) -> None:
     """Refuse Dolby Vision that is coded in Dolby's own colour space, and looks green and purple."""
     own_colours = frame.colorspace == _IPT_MATRIX
@@ -73,7 +78,7 @@ class ToneMap:
         """Return the mapping that `frame` needs, if any. SDR needs one only to `convert_gamut`."""
         if hdr := hdr_kind(frame):
             return cls(hdr, frame.color_primaries)
-        if convert_gamut and frame.color_primaries in _WIDE_PRIMARIES:
+        if convert_gamut and is_wide_gamut(frame):
             return cls(_SDR_TRANSFERS.get(frame.color_trc, "BT.1886"), frame.color_primaries)
         return None
 

@@ -28,7 +28,7 @@ from avsync.media.containers.packets import new_packet
 from avsync.media.pictures import icc
 from avsync.media.pictures.channels import is_transparent
 from avsync.media.pictures.picture_format import Orientation, PictureFormat
-from avsync.media.pictures.tone_mapping import ToneMap, hdr_kind
+from avsync.media.pictures.tone_mapping import hdr_kind, is_wide_gamut
 from avsync.media.video.reader import DecodedFrame, Video
 from avsync.storage.deadline import check_deadline
 from avsync.storage.sources import Input
@@ -63,10 +63,15 @@ def at_rate(video: Video, rate: Fraction) -> Video:
     return timed
 
 
-def format_of(frame: av.VideoFrame, codec: str) -> PictureFormat:
-    size, transparent = (frame.height, frame.width), is_transparent(frame)
+def _format_of(decoded: DecodedFrame, codec: str) -> PictureFormat:
+    frame = decoded.frame
     return PictureFormat(
-        codec, frame.format.name, size, hdr=hdr_kind(frame), transparent=transparent
+        codec,
+        frame.format.name,
+        (frame.height, frame.width),
+        hdr=hdr_kind(frame),
+        transparent=is_transparent(frame),
+        wide_gamut=is_wide_gamut(frame) or decoded.in_srgb is not None,
     )
 
 
@@ -102,7 +107,7 @@ class Still(Video):
 
     def __init__(self, name: str, decoded: DecodedFrame, codec: str) -> None:
         self.name, self._decoded = name, decoded
-        self.picture = format_of(decoded.frame, codec)
+        self.picture = _format_of(decoded, codec)
         self.times = FrameTimes.constant(1, ASSUMED_RATE)
 
     def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
@@ -119,7 +124,7 @@ class Animation(Video):
         durations = [round((each or _UNTIMED_FRAME) / unit) for each in seconds]
         stamps = np.cumsum([0, *durations[:-1]])
         self.times = FrameTimes.from_stamps(stamps, unit, last_duration=durations[-1])
-        self.picture = format_of(next(self.decode(np.zeros(1, np.int64))).frame, codec)
+        self.picture = _format_of(next(self.decode(np.zeros(1, np.int64))), codec)
 
     def decode(self, wanted: Ints) -> Iterator[DecodedFrame]:
         with _reporting_damage():
@@ -202,15 +207,13 @@ def _decoded(image: Image.Image, content: bytes) -> DecodedFrame:
     frame = _decoded_by_ffmpeg(image, content) if is_deep else _as_frame(upright)
     if kind in _COLOUR_TAGS and (tags := _COLOUR_TAGS[kind].search(content, 0, _TAGS_WITHIN)):
         frame.color_primaries, frame.color_trc = ord(tags[1]), ord(tags[2])
-    if not image.info.get("icc_profile") or ToneMap.of(frame, convert_gamut=True):
+    if hdr_kind(frame) or is_wide_gamut(frame) or not icc.changes_colours(image):
         return DecodedFrame(0, frame)
 
     @cache
     def in_srgb() -> av.VideoFrame:
         with _reporting_damage():
-            stored = ImageOps.exif_transpose(image) if is_deep else upright
-            converted = icc.in_srgb(stored)
-        return frame if converted is stored else _as_frame(converted)
+            return _as_frame(icc.in_srgb(ImageOps.exif_transpose(image) if is_deep else upright))
 
     return DecodedFrame(0, frame, in_srgb=in_srgb)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import islice
 
@@ -36,6 +36,13 @@ _FIRST_FRAME_WITHIN = 600  # packets; a capture may begin in the middle of a lon
 _FINEST_TIME_BASE = Fraction(1, 1_000_000)
 
 
+@dataclass
+class SettingsSurvey:
+    """How many of an MP4's first keyframes were found to bring no new decoder settings."""
+
+    plain_keyframes: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class VideoIndex:
     """Packets are known by their number in decoding order, frames by theirs in display order."""
@@ -54,6 +61,7 @@ class VideoIndex:
     reordered: bool  # whether the stamps themselves show frames out of decoding order
     one_packet_each: bool  # False if some packets give no frame, as second fields do
     verified: bool  # whether the order was seen in a full decode
+    survey: SettingsSurvey = field(default_factory=SettingsSurvey)  # which reads add to
 
     @property
     def nbytes(self) -> int:

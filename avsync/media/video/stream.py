@@ -35,7 +35,7 @@ class VideoStream(Video):
 
     def __init__(self, container: Container, threads: int = 1) -> None:
         self.name, self._container, self._threads = container.name, container, threads
-        self._has_decoded = False
+        self._decoded_to = 0  # the last packet that the stream's decoder may have seen
         number = container.main_video()
         self._adopt(
             container.remember("video", lambda: video_index.build_index(container, number, threads))
@@ -115,8 +115,7 @@ class VideoStream(Video):
         can_skip = index.one_packet_each and index.picture.codec in _SKIPS_EXACTLY
         skipping = can_skip and index.reordered and not careful
         is_ffv1, stop = index.picture.codec == "ffv1", self._packet_after(wanted)
-        decoder, packets = self._start_at(first)
-        packets = islice(packets, stop - first)
+        decoder, packets = self._packets(first, stop)
         ranks, previous, remaining = index.ranks, key_rank - 1, len(frame_of)
         demuxed: dict[int, int | None] = {}
         # A keyframe is trusted once it proves to be one. Those of an intra-refresh stream never
@@ -177,13 +176,14 @@ class VideoStream(Video):
         last = min(int(index.frame_packets[wanted].max()) + overrun, len(index.packets) - 1)
         return int(index.last_packets(np.array([last]))[0]) + 1
 
-    def _start_at(self, first: int) -> tuple[av.VideoCodecContext, Iterator[Packet]]:
-        """Return the packets from number `first`, and a decoder with the settings for them."""
+    def _packets(self, first: int, stop: int) -> tuple[av.VideoCodecContext, Iterator[Packet]]:
+        """Return the packets from `first` to `stop`, and a decoder with the settings for them."""
         container, index = self._container, self.index
-        is_new, self._has_decoded = not self._has_decoded, True
-        changes = changes_for(container, index, first, is_new=is_new)
-        packets = packets_from(container, index.stream, index.packets, first)
-        must_renew = not is_new if changes is None else bool(changes)
+        decoded_to, self._decoded_to = self._decoded_to, max(self._decoded_to, stop - 1)
+        changes = changes_for(container, index, first, decoded_to)
+        packets: Iterator[Packet] = packets_from(container, index.stream, index.packets, first)
+        packets = islice(packets, stop - first)
+        must_renew = decoded_to > 0 if changes is None else bool(changes)
         decoder = video_decoder(container, index.stream, self._threads, new=must_renew)
         if not changes:
             return decoder, packets
