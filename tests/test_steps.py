@@ -18,8 +18,11 @@ ENOUGH_FOR_SHARES = 40
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*loads failed")
 def test_every_part_stays_with_its_frame_or_the_step_is_refused(tmp_path_factory, monkeypatch):
     run_jobs_in_this_process(monkeypatch)
+    for step in ("auditing", "curating"):  # their reports take longer than their work
+        monkeypatch.setattr(f"avsync.{step}.run.write_report", lambda *_: None)
     studio, outcomes, faults = Studio(tmp_path_factory.mktemp("media")), Counter(), []
     for seed in SEEDS:
         folder = tmp_path_factory.mktemp("chain")

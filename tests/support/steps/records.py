@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,12 @@ _SEGMENTS = ((None, None), (None, None), (0.4, 2.6), (0.7, None), (None, 2.3))
 _SHIFT = 3  # frames, of a track with an offset
 
 
+@cache
+def _wall(shot, has_bars):
+    wall = scenery(int(shot), (HEIGHT, WIDTH), (30, 90) if shot else (70, 140))
+    return np.pad(wall, ((BAR * has_bars,) * 2, (0, 0), (0, 0)))
+
+
 @dataclass(frozen=True)
 class Scene:
     rate: Fraction
@@ -41,9 +48,7 @@ class Scene:
 
     def picture(self, number):
         shot = self.has_cut and CUT * self.rate <= number < marker.STILL
-        wall = scenery(int(shot), (HEIGHT, WIDTH), (30, 90) if shot else (70, 140))
-        bars = ((BAR * self.has_bars,) * 2, (0, 0), (0, 0))
-        return marker.draw(np.pad(wall, bars), number)
+        return marker.draw(_wall(shot, self.has_bars), number)
 
     def mask(self, number, white=255, dtype=np.uint8):
         return marker.draw(np.zeros(self.size, dtype), number, white)
@@ -208,7 +213,9 @@ class Studio:
             larger = tuple(side * 3 // 2 for side in scene.size[::-1])
 
             def draw(number):
-                return np.asarray(Image.fromarray(scene.picture(number)).resize(larger))
+                return np.asarray(
+                    Image.fromarray(scene.picture(number)).resize(larger, Image.Resampling.BOX)
+                )
 
             options = {"preset": "ultrafast", "crf": "14"}
             source = self._moving("control", scene, timing, draw, options=options)
