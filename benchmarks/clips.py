@@ -11,12 +11,13 @@ from pathlib import Path
 import av
 import numpy as np
 import torch
-from av.video.reformatter import Interpolation
+from av.video.reformatter import Colorspace, Interpolation
 
 from benchmarks import footage, harness
 from benchmarks.peers import Job, with_avsync
 
 ROUNDS = 3
+_UNTAGGED = 2
 _EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
@@ -41,7 +42,11 @@ def exact_picture(job: Job) -> torch.Tensor:
     """The clip's first frame, converted at full size and resized in float with antialiasing."""
     with av.open(job.path) as file:
         frame = next(f for n, f in enumerate(file.decode(video=0)) if n == job.first)
-        rgb = frame.reformat(format="rgb24", interpolation=_EXACT).to_ndarray()
+        is_hd = frame.width >= 1280 or frame.height > 576
+        matrix = Colorspace.ITU709 if is_hd and frame.colorspace == _UNTAGGED else None
+        rgb = frame.reformat(
+            format="rgb24", interpolation=_EXACT, src_colorspace=matrix
+        ).to_ndarray()
     square = min(rgb.shape[:2])
     top, left = ((side - square) // 2 for side in rgb.shape[:2])
     crop = torch.from_numpy(rgb[top : top + square, left : left + square]).permute(2, 0, 1).float()

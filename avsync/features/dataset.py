@@ -50,8 +50,8 @@ class FeatureDataset(Dataset[dict[str, Any]]):
             )
         if store.unwritten:
             warnings.warn(
-                f"{printable(redact(store.folder))} lacks {store.unwritten:,} of its planned samples. "
-                "Run write_features again, which adds them or says why not.",
+                f"{printable(redact(store.folder))} lacks {store.unwritten:,} of its planned "
+                "samples. Run write_features again, which adds them or says why not.",
                 stacklevel=2,
             )
 
