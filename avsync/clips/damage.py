@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from avsync.arrays import Ints
-from avsync.clips.inputs import Inputs
+from avsync.clips.inputs import PlanInputs
 from avsync.clips.plan import AudioPlan, ClipPlan
 from avsync.clips.sound import Soundtrack, spans_read
 from avsync.errors import AudioGapError, CorruptMediaError, ShortAudioError, TruncatedMediaError
@@ -25,7 +25,7 @@ DAMAGE = (CorruptMediaError, TruncatedMediaError, AudioGapError, ShortAudioError
 _SOUND_PIECE = Fraction(1, 4)  # seconds, which are tried at a time
 
 
-def frames_read(plan: ClipPlan, inputs: Inputs) -> Iterator[tuple[str | None, Video, Ints]]:
+def frames_read(plan: ClipPlan, inputs: PlanInputs) -> Iterator[tuple[str | None, Video, Ints]]:
     """Yield each video that `plan` reads: its track's name or None, its reader, and its frames."""
     main = np.unique([*plan.motion_indices, *plan.frame_indices, *plan.reference_indices])
     yield None, inputs.video, main[main >= 0]
@@ -34,7 +34,7 @@ def frames_read(plan: ClipPlan, inputs: Inputs) -> Iterator[tuple[str | None, Vi
             yield name, source, np.unique(track.indices)
 
 
-def find_damage(plan: ClipPlan, spec: ClipSpec, inputs: Inputs) -> Iterator[TimeRange]:
+def find_damage(plan: ClipPlan, spec: ClipSpec, inputs: PlanInputs) -> Iterator[TimeRange]:
     """Yield the times, on the video's clock, at which the files of `plan` do not decode."""
     times, shot = inputs.video.times, inputs.shot
     for name, video, wanted in frames_read(plan, inputs):

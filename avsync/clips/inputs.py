@@ -15,7 +15,7 @@ from avsync.timeline.frames import Segment
 
 
 @dataclass(frozen=True)
-class Inputs:
+class PlanInputs:
     """The parts of a record that its spec asks for.
 
     Attributes:

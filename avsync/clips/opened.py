@@ -18,7 +18,7 @@ from avsync.caching import cached_property
 from avsync.clips.clip import ArrayClip, ClipData, LoadedReference
 from avsync.clips.damage import DAMAGE, find_damage, frames_read
 from avsync.clips.follow import face_arrays
-from avsync.clips.inputs import Inputs
+from avsync.clips.inputs import PlanInputs
 from avsync.clips.pictures import Allocate, PictureRequests, allocate_private
 from avsync.clips.plan import ClipPlan, Retimed, SegmentPlan, Start, checked_start
 from avsync.clips.planning.planner import Planner
@@ -163,10 +163,14 @@ class OpenedRecord(RecordSources):
         with blaming(self.name):
             return self._planner.window_starts()
 
-    def grid(self, overlap: int = 0, randomness: Randomness = UNSEEDED) -> Iterator[ClipPlan]:
-        """Return the plans of windows on one grid of ticks, made as they are asked for."""
-        plan = partial(self._planner.plan_window, randomness=randomness)
-        return map(plan, self._planner.grid(overlap))
+    def grid(self, overlap: int = 0) -> Iterator[Window]:
+        """Return windows on one grid of ticks, each `overlap` ticks into the one before."""
+        return self._planner.grid(overlap)
+
+    def plan_window(self, window: Window, randomness: Randomness = UNSEEDED) -> ClipPlan:
+        """Plan one of the windows that `grid` gives."""
+        with blaming(self.name):
+            return self._planner.plan_window(window, randomness)
 
     def plan_frames(self, window: Window, motion: Ints, reference: Window | None) -> ClipPlan:
         """Plan a clip of frames that the caller chose, in any order.
@@ -176,9 +180,6 @@ class OpenedRecord(RecordSources):
         with blaming(self.name):
             parts = self._planner.parts.with_all_sound()
             return parts.plan(window, UNSEEDED, reference, None, motion)
-
-    planner = property(lambda self: self._planner)
-    media = property(lambda self: self._inputs)
 
     def sweep(self) -> list[Fraction]:
         return self.window_starts()
@@ -191,7 +192,7 @@ class OpenedRecord(RecordSources):
         """
         pairing, size = self.pairing(name), self.video.picture.display_size
         main = plan_geometry(size, None, box=self.record.crop)
-        inputs = Inputs(self.video, self._shot, lambda: self._baked_windows, self._original)
+        inputs = PlanInputs(self.video, self._shot, self._baked_windows, self._original)
         return TrackPlanner(pairing, self.spec, inputs).geometry(main, np.array([self._shot.first]))
 
     def plan_segment(self) -> SegmentPlan:

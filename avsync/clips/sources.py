@@ -5,26 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from avsync.caching import cached_property
 from avsync.clips.follow import FaceTarget
-from avsync.clips.inputs import Inputs
+from avsync.clips.inputs import PlanInputs
 from avsync.clips.planning import pack_limits
 from avsync.clips.planning.parts import record_segment
-from avsync.clips.sound import (
-    Soundtrack,
-    mute,
-)
+from avsync.clips.sound import Soundtrack, mute
 from avsync.clips.tracks.kinds import usual_kind
 from avsync.clips.tracks.pairing import Pairing, lasts_as_long_as, segment_of_track
 from avsync.errors import NoAudioError, NoVideoError, SpecError, TrackError, blaming
-from avsync.fields import (
-    positive_rate,
-)
+from avsync.fields import positive_rate
 from avsync.framing import baked, face_track
 from avsync.history import Original
 from avsync.media.array import ArrayFile
@@ -48,6 +43,12 @@ def _rate_of_pictures(record: Record, spec: ClipSpec) -> Fraction:
         with suppress(ValueError):
             return stated_rate(positive_rate(stated))
     return ASSUMED_RATE
+
+
+def _decoded(source: Source, decode: Callable[[bytes], T]) -> T:
+    content: Any = source.fetch() if isinstance(source, Embedded) else source
+    with blaming(source_name(source)), open_input(content, source_name(source)) as data:
+        return decode(with_checksums(data).read())
 
 
 class RecordSources:
@@ -166,7 +167,7 @@ class RecordSources:
         return Pairing(name, kind, source, self.record, self.spec, self._shot, origin)
 
     def read_face_track(self) -> face_track.FaceTrack:
-        return self._decoded(face_track.TRACK_NAME, face_track.decode_face_track)
+        return _decoded(self.record.tracks[face_track.TRACK_NAME], face_track.decode_face_track)
 
     @property
     def _original(self) -> Original | None:
@@ -188,21 +189,16 @@ class RecordSources:
         return None if source is None else FaceTarget(source_name(source), self.read_face_track())
 
     @cached_property
-    def _baked_windows(self) -> baked.BakedWindows | None:
-        if baked.TRACK_NAME not in self.record.tracks:
-            return None
+    def _baked_windows(self) -> Callable[[], baked.BakedWindows | None]:
+        """Reads a pack's windows once. It holds no reference to `self`, which would be a cycle."""
+        if (source := self.record.tracks.get(baked.TRACK_NAME)) is None:
+            return lambda: None
         follow, frames = self.spec.follow, len(self.video.times)
         decode = partial(baked.BakedWindows.decode, follow=follow, frames=frames)
-        return self._decoded(baked.TRACK_NAME, decode)
-
-    def _decoded(self, track: str, decode: Callable[[bytes], T]) -> T:
-        source = self.record.tracks[track]
-        content: Any = source.fetch() if isinstance(source, Embedded) else source
-        with blaming(source_name(source)), open_input(content, source_name(source)) as data:
-            return decode(with_checksums(data).read())
+        return cache(lambda: _decoded(source, decode))
 
     @cached_property
-    def _inputs(self) -> Inputs:
+    def _inputs(self) -> PlanInputs:
         spec, video, original = self.spec, self.video, self._original
         if original:
             pack_limits.check_settings(self.record, spec, original)
@@ -214,10 +210,10 @@ class RecordSources:
                 "the record has no face track, which face=True needs. Load the manifest that "
                 "`avsync curate` writes, or a new pack of it."
             )
-        return Inputs(
+        return PlanInputs(
             video,
             self._shot,
-            lambda: self._baked_windows,
+            self._baked_windows,
             original,
             soundtrack,
             {name: self.track_sound(name) for name in sounds},

@@ -15,7 +15,7 @@ from avsync.fields import checked, instance_of, whole
 from avsync.media.video.in_order import InOrder
 from avsync.media.video.reader import Video
 from avsync.record import Record, Source
-from avsync.spec import ClipSpec
+from avsync.spec import AudioTrack, ClipSpec
 from avsync.storage.deadline import DEFAULT_TIMEOUT
 from avsync.storage.urls import StorageOptions, with_options
 from avsync.tensors.clip import Clip, as_tensors, default_threads
@@ -68,12 +68,17 @@ class ClipReader:
         them in order decodes each frame once.
         """
         overlap, randomness = checked("overlap", overlap, whole(0)), Randomness.from_seed(seed)
-        plans = self._run(lambda opened: opened.grid(overlap, randomness))
+        windows = self._run(lambda opened: opened.grid(overlap))
         self._in_order.clear()
         spec = self._opened.spec
         # One more, since a frame may serve two ticks.
         self._shared_frames = overlap + spec.motion_frames + 1
-        return iter(lambda: self._run(lambda _: next(plans, None)), None)
+
+        def plan_next(opened: OpenedRecord) -> ClipPlan | None:
+            window = next(windows, None)
+            return opened.plan_window(window, randomness) if window else None
+
+        return iter(lambda: self._run(plan_next), None)
 
     def read(self, plan: ClipPlan) -> Clip:
         """Decode and validate one of this record's plans."""
@@ -117,6 +122,7 @@ def _check_belongs(plan: ClipPlan, opened: OpenedRecord) -> None:
         plan.geometry.source_size == video.picture.display_size
         and all(n < len(video.times) and video.times.time(n) == time for n, time in times)
         and plan.tracks.keys() == opened.tracks.keys()
+        and plan.sounds.keys() == {n for n, k in spec.tracks.items() if isinstance(k, AudioTrack)}
         and (plan.audio is None) == (spec.sample_rate is None)
     )
     if not fits:

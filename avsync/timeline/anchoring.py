@@ -10,13 +10,11 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from itertools import pairwise
-from typing import TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
-from avsync.arrays import Ints
+from avsync.arrays import Floats, Ints
 
 SMALLEST_STEP = 0.002  # seconds; Matroska's rounding alone moves stamps by half of this
 _ROUNDING = 0.00105  # seconds by which two stamps rounded to the millisecond may disagree
@@ -25,10 +23,8 @@ _LASTING = 8  # packets; a shorter excursion is wobble
 _BLOCK = 32  # packets whose wobble is measured together
 _SETTLING = 64  # packets that decide where a new anchor lies
 
-Samples: TypeAlias = NDArray[np.float64]
 
-
-def place_packets(stamped: Samples, counts: Ints, rate: int) -> Ints:
+def place_packets(stamped: Floats, counts: Ints, rate: int) -> Ints:
     """Return each packet's first sample, from its timestamp and its number of samples."""
     counted = np.cumsum(counts) - counts
     disagreement = stamped - counted
@@ -54,7 +50,7 @@ def place_packets(stamped: Samples, counts: Ints, rate: int) -> Ints:
     return np.asarray(counted + anchors, np.int64)
 
 
-def _level(disagreement: Samples, doubt: float) -> float:
+def _level(disagreement: Floats, doubt: float) -> float:
     """Return the first timestamp's offset, which is usually exact, unless the others differ."""
     first, median = float(disagreement[0]), float(np.median(disagreement))
     return first if abs(first - median) <= doubt else median
@@ -67,7 +63,7 @@ def _is_start_up(step: float, packet_samples: int, rate: int) -> bool:
     return abs(step) <= _START_UP * rate and not is_loss
 
 
-def _local_wobble(deviations: Samples) -> Samples:
+def _local_wobble(deviations: Floats) -> Floats:
     """Return how far the stamps around each packet stray, apart from the worst tenth.
 
     A recorder may wobble for its first seconds only, so one figure for the file does not do.
@@ -78,7 +74,7 @@ def _local_wobble(deviations: Samples) -> Samples:
     return np.repeat(with_neighbours, _BLOCK)[: len(deviations)]
 
 
-def _steps(disagreement: Samples, lasting: Samples, tolerance: Samples, floor: float) -> list[int]:
+def _steps(disagreement: Floats, lasting: Floats, tolerance: Floats, floor: float) -> list[int]:
     """Return the first packet after each anchor."""
 
     def settle(at: int) -> tuple[float, float]:
@@ -102,7 +98,7 @@ def _steps(disagreement: Samples, lasting: Samples, tolerance: Samples, floor: f
     return firsts
 
 
-def _running_median(values: Samples) -> Samples:
+def _running_median(values: Floats) -> Floats:
     """Return the running median. It is computed only near changes, which are usually few."""
     changes = np.flatnonzero(np.diff(values))
     near = np.zeros(len(values), bool)

@@ -1,5 +1,6 @@
 """A correction that was measured for one sound or track never moves another."""
 
+import json
 import pickle
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import pytest
 import avsync
 from avsync import Record
 from avsync.record import history_cell, with_sound_corrected, with_track_corrected
-from tests.support.media import CASES, STORED, heard_at, load, video
+from tests.support.media import CASES, NTSC, STORED, heard_at, load, video
 
 
 def as_stored(record, **edited):
@@ -52,6 +53,16 @@ def test_a_tracks_correction_goes_with_its_file():
     corrected = with_track_corrected(with_track_corrected(record, "control", 0.08), "mask", -0.04)
     replaced = replace(corrected, tracks={"control": "new.mp4", "mask": "c.mp4"})
     assert replaced.track_offsets == {"mask": -0.04}
+
+
+def test_a_stored_history_of_version_1_opens():
+    text = (STORED / "history_v1.json").read_text()
+    tracks = {"control": "x/a.control.mp4", "ref": "x/a.ref.png"}
+    history = Record("a.mp4", tracks=tracks, audio_offset=-0.109, history=text).history
+    assert history.sound.correction == (0, -0.109) and history.tracks["ref"].uncropped
+    assert history.tracks["control"].missing == ((0, 2),)
+    assert history.original.fps == NTSC and history.original.kept_sample_rate == 16_000
+    assert json.loads(history.to_json()) == json.loads(text)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 
 from avsync.arrays import Ints
 from avsync.clips.follow import Follower, Target
-from avsync.clips.inputs import Inputs
+from avsync.clips.inputs import PlanInputs
 from avsync.clips.randomness import Randomness
 from avsync.errors import TrackError
 from avsync.fields import height_and_width
@@ -33,7 +33,7 @@ class Cropper:
         self,
         spec: ClipSpec,
         box: CropBox | None,
-        inputs: Inputs,
+        inputs: PlanInputs,
         shot: Segment,
         tracks: Mapping[str, Target],
     ) -> None:

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from avsync.clips.inputs import Inputs
+from avsync.clips.inputs import PlanInputs
 from avsync.errors import FrameRateError, PackMismatchError
 from avsync.fields import height_and_width
 from avsync.framing.geometry import Geometry
@@ -62,7 +62,7 @@ def check_settings(record: Record, spec: ClipSpec, original: Original) -> None:
             raise _mismatch(f"track {name!r} as {_shown(packed)}", _shown(spec.tracks[name]))
 
 
-def check_sound(spec: ClipSpec, inputs: Inputs, original: Original) -> None:
+def check_sound(spec: ClipSpec, inputs: PlanInputs, original: Original) -> None:
     """Raise if the spec asks for frequencies or a channel that the pack's sound has lost."""
     soundtracks = inputs.soundtrack, *inputs.sounds.values()
     if not any(one and isinstance(one.sound, PackedSound) for one in soundtracks):
@@ -103,7 +103,7 @@ def _shown(kind: Track) -> str:
     return f"{type(kind).__name__}({changed})"
 
 
-def check_resolution(geometry: Geometry, inputs: Inputs, original: Original) -> None:
+def check_resolution(geometry: Geometry, inputs: PlanInputs, original: Original) -> None:
     """Raise if the crop would enlarge a picture that the pack has shrunk."""
     held, wanted = np.array(geometry.crop.size), np.array(geometry.content.size)
     if (wanted <= (held + _ROUNDED_PIXELS) * _SAME_SCALE).all():

@@ -13,7 +13,7 @@ import numpy as np
 from avsync.arrays import Ints
 from avsync.caching import cached_property
 from avsync.clips.follow import FaceTarget
-from avsync.clips.inputs import Inputs
+from avsync.clips.inputs import PlanInputs
 from avsync.clips.plan import AudioPlan, ClipPlan, Retimed, SegmentPlan
 from avsync.clips.planning import pack_limits
 from avsync.clips.planning.cropping import Cropper
@@ -61,7 +61,7 @@ class Parts:
             sound, and the picture is fitted to those.
     """
 
-    def __init__(self, record: Record, spec: ClipSpec, inputs: Inputs) -> None:
+    def __init__(self, record: Record, spec: ClipSpec, inputs: PlanInputs) -> None:
         self._record, self._spec, self._inputs, self._pictured = record, spec, inputs, inputs.shot
         video, soundtrack, original = inputs.video, inputs.soundtrack, inputs.original
         if video.is_still:  # it has no rate of its own to gate or to stride

@@ -12,7 +12,7 @@ import numpy as np
 
 from avsync.arrays import Ints
 from avsync.caching import cached_property
-from avsync.clips.inputs import Inputs
+from avsync.clips.inputs import PlanInputs
 from avsync.clips.plan import ClipPlan, Start, checked_start
 from avsync.clips.planning.parts import Parts
 from avsync.clips.randomness import UNSEEDED, Randomness
@@ -30,7 +30,7 @@ _REFUSALS = (*WINDOW_ERRORS, TrackError)
 class Planner:
     """Plans any number of clips of one record. A window is known by its first frame."""
 
-    def __init__(self, record: Record, spec: ClipSpec, inputs: Inputs) -> None:
+    def __init__(self, record: Record, spec: ClipSpec, inputs: PlanInputs) -> None:
         self._spec, self._video, self._length = spec, inputs.video, clip_length(spec)
         self.parts = Parts(record, spec, inputs)
         self.fps, self._segment = self.parts.fps, self.parts.segment

@@ -12,7 +12,7 @@ from avsync.spec import ArrayTrack, AudioTrack, DepthTrack, ImageTrack, MaskTrac
 from avsync.spec.parts import PictureTrack
 from avsync.timeline.exact import exact, round_half_up
 
-Contents: TypeAlias = Literal["pictures", "sound", "coordinates", "values"]
+TrackContents: TypeAlias = Literal["pictures", "sound", "coordinates", "values"]
 
 CAMERA_ROW = (19,)
 
@@ -24,7 +24,7 @@ def usual_kind(name: str) -> PictureTrack:
     return MaskTrack() if name == "mask" else VideoTrack(size="native" if name == "face" else None)
 
 
-def contents(kind: Track, shape: tuple[int, ...]) -> Contents:
+def contents(kind: Track, shape: tuple[int, ...]) -> TrackContents:
     """Return what a loaded track of `shape` holds. Coordinates must never be rounded."""
     if isinstance(kind, AudioTrack):
         return "sound"

@@ -10,7 +10,7 @@ import numpy as np
 
 from avsync.arrays import Flags, Ints
 from avsync.clips.follow import Sightings
-from avsync.clips.inputs import Inputs
+from avsync.clips.inputs import PlanInputs
 from avsync.clips.plan import Retimed, TrackPlan
 from avsync.clips.tracks.kinds import rows_in_window
 from avsync.clips.tracks.pairing import Pairing
@@ -61,7 +61,7 @@ def _is_another_picture(pairing: Pairing) -> bool:
 class TrackPlanner:
     """Plans one track of pictures or rows."""
 
-    def __init__(self, pairing: Pairing, spec: ClipSpec, inputs: Inputs) -> None:
+    def __init__(self, pairing: Pairing, spec: ClipSpec, inputs: PlanInputs) -> None:
         self.pairing, self.name = pairing, pairing.source.name
         self._spec, self._inputs, self._kind = spec, inputs, pairing.kind
         if isinstance(pairing.source, ArrayFile) and isinstance(pairing.kind, ArrayTrack):
