@@ -53,6 +53,7 @@ from avsync.record import Record, Source, as_record
 from avsync.spec import AudioTrack, ClipSpec
 from avsync.storage.deadline import DEFAULT_TIMEOUT, run_guarded
 from avsync.storage.inputs import requesting_together
+from avsync.storage.remote.file import saving_round_trips
 from avsync.storage.remote.read_ahead import is_rehearsed
 from avsync.storage.urls import is_remote
 from avsync.timeline.frames import Segment
@@ -362,7 +363,7 @@ def read_clips(
 ) -> list[ArrayClip]:
     """Open a record, and read one clip for each of `draws`."""
     draws = [(checked_start(start), randomness) for start, randomness in draws]
-    with OpenedRecord(source, spec, options) as opened:
+    with saving_round_trips(), OpenedRecord(source, spec, options) as opened:
         return opened.run(lambda _: opened.load(draws, allocators, audio_transform))
 
 
