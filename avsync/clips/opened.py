@@ -182,9 +182,6 @@ class OpenedRecord(RecordSources):
             parts = self._planner.parts.with_all_sound()
             return parts.plan(window, UNSEEDED, reference, None, motion)
 
-    def sweep(self) -> list[Fraction]:
-        return self.window_starts()
-
     def track_geometry(self, name: str) -> Geometry:
         """Return a picture track's crop that shows what the record's crop shows, at its own size.
 

@@ -70,6 +70,8 @@ def _rendering(video: Video, spec: ClipSpec) -> Iterator[tuple[Any, ...]]:
     picture, matrix = video.picture, spec.untagged_matrix
     if picture.interlaced:
         yield "deinterlace", spec.deinterlace
+    if picture.wide_gamut:
+        yield "convert_gamut", spec.convert_gamut
     if picture.untagged:
         same = "bt709" if picture.is_hd else "bt601", "by_size"
         yield "untagged_matrix", *(same if matrix in same else [matrix])
