@@ -8,9 +8,9 @@ import soundfile
 import torch
 from PIL import Image
 
-from fixtures.synckit.signals import render_audio
+from fixtures.synckit.signals import render_audio, render_frame
 from tests.support.faces import REAL, require_face_models, smallest_real_videos
-from tests.support.media import ROOT, SEED, heard_at, load, video
+from tests.support.media import ROOT, SEED, heard_at, load, png, video
 from tests.support.training import torchrun
 
 
@@ -28,6 +28,28 @@ def test_training_on_two_ranks_resumes_exactly(tmp_path):
     assert sorted(train("parts.pt", 3, 1) + train("parts.pt", 5, 0)) == sorted(unbroken)
     first_epoch = "".join(line.partition("[")[2] for line in unbroken if int(line.split()[3]) <= 2)
     assert sorted(filter(str.isdigit, first_epoch)) == list("01234567")
+    whole, parts = (torch.load(tmp_path / name)["model"] for name in ("whole.pt", "parts.pt"))
+    torch.testing.assert_close(whole, parts, atol=0, rtol=0)
+
+
+@pytest.mark.slow
+def test_a_control_model_trains_on_images_and_videos_and_resumes_exactly(tmp_path):
+    (tmp_path / "still.png").write_bytes(png(render_frame(1)))
+    rows = [f"still{n},still.png,,still.png" for n in range(12)]
+    rows += [f"video{n},,{video('mp4_25')},{video('mp4_50')}" for n in range(4)]
+    header = "id,image_path,video_path,control_file_path"
+    (tmp_path / "train.csv").write_text("\n".join([header, *rows]))
+
+    def train(checkpoint, steps):
+        flags = [f"--checkpoint={checkpoint}", f"--steps={steps}", "--workers=0"]
+        lines = torchrun(tmp_path, ROOT / "examples/train_control.py", "train.csv", *flags)
+        return [line for line in lines if line.startswith("rank")]
+
+    unbroken = train("whole.pt", 6)
+    assert sorted(train("parts.pt", 2) + train("parts.pt", 6)) == sorted(unbroken)
+    shapes = {re.search(r" (\d+x\d+x\d+) \['([a-z]+)", line).groups() for line in unbroken}
+    assert shapes == {("1x48x80", "still"), ("1x96x160", "still"), ("9x48x80", "video")}
+    assert not any("still" in line and "video" in line for line in unbroken)
     whole, parts = (torch.load(tmp_path / name)["model"] for name in ("whole.pt", "parts.pt"))
     torch.testing.assert_close(whole, parts, atol=0, rtol=0)
 

@@ -75,6 +75,13 @@ class EpochSetter:
             setattr(progress, stage, getattr(progress, stage) + shift)
 
 
+def reported_length(cursor: Cursor) -> int:
+    """Return the epoch's batches. Lightning keeps one answer for all, so it gets the usual one."""
+    if cursor.position.history and _calling_trainer(_LIGHTNING) is not None:
+        return cursor.usual_length
+    return cursor.sampler.count(cursor.upcoming)
+
+
 def keep_run_in_trainer_checkpoints(loader: Any, cursor: Cursor) -> None:
     """Under the Hugging Face Trainer, save the loader's run, and raise if it resumes another.
 

@@ -20,7 +20,12 @@ from avsync.loading.cursor import Cursor
 from avsync.loading.dataset import SourceDataset, source_of
 from avsync.loading.failures import DEFAULT_FAILURE_RATE, LEAST_LOADS, BrokenRecords, FailureBudget
 from avsync.loading.fetcher import Fetcher
-from avsync.loading.frameworks import BatchNumbers, EpochSetter, keep_run_in_trainer_checkpoints
+from avsync.loading.frameworks import (
+    BatchNumbers,
+    EpochSetter,
+    keep_run_in_trainer_checkpoints,
+    reported_length,
+)
 from avsync.loading.ranks import SharedSeed, check_agreement, distributed_world, place_in_world
 from avsync.loading.sampler import Sampler, Sampling
 from avsync.loading.source import B
@@ -143,7 +148,7 @@ class ClipLoader(Generic[B]):
     def __len__(self) -> int:
         """Return the number of batches in an epoch on this rank."""
         self._join_world()
-        return self._cursor.sampler.count(self._cursor.upcoming)
+        return reported_length(self._cursor)
 
     def __iter__(self) -> Iterator[B]:
         """Yield the rest of the epoch's batches.

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import avsync
-from tests.support.training import SPEC, clips, loader, on_ranks, records, seen
+from tests.support.training import SPEC, clips, loader, on_ranks, records, seen, uneven_loader
 
 accelerate = pytest.importorskip("accelerate")
 transformers = pytest.importorskip("transformers")
@@ -28,6 +28,24 @@ class Model(torch.nn.Module):
 def arguments(folder, **options):
     quiet = {"report_to": "none", "disable_tqdm": True, "logging_strategy": "no"}
     return transformers.TrainingArguments(str(folder), use_cpu=True, **quiet, **options)
+
+
+def trained_on(training, folder, checkpoint=None, **options):
+    """The batches that the Trainer takes. Unless it resumes, it saves after every step."""
+    trained = []
+
+    class ClipTrainer(Trainer):
+        def get_train_dataloader(self):
+            return training
+
+        def compute_loss(self, model, batch, **options):
+            trained.append(clips(batch))
+            return super().compute_loss(model, batch.to(self.args.device), **options)
+
+    saving = {"save_strategy": "no"} if checkpoint else {"save_steps": 1}
+    trainer = ClipTrainer(Model(), arguments(folder, **saving, **options))
+    trainer.train(resume_from_checkpoint=checkpoint)
+    return trained
 
 
 def unbroken(ranks):
@@ -56,28 +74,45 @@ def test_the_trainer_resumes_a_loader_exactly(tmp_path, ranks, accumulation):
         join()
 
         def train(checkpoint=None):
-            trained = []
-
-            class ClipTrainer(Trainer):
-                def get_train_dataloader(self):
-                    return loader(2 * STEPS_AN_EPOCH * ranks, num_workers=1 if checkpoint else 0)
-
-                def compute_loss(self, model, batch, **options):
-                    trained.append(clips(batch))
-                    return super().compute_loss(model, batch.to(self.args.device), **options)
-
-            saving = {"save_strategy": "no"} if checkpoint else {"save_steps": 1}
-            options = arguments(
-                tmp_path, num_train_epochs=3, gradient_accumulation_steps=accumulation, **saving
-            )
-            ClipTrainer(Model(), options).train(resume_from_checkpoint=checkpoint)
-            return trained
+            training = loader(2 * STEPS_AN_EPOCH * ranks, num_workers=1 if checkpoint else 0)
+            options = {"num_train_epochs": 3, "gradient_accumulation_steps": accumulation}
+            return trained_on(training, tmp_path, checkpoint, **options)
 
         return train(), {n: train(f"{tmp_path}/checkpoint-{n // accumulation}") for n in (2, 4, 6)}
 
     for (whole, rests), expected in zip(on_ranks(ranks, run), unbroken(ranks), strict=True):
         assert whole == expected
         assert rests == {done: whole[done:] for done in rests}
+
+
+def test_the_trainer_cuts_no_epoch_of_a_mixture_with_buckets_short(tmp_path):
+    def run(rank, join):
+        whole = trained_on(uneven_loader(), tmp_path, num_train_epochs=4)
+        rest = trained_on(
+            uneven_loader(), tmp_path, f"{tmp_path}/checkpoint-11", num_train_epochs=4
+        )
+        return whole, rest
+
+    ((whole, rest),), plain = on_ranks(1, run), uneven_loader()
+    assert whole == [batch for _ in range(4) for batch in seen(plain)] and rest == whole[11:]
+
+
+@pytest.mark.parametrize("step", [2, STEPS_AN_EPOCH])
+def test_the_trainer_notices_another_run(tmp_path, step):
+    def run(rank, join):
+        def resume(training, **options):
+            checkpoint = f"{tmp_path}/checkpoint-{step}"
+            return trained_on(training, tmp_path, checkpoint, max_steps=step + 1, **options)
+
+        trained_on(loader(8), tmp_path, max_steps=step)
+        with pytest.raises(avsync.StateError, match="manifest was 8 records.*ignore_data_skip"):
+            resume(loader(7))
+        with pytest.raises(avsync.StateError, match="step count"):
+            resume(loader(8, 4, elastic=True))
+        assert resume(loader(7, strict_resume=False)) and resume(loader(7), ignore_data_skip=True)
+        assert resume(loader(8), restore_callback_states_from_checkpoint=True)
+
+    on_ranks(1, run)
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

@@ -6,9 +6,9 @@ from itertools import islice
 import pytest
 import torch
 
-from avsync import References
+from avsync import References, StateError
 from tests.support.media import video
-from tests.support.training import SPEC, clips, loader, on_ranks, records, seen
+from tests.support.training import SPEC, clips, loader, on_ranks, records, seen, uneven_loader
 
 lightning = pytest.importorskip("lightning")
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -119,6 +119,65 @@ def test_shortened_epochs_resume(tmp_path, validate):
     for step in (2, 4):
         resume = tmp_path / f"step={step}.ckpt"
         assert fit(1, limit_train_batches=2, resume=resume, **until) == [whole[step:]], step
+
+
+@pytest.mark.parametrize("validate", [False, True])
+@pytest.mark.parametrize("when", [{"every_n_train_steps": 1}, {}], ids=["step", "epoch"])
+def test_shortened_epochs_resume_under_max_steps(tmp_path, validate, when):
+    until = {"max_steps": 6, "limit_train_batches": 2, "validate": validate}
+    checkpoints = {"dirpath": tmp_path, "filename": "{step}", "save_top_k": -1, **when}
+    (whole,) = fit(1, checkpoints=checkpoints, **until)
+    assert [whole] == unbroken(1, steps=2)
+    for step in (1, 2, 3, 4) if when else (2, 4):
+        assert fit(1, resume=tmp_path / f"step={step}.ckpt", **until) == [whole[step:]], step
+
+
+@pytest.mark.parametrize("step", [1, 2, 3])
+def test_so_does_a_run_of_shortened_epochs_that_max_steps_stopped(tmp_path, step):
+    (first,) = fit(1, max_steps=step, limit_train_batches=2, save=tmp_path / "last.ckpt")
+    (rest,) = fit(1, max_steps=6, limit_train_batches=2, resume=tmp_path / "last.ckpt")
+    assert [first + rest] == unbroken(1, steps=2)
+
+
+@pytest.mark.parametrize("options", [{}, {"draw_by_length": True}], ids=str)
+def test_no_epoch_of_a_mixture_with_buckets_is_cut_short(options):
+    model, plain = Model(), uneven_loader(**options)
+    trainer(max_epochs=5).fit(model, uneven_loader(**options))
+    assert model.trained == [batch for _ in range(5) for batch in seen(plain)]
+    assert sum(map(len, model.trained)) == 50
+
+
+@pytest.mark.parametrize("until", [{"max_epochs": 1}, {"max_steps": 2}], ids=str)
+def test_a_changed_manifest_is_noticed(tmp_path, until):
+    def resume(training):
+        model = Model()
+        trainer(max_epochs=2).fit(model, training, ckpt_path=tmp_path / "last.ckpt")
+        return model.trained
+
+    saving = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "last")
+    trainer(callbacks=[saving], **until).fit(Model(), loader(6))
+    with pytest.raises(StateError, match="manifest was 6 records.*strict_resume=False"):
+        resume(loader(8))
+    assert {clip[0] for batch in resume(loader(8, strict_resume=False)) for clip in batch} > {6, 7}
+
+
+def test_between_epochs_the_batch_size_may_change(tmp_path):
+    saving, model = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "last"), Model()
+    trainer(callbacks=[saving], max_epochs=1).fit(Model(), loader(6))
+    trainer(max_epochs=2).fit(model, loader(6, 3), ckpt_path=tmp_path / "last.ckpt")
+    assert model.trained == seen(islice(loader(6, 3, endless=True), 2, 4))
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 4), (4, 1)])
+def test_an_elastic_run_with_another_batch_size_loses_no_record(tmp_path, before, after):
+    first, rest = Model(), Model()
+    options = {"filename": "{step}", "every_n_train_steps": 2, "save_top_k": -1}
+    saving = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, **options)
+    trainer(callbacks=[saving], max_epochs=1).fit(first, loader(12, before, elastic=True))
+    resumed = loader(12, after, elastic=True)
+    trainer(max_epochs=2).fit(rest, resumed, ckpt_path=tmp_path / "step=2.ckpt")
+    records = [clip[0] for batch in first.trained[:2] + rest.trained for clip in batch]
+    assert sorted(records[:12]) == sorted(records[12:]) == list(range(12))
 
 
 def test_every_validation_sees_the_same_windows():

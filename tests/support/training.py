@@ -18,6 +18,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+import avsync
 from avsync import ClipDataset, ClipLoader, ClipSpec, Record
 from tests.support.media import ROOT, video
 
@@ -34,6 +35,17 @@ def records(count, missing=()):
 def loader(items, batch_size=2, *, spec=SPEC, transform=None, **options):
     items = records(items) if isinstance(items, int) else items
     return ClipLoader(ClipDataset(items, spec, transform=transform), batch_size, **options)
+
+
+def uneven_loader(**options):
+    """A mixture over buckets whose batch sizes differ, so its epochs could differ in length."""
+    rows = [
+        {"id": n, "video": video("mp4_25"), "duration": (0.08, 0.4, 0.2)[n % 3], "fps": 25}
+        for n in range(14)
+    ]
+    dataset = ClipDataset(avsync.mix([rows[:9], rows[9:]], [1, 1], epoch_size=10), SPEC)
+    budget = avsync.TokenBudget(10, (1, 16, 16), causal=False)
+    return ClipLoader(dataset, budget, frame_counts=[2, 10], **options)
 
 
 def clips(batch):

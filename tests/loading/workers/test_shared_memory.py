@@ -2,6 +2,7 @@
 
 import multiprocessing
 from dataclasses import replace
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -49,6 +50,16 @@ def test_views_that_the_user_holds_are_never_overwritten(options):
     ]
     for view, plan in held:
         assert numbers(torch.from_numpy(view)) == list(plan.frame_indices[::2])
+
+
+@pytest.mark.parametrize("options", WORKERS.values(), ids=WORKERS)
+def test_nor_is_a_view_of_a_tensor_that_was_then_sent_to_another_process(options):
+    held = []
+    for batch in batches(8, **options):
+        held.append((batch.video.numpy(), batch.plans))
+        ForkingPickler.loads(ForkingPickler.dumps(batch.video))  # as a queue does
+    for view, plans in held:
+        assert all(map(is_true, torch.from_numpy(view), plans))
 
 
 def keep_and_check_the_first(clip, rng):

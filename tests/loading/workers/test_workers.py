@@ -133,6 +133,54 @@ def test_persistent_workers_outlive_an_abandoned_pass_but_not_their_loader(worke
     assert not workers()
 
 
+def test_a_forked_child_leaves_its_parents_persistent_workers_alone(workers):
+    persistent, plain = loader(12, num_workers=2, persistent_workers=True), loader(12)
+    first, second, third = seen(plain), seen(plain), seen(plain)
+    assert seen(persistent) == first
+    started = set(workers())
+
+    def in_the_child(rank, join):
+        persistent.set_epoch(2)
+        return seen(persistent)
+
+    assert on_ranks(1, in_the_child) == [third]
+    assert seen(persistent) == second and set(workers()) == started
+
+
+@pytest.mark.parametrize("kind", ["processes", "threads"])
+def test_a_forked_child_cannot_go_on_with_its_parents_iterator(kind):
+    batches = iter(loader(12, num_workers=2, workers=kind))
+    first = next(batches)
+
+    def in_the_child(rank, join):
+        with pytest.raises(avsync.SpecError, match="forked"):
+            next(batches)
+
+    on_ranks(1, in_the_child)
+    assert seen([first, *batches]) == seen(loader(12))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 1}, {"num_workers": 1, "workers": "threads"}]
+)
+def test_pinning_takes_one_thread_but_not_from_the_caller_and_is_off_on_mps(options):
+    def run(rank, join):
+        def pin(tensor):
+            threads.add(torch.get_num_threads())
+            return tensor
+
+        threads = set()
+        torch.set_num_threads(2)
+        torch.Tensor.pin_memory, torch.accelerator.is_available = pin, lambda: True
+        torch.accelerator.current_device_index = lambda: 0
+        list(loader(2, pin_memory=True, **options))
+        pinned_on, threads, torch.mps.is_available = threads, set(), lambda: True
+        list(loader(2, pin_memory=True, **options))
+        return pinned_on, threads, torch.get_num_threads()
+
+    assert on_ranks(1, run) == [({1 if options else 2}, set(), 2)]
+
+
 def test_tensors_of_any_kind_arrive_and_can_be_sent_on():
     extra = {
         "strided": torch.arange(60_000.0).view(200, 300).T,
@@ -230,6 +278,34 @@ list(loader(5000, num_workers=1, multiprocessing_context="spawn"))  # more than 
 """
     _, errors = script(tmp_path, text).communicate(timeout=300)
     assert "WorkerError" in errors.splitlines()[-1] and "__main__" in errors.splitlines()[-1]
+
+
+@pytest.mark.slow
+def test_the_loader_imports_and_uses_threads_without_what_windows_lacks(tmp_path):
+    text = """
+import os, signal, socket, sys, threading, torch
+from multiprocessing import reduction
+
+del reduction.DupFd, socket.send_fds, socket.recv_fds, socket.AF_UNIX, signal.SIGKILL
+for name in "fork register_at_fork posix_fallocate sched_getaffinity pread preadv getuid".split():
+    vars(os).pop(name, None)
+sys.modules.update(fcntl=None, resource=None)
+from avsync import InterleavedDataset, write_features
+from tests.support.media import video
+import avsync
+
+def note_the_thread(clip, rng):
+    clip.text = f"{os.getpid()} {threading.current_thread() is threading.main_thread()}"
+    return clip
+
+spec = avsync.ClipSpec(num_frames=2, size=(16, 16))
+dataset = avsync.ClipDataset([video("mp4_25")] * 2, spec, transform=note_the_thread)
+texts = [text for batch in avsync.ClipLoader(dataset, num_workers=2) for text in batch.texts]
+assert texts == [f"{os.getpid()} False"] * 2, texts
+"""
+    process = script(tmp_path, text)
+    _, errors = process.communicate(timeout=300)
+    assert process.returncode == 0, errors
 
 
 @pytest.mark.slow
