@@ -43,3 +43,42 @@ def test_what_is_lit_in_any_picture_stays():
 
 def test_a_black_picture_has_no_inside():
     assert found(framed(0, 0, 0, 0)) is None
+
+
+def with_watermarks(picture):
+    """A logo that reaches across the upper bar's edge, and a line of credits."""
+    picture[:, 12:54, 12:52] = picture[:, 340:347, 190:450:2] = 255
+    return picture
+
+
+@pytest.mark.parametrize("box", [(45, 0, 270, 640), (0, 120, 360, 400)])
+def test_watermarks_do_not_keep_bars_in(box):
+    pictures = (with_watermarks(framed(*box, seed)) for seed in range(3))
+    assert found(*pictures) == pytest.approx(box, abs=2)
+
+
+def test_a_watermarked_bar_vouches_for_a_twin_that_borders_on_a_dark_scene():
+    picture = framed(45, 0, 270, 640)
+    picture[:, 200:] = 0
+    assert found(with_watermarks(picture)) == pytest.approx((45, 0, 270, 640), abs=2)
+
+
+def test_wide_subtitles_are_not_the_edge_of_the_picture():
+    picture = framed(45, 0, 270, 640)
+    picture[:, 250:] = 0
+    picture[:, 335:345, 150:490] = 255
+    assert found(picture) == (46, 0, 268, 640)
+
+
+def test_a_singer_on_a_dark_stage_keeps_her_head():
+    def stage(width):
+        picture = framed(200, 0, 60, 640)
+        picture[:, 40:200, 300 : 300 + width] = 200
+        return picture
+
+    assert found(stage(40), stage(70)).top <= 40
+
+
+def test_a_watermark_does_not_light_a_black_shot_but_a_small_moving_thing_does():
+    assert found(*(with_watermarks(framed(0, 0, 0, 0, seed)) for seed in range(3))) is None
+    assert found(framed(100, 100, 40, 40), framed(200, 300, 40, 40))

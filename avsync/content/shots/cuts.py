@@ -29,7 +29,7 @@ _LEAST_FLASH_LEVELS = 4.0
 
 
 def find_cuts(thumbnails: Thumbnails) -> list[int]:
-    """The first frame of each new shot."""
+    """Return the first frame of each new shot."""
     if len(thumbnails) < 3:  # a change is sudden only beside another
         return []
     cuts = {*_cuts_by_pixels(thumbnails), *_cuts_by_histogram(thumbnails)}
@@ -63,20 +63,20 @@ def _cuts_by_histogram(thumbnails: Thumbnails) -> list[int]:
 
 
 def _nearby(values: Floats, reach: int) -> Floats:
-    """[T, 2 * reach]: the values on either side of each one, and zeros past the ends."""
+    """Return [T, 2 * reach] of the values on either side of each, with zeros past the ends."""
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(values, reach), 2 * reach + 1)
     return np.delete(windows, reach, axis=1)
 
 
 def _is_change_of_light(thumbnails: Thumbnails, frame: int) -> bool:
-    """A lamp or the camera's exposure moves nearly all pixels one way, and keeps the edges."""
+    """Return whether nearly all pixels change one way and the edges stay, as with a lamp."""
     change = thumbnails.difference(frame - 1, frame)
     one_way = np.abs(change.sum((1, 2))).sum() > 0.8 * np.abs(change).sum()
     return bool(one_way) and thumbnails.likeness(frame - 1, frame) > _SAME_PICTURE
 
 
 def find_flashes(thumbnails: Thumbnails) -> list[Span]:
-    """Frames that are suddenly brighter, after which the old picture comes back."""
+    """Return the frames that are suddenly brighter, after which the old picture comes back."""
     flashes, longest = [], thumbnails.frames_in(_LONGEST_FLASH_SECONDS)
     for before in np.flatnonzero(np.diff(thumbnails.brightness) > _LEAST_FLASH_LEVELS).tolist():
         histograms = thumbnails.histograms(slice(before, before + longest + 2))

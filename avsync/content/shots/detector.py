@@ -48,7 +48,7 @@ class ShotDetector:
         self._found: list[Transition] = []
 
     def add(self, index: int, thumbnail: Pixels) -> None:
-        """`thumbnail` is RGB, [3, 36, 64], and is copied. Each `index` is one above the last."""
+        """Take the next frame's RGB thumbnail, [3, 36, 64]. Each `index` is one above the last."""
         if not self._pictures:
             self._first_held = self._first_unjudged = index
         self._pictures.append(halved(thumbnail))
@@ -58,7 +58,7 @@ class ShotDetector:
             self._first_held = index + 1 - len(self._pictures)
 
     def finish(self) -> list[Transition]:
-        """The transitions in order. No two of them touch."""
+        """Return the transitions in order. No two of them touch."""
         if self._pictures:
             self._judge_until(self._first_held + len(self._pictures))
             self._pictures = []
@@ -91,7 +91,7 @@ def _transitions(thumbnails: Thumbnails) -> list[Transition]:
 
 
 def _is_part_of(flash: Span, transition: Transition) -> bool:
-    """The last of a flash's glow may outlast it, so the transition's end is not compared."""
+    """Return whether a flash explains the transition. Its glow may outlast it a little."""
     middle = (transition.first + transition.stop) // 2
     return flash[0] <= transition.first and middle <= flash[1]
 

@@ -21,6 +21,9 @@ _LEAST_RELATIVE_CHANGE = 0.25  # of the edges' energy; it is 1 between unrelated
 # Blending unrelated pictures weakens their edges, and motion does not. The loss is 1 in a
 # dissolve, 0 in a pan, and up to 2 where the picture blurs.
 _LEAST_LOSS, _MOST_LOSS = 0.6, 1.4
+_MOST_MOVED_LIKENESS = 0.27  # unrelated pictures reach about 0.12 at the best of the shifts
+_GAIN_BY_MOVING = 0.15  # in likeness; beyond it, a shift explains the change
+_EXACT_BLEND = 0.2  # a deviation
 
 # Between steady shots.
 _MOST_DEVIATION = 0.45
@@ -63,11 +66,23 @@ def find_dissolves(thumbnails: Thumbnails, cuts: Sequence[int]) -> list[Span]:
 
 
 def _are_two_shots(thumbnails: Thumbnails, old: int, new: int) -> bool:
-    """A head that sways by a pixel or two before a plain backdrop also blends its edges."""
+    """Return whether two frames are of different shots, and not one shot that has moved.
+
+    A head or a camera that moves by a pixel or two of the thumbnail also blends its edges.
+    """
     change = np.abs(thumbnails.difference(old, new)).mean(0)
     widespread = (change > _LEAST_CHANGE).mean() >= _LEAST_CHANGED_SHARE
     unrelated = thumbnails.likeness(old, new) < _MOST_LIKENESS
-    return bool(change.mean() >= _LEAST_CHANGE and (widespread or unrelated))
+    if change.mean() < _LEAST_CHANGE or not (widespread or unrelated):
+        return False
+    if (moved := thumbnails.moved_likeness(old, new)) < _MOST_MOVED_LIKENESS:
+        return True
+    if moved > thumbnails.likeness(old, new) + _GAIN_BY_MOVING:
+        return False
+    # Two takes of one scene are alike too. Only an exact blend tells their dissolve from motion.
+    whole, half = thumbnails.edges[[new, (old + new) // 2]] - thumbnails.edges[old]
+    off_line = half - whole * (half @ whole) / (whole @ whole + TINY)
+    return bool(np.linalg.norm(off_line) < _EXACT_BLEND * np.linalg.norm(whole))
 
 
 def _candidates(thumbnails: Thumbnails) -> list[_Candidate]:
@@ -96,7 +111,7 @@ def _candidates(thumbnails: Thumbnails) -> list[_Candidate]:
 def _between_steady_shots(
     thumbnails: Thumbnails, candidate: _Candidate, low: int, high: int
 ) -> tuple[int, int] | None:
-    """The old shot's last frame and the new one's first, from `low` to `high`.
+    """Return the old shot's last frame and the new one's first, from `low` to `high`.
 
     Between them the picture moves along a straight line from the one to the other.
     """
@@ -120,7 +135,7 @@ def _between_steady_shots(
 def _between_moving_shots(
     thumbnails: Thumbnails, candidate: _Candidate, low: int, high: int
 ) -> tuple[int, int] | None:
-    """Likewise. Motion takes the picture off that line, but its energy still dips as a blend's."""
+    """Return the ends of a dissolve between moving shots, from the dip in its edges' energy."""
     _, middle, half = candidate
     old, new = middle - half, middle + half
     if half < _SHORTEST_HALF or _misfit(thumbnails, old, new) > 2 * _MOST_MISFIT:
@@ -139,7 +154,7 @@ def _between_moving_shots(
 
 
 def _misfit(thumbnails: Thumbnails, old: int, new: int) -> float:
-    """How far the energy is from that of a dissolve from `old` to `new`, as a share of its dip.
+    """Return how far the energy is from a dissolve's from `old` to `new`, as a share of its dip.
 
     Some frames on either side count too, in which the energy has to be level.
     """
@@ -153,7 +168,7 @@ def _misfit(thumbnails: Thumbnails, old: int, new: int) -> float:
 
 
 def reach(thumbnails: Thumbnails, cuts: Sequence[int], first: int, last: int) -> tuple[int, int]:
-    """The earliest and latest frame that a change from `first` to `last` may extend to."""
+    """Return the earliest and latest frame that a change from `first` to `last` may reach."""
     starts, longest = [0, *cuts, len(thumbnails)], thumbnails.frames_in(_LONGEST_SECONDS)
     return (
         max(first - longest, starts[bisect_right(starts, first) - 1]),

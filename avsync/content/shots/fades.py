@@ -16,7 +16,7 @@ _WHITE = 230
 
 
 def find_fades(thumbnails: Thumbnails, cuts: Sequence[int]) -> Iterator[Span]:
-    """Black or white frames, with those on either side in which the contrast is still growing."""
+    """Yield each run of black or white frames, with the ramps of contrast on either side."""
     brightness, contrast = thumbnails.brightness, thumbnails.contrast
     blank = (contrast < _BLANK_CONTRAST) & ((brightness < BLACK) | (brightness > _WHITE))
     runs = np.flatnonzero(np.diff(blank, prepend=False, append=False)).reshape(-1, 2)
@@ -28,7 +28,7 @@ def find_fades(thumbnails: Thumbnails, cuts: Sequence[int]) -> Iterator[Span]:
 
 
 def _ramp_length(contrast: Floats, repeats: int) -> int:
-    """How many frames after the first, which is blank, are short of their full contrast."""
+    """Return how many frames after the first, which is blank, lack their full contrast."""
     frames = np.arange(len(contrast))
     pace = ((contrast - contrast[0]) / np.maximum(frames, repeats)).max()
     return max(0, int((contrast - SLOWEST * pace * frames).argmax()) - 1)

@@ -14,7 +14,7 @@ from avsync.framing.geometry import plan_geometry
 def shot_changes(
     opened: OpenedRecord, also_see: Callable[[Pixels], None] | None = None
 ) -> list[float]:
-    """When one shot gives way to another inside the record's segment and crop, in seconds.
+    """Return the seconds at which a new shot begins, within the record's segment and crop.
 
     This decodes every frame. `also_see` gets each thumbnail, to save its caller a second pass.
     """

@@ -145,3 +145,27 @@ def test_memory_does_not_grow_with_length():
 
     frames = shot(0, 57).astype(np.uint8)
     assert peak(3000) < 1.1 * peak(500)
+
+
+def blocks(seed, shifts, width=64):
+    """Sharp shapes between side bars, seen at each of `shifts` in pixels of the thumbnail."""
+    world = np.random.default_rng(seed).uniform(30, 230, (3, 9, 40)).repeat(4, 1).repeat(32, 2)
+    frames, bar = np.zeros((len(shifts), 3, 36, 64)), (64 - width) // 2
+    for frame, first in zip(frames, np.rint(8 * np.asarray(shifts)).astype(int), strict=True):
+        frame[..., bar : bar + width] = (
+            world[..., first:][..., : 8 * width].reshape(3, 36, -1, 8).mean(3)
+        )
+    return frames
+
+
+@pytest.mark.parametrize("width", [64, 20])
+@pytest.mark.parametrize("pixels", [3, 4, 5])
+def test_a_slow_camera_move_is_no_dissolve(width, pixels):
+    shifts = np.r_[np.zeros(20), np.linspace(0, pixels, 60), np.full(20, pixels)]
+    assert detect(blocks(pixels, shifts, width)) == []
+
+
+def test_a_dissolve_between_two_takes_of_one_scene_is_found():
+    old, new = blocks(0, np.zeros(50)), blocks(0, np.zeros(50))
+    new[..., 16:48] = blocks(1, np.zeros(50))[..., 16:48]
+    assert_one(detect(dissolved(old, new, 12)), 38, 50, "dissolve")
