@@ -1,6 +1,6 @@
 """Accuracy, false answers and cost of the lip-sync measurement. Needs the ffmpeg command.
 
-Usage: python -m benchmarks.lipsync FOLDER    (clips, listed in FOLDER/SOURCES.tsv)
+Usage: python -m benchmarks.lipsync FOLDER...    (clips, listed in each SOURCES.tsv)
 
 Speakers are dealt into groups. Whatever is scored, its scorer's mixes and threshold were fitted
 without the group of the face and without the group of the voice.
@@ -29,12 +29,21 @@ from avsync.content.lipsync import (
 from avsync.media.files import Files
 from avsync.record import Record
 from benchmarks.harness import print_table
-from benchmarks.lipsync_clips import NO_SPEECH, ONE_SPEAKER, Clip, assess, list_clips
+from benchmarks.lipsync_clips import (
+    EXCERPT,
+    NO_SPEECH,
+    ONE_SPEAKER,
+    Clip,
+    add_clip_flags,
+    assess,
+    list_clips,
+)
 from benchmarks.lipsync_fit import fit, swaps
 from fixtures.synckit.make_corpus import ffmpeg
 
 GROUPS = 5
 SHIFTS_MS = -600, -200, 200, 600
+FAR_SHIFTS_MS = -2800, -1500, 1500, 2800
 DRIFTS_MS_PER_S = -40, -10, 10, 40
 SEGMENT_SECONDS = 1.5
 _LONG_SECONDS, _DRIFT_SECONDS = 7, 15
@@ -65,7 +74,7 @@ def answered(result: LipSync) -> bool:
 
 
 def miss(result: LipSync, expected_ms: float) -> float:
-    """Infinite unless a constant offset was found."""
+    """Return the error in milliseconds, which is infinite unless a constant offset was found."""
     found = result.offset_ms if result.correctable else None
     return np.inf if found is None else abs(found - expected_ms)
 
@@ -81,18 +90,20 @@ class Benchmark:
     def __init__(self, clips: list[Clip], models: str | None, work: Path) -> None:
         self.clips, self.models, self.work = clips, models, work
         self.single = [clip for clip in clips if clip.kind == ONE_SPEAKER]
-        speakers = sorted({clip.speaker for clip in self.single})
+        self.excerpts = [clip for clip in clips if clip.kind == EXCERPT]
+        self._fitted_on = self.single + self.excerpts
+        speakers = sorted({clip.speaker for clip in self._fitted_on})
         self._group = {speaker: number % GROUPS for number, speaker in enumerate(speakers)}
         self._scorers: dict[frozenset[int | None], CorrelationScorer] = {}
         self._costs: dict[str, list[tuple[float, float]]] = {}
         for clip in clips:
             clip.track(models)
-        self.results = {clip: self.measure(clip, Record(clip.path), "native") for clip in clips}
+        self.results = {clip: self.measure(clip, clip.record, "native") for clip in clips}
 
     def scorer(self, *scored: Clip) -> CorrelationScorer:
         groups = frozenset(self._group.get(clip.speaker) for clip in scored) - {None}
         if groups not in self._scorers:
-            others = [clip for clip in self.single if self._group[clip.speaker] not in groups]
+            others = [clip for clip in self._fitted_on if self._group[clip.speaker] not in groups]
             self._scorers[groups] = fit(others)
         return self._scorers[groups]
 
@@ -101,13 +112,13 @@ class Benchmark:
         with Files() as files:
             result = measure_record(files, record, models=self.models, scorer=scorer)
             video = files.video(record.video)
-        if timed_as and sorted(video.picture.display_size) == [720, 1280]:
+        if timed_as and clip.kind != EXCERPT and sorted(video.picture.display_size) == [720, 1280]:
             cost = time.process_time() - began, float(video.times.end)
             self._costs.setdefault(timed_as, []).append(cost)
         return result
 
     def baked(self, clip: Clip, audio_filter: str) -> Path:
-        """The clip re-encoded at 720p with its sound filtered. Both streams start at zero."""
+        """Return the clip re-encoded at 720p with its sound filtered, both starting at zero."""
         picture, path = self.work / f"{clip.path.name}.mp4", self.work / "baked.mp4"
         if not picture.exists():
             ffmpeg("-threads 1 -i", clip.path, f"-an -vf {_AT_720P} -pix_fmt yuv420p",
@@ -123,6 +134,8 @@ class Benchmark:
         short = [answered(found[clip]) for clip in found if 3 <= clip.seconds < _LONG_SECONDS]
         yield share("One speaker, 7 s or more: answered", long, least=0.8)
         yield share("One speaker, 3-7 s: answered", short, least=0.6)
+        harder = [answered(self.results[clip]) for clip in self.excerpts if clip.seconds >= 3]
+        yield share("A speaker in edited or noisy footage, 3 s or more: answered", harder)
         errors = [
             miss(result, clip.label_ms)
             for clip, result in found.items()
@@ -141,8 +154,8 @@ class Benchmark:
             ]
 
         mute = [clip for clip in self.clips if clip.kind == NO_SPEECH]
-        others = [clip for clip in self.clips if clip.kind != ONE_SPEAKER and clip.scenes]
-        yield share("Swapped audio: answered", fooled(self.single), most=0.02)
+        others = [clip for clip in self.clips if clip not in self._fitted_on and clip.scenes]
+        yield share("Swapped audio: answered", fooled(self.single), most=0.01)
         yield share("Silent or several faces under another voice: answered", fooled(others))
         yield share("No visible speech: answered", [answered(self.results[c]) for c in mute], 0, 0)
 
@@ -161,6 +174,16 @@ class Benchmark:
                     corrected.append(miss(self.measure(clip, record), 0))
         yield from within_20_ms("Baked shifts of 200 and 600 ms", moved)
         yield from within_20_ms("Second check after correction", corrected)
+
+    def far_shifts(self) -> Iterator[Line]:
+        misses = [
+            miss(self.measure(clip, Record(clip.path, audio_offset=shift / 1000)), before + shift)
+            for clip in self.single
+            if clip.seconds >= _LONG_SECONDS
+            and (before := self.results[clip].offset_ms) is not None
+            for shift in FAR_SHIFTS_MS
+        ]
+        yield from within_20_ms("Shifts of 1.5 and 2.8 s, in clips of 7 s or more", misses)
 
     def drifts(self) -> Iterator[Line]:
         errors = []
@@ -203,11 +226,10 @@ class Benchmark:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="clips, listed in its SOURCES.tsv")
-    parser.add_argument("--models", help="a folder with the face models")
+    add_clip_flags(parser)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
-        run = Benchmark(list_clips(options.folder), options.models, Path(work))
+        run = Benchmark(list_clips(options.folders), options.models, Path(work))
         print_table(
             ["clip", "seconds", "label ms", "offset ms", "confidence", "threshold", "verdict"],
             (
@@ -216,7 +238,8 @@ def main() -> None:
                 for c, r in run.results.items()
             ),
         )  # fmt: skip
-        parts = run.answers, run.false_answers, run.shifts, run.drifts, run.pooling, run.costs
+        parts = run.answers, run.false_answers, run.shifts, run.far_shifts, run.drifts
+        parts += run.pooling, run.costs
         lines = [line for part in parts for line in part()]
     marks = {True: "met", False: "MISSED", None: ""}
     print_table(["", "measured", "target", ""], ((*line[:3], marks[line.met]) for line in lines))

@@ -11,7 +11,8 @@ from avsync.arrays import Flags, Floats
 RATE = 100
 # Widths of Gaussians, in steps. Syllables lie between the first two.
 _JITTER, _POSTURE, _PHRASE = 1.2, 14, 20
-_QUIET = 0.5  # share of the mean power under which a stretch is no longer amplified
+_SLOPE_STEPS = 2.5  # a slope over this many steps is about half as large as the motion
+_QUIET = 0.3  # share of the mean power under which a stretch is no longer amplified
 TINY = 1e-12
 
 
@@ -24,7 +25,7 @@ class Features:
     valid: Flags
 
     def excerpt(self, first: int, count: int) -> Features:
-        """`count` rows from row `first`. Those that do not exist are invalid."""
+        """Return `count` rows from row `first`. Those that do not exist are invalid."""
         rows = np.arange(first, first + count)
         inside = np.clip(rows, 0, len(self.valid) - 1)
         valid = self.valid[inside] & (rows == inside)
@@ -32,7 +33,7 @@ class Features:
 
 
 def smoothed(values: Floats, valid: Flags, width: float) -> Floats:
-    """A Gaussian mean of the valid rows only, so that edges and holes do not look like events."""
+    """Return a Gaussian mean of the valid rows, so that edges and holes do not look like events."""
     reach = int(4 * width)
     kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
     columns = np.column_stack([values * valid[:, None], valid]).T
@@ -41,29 +42,32 @@ def smoothed(values: Floats, valid: Flags, width: float) -> Floats:
 
 
 def syllabic(values: Floats, valid: Flags) -> Floats:
-    """A band-pass filter that keeps what changes at the pace of syllables."""
+    """Return the part of `values` that changes at the pace of syllables."""
     return (smoothed(values, valid, _JITTER) - smoothed(values, valid, _POSTURE)) * valid[:, None]
 
 
 def valid_count(valid: Flags) -> int:
-    """At least 1, so that it can be divided by."""
+    """Return the number of valid rows, or 1 if there are none, for use as a divisor."""
     return max(int(valid.sum()), 1)
 
 
 def power(values: Floats, valid: Flags) -> Floats:
-    """The mean square of each channel over the valid rows."""
+    """Return the mean square of each channel over the valid rows."""
     mean: Floats = (values**2).sum(0) / valid_count(valid) + TINY
     return mean
 
 
-def levelled(values: Floats, valid: Flags) -> Floats:
-    """Turn loud stretches down, since any two large events would correlate well."""
-    local = smoothed((values**2).mean(1, keepdims=True), valid, _PHRASE)
-    return np.asarray(values / np.sqrt(local + _QUIET * power(values, valid).mean()))
+def with_slopes(start: float, motion: Floats, valid: Flags) -> Features:
+    """Return `motion` at an even level, followed by the slope of each of its channels."""
+    # Loud stretches are turned down, since any two large events would correlate well.
+    local = smoothed((motion**2).mean(1, keepdims=True), valid, _PHRASE)
+    level = motion / np.sqrt(local + _QUIET * power(motion, valid).mean())
+    slopes = _SLOPE_STEPS * np.gradient(level, axis=0) if len(level) > 1 else 0 * level
+    return Features(start, np.hstack([level, slopes * valid[:, None]]), valid)
 
 
 def inverse_root(covariance: Floats, ridge: float) -> Floats:
-    """A whitening matrix, regularised by `ridge` times the mean variance."""
+    """Return a whitening matrix, regularised by `ridge` times the mean variance."""
     variances, axes = np.linalg.eigh(covariance)
     root: Floats = axes / np.sqrt(variances + ridge * variances.mean() + TINY) @ axes.T
     return root

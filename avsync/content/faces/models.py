@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import os
 import shutil
 import subprocess
@@ -28,6 +29,10 @@ _WHEEL = "mediapipe==0.10.21 --no-deps --only-binary=:all: --python-version=3.12
 _DOWNLOAD = f"download {_WHEEL} --implementation=cp --abi=cp312 --platform=manylinux_2_28_x86_64"
 _UNPACK_WITH_UV = f"pip install {_WHEEL} --python-platform=x86_64-manylinux_2_28"
 _DOWNLOAD_SECONDS = 600
+_FETCHING = (
+    "Fetching the face models, once: the mediapipe 0.10.21 wheel (36 MB) from your package index, "
+    "which is PyPI unless pip or uv is set to another. They are kept in %s."
+)
 _REMEDY = (
     f"On a machine that reaches a package index, run `python -m pip {_DOWNLOAD}`, unzip "
     f"{', '.join(SHA256)} from the wheel into one folder, and name that folder with "
@@ -36,7 +41,7 @@ _REMEDY = (
 
 
 def find_models(folder: str | None = None) -> Path:
-    """The folder with the face models: `folder`, else AVSYNC_MODELS, else a self-filling cache."""
+    """Return the face models' folder: `folder`, AVSYNC_MODELS, or a cache that is filled once."""
     if named := folder or os.environ.get("AVSYNC_MODELS"):
         path = Path(named).expanduser()
         for name in SHA256:
@@ -47,6 +52,7 @@ def find_models(folder: str | None = None) -> Path:
         return path
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "avsync" / "models"
     if any(_problem(cache, name) for name in SHA256):
+        logging.getLogger("avsync").warning(_FETCHING, cache)
         try:
             _fill_cache(cache)
         except OSError as error:
@@ -69,7 +75,7 @@ def _problem(folder: Path, name: str) -> str | None:
 
 
 def _fill_cache(cache: Path) -> None:
-    """Racing processes each stage the same bytes and rename them, so no lock is needed."""
+    """Download the models. Racing processes rename the same bytes into place, without a lock."""
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".download-", dir=cache) as name:
         staging = Path(name)
@@ -102,8 +108,7 @@ def _download(folder: Path) -> None:
             return
         failures.append(f"{tool}: {cause}")
     raise MissingDependencyError(
-        f"lip sync needs face models, which could not be downloaded ({'; '.join(failures)}). "
-        f"{_REMEDY}"
+        f"the face models could not be downloaded ({'; '.join(failures)}). {_REMEDY}"
     )
 
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -22,6 +25,7 @@ _MARGIN = 1.5  # the landmark network expects a crop this much wider than the fa
 _NEAREST_FROM = 1.4  # when shrinking by this much or more, interpolation is not worth its time
 _EYE_CORNERS = 33, 263
 _LEVEL_ENOUGH = math.radians(20)  # the network copes with this tilt, and turning a crop is slow
+_REDIRECTING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,11 @@ class Region:
     tilt: float = 0.0
 
     def distance(self, other: Region) -> float:
-        """Between the centres, in sides."""
+        """Return the distance between the centres, in sides."""
         return math.hypot(self.x - other.x, self.y - other.y) / max(self.side, other.side)
 
     def crop(self, picture: Pixels) -> Pixels:
-        """[CROP_SIZE, CROP_SIZE, 3] from a picture [3, H, W], black outside it."""
+        """Return [CROP_SIZE, CROP_SIZE, 3] from a picture [3, H, W], black outside it."""
         if not self.tilt:
             return _square(picture, self.x, self.y, self.side, CROP_SIZE)
         cos, sin = math.cos(self.tilt), math.sin(self.tilt)
@@ -54,12 +58,12 @@ class Region:
         return np.asarray(upright)
 
     def to_picture(self, landmarks: Floats) -> Floats:
-        """Points [N, 2] of the crop, in the picture."""
+        """Map points [N, 2] from the crop to the picture."""
         moved: Floats = (landmarks - CROP_SIZE / 2) @ self._axes() + (self.x, self.y)
         return moved
 
     def to_crop(self, points: Floats) -> Floats:
-        """Points [N, 2] of the picture, in the crop."""
+        """Map points [N, 2] from the picture to the crop."""
         return np.asarray((points - (self.x, self.y)) @ np.linalg.inv(self._axes()) + CROP_SIZE / 2)
 
     def _axes(self) -> Floats:
@@ -67,13 +71,13 @@ class Region:
         return np.array([[cos, sin], [-sin, cos]])
 
     def snapped(self) -> Region:
-        """With its edges on even pixels, where a decoded frame can be cropped exactly."""
+        """Return the region with its edges on even pixels, as YUV 4:2:0 needs for a crop."""
         half = max(1, round(self.side / 2))
         x, y = (2 * round((centre - half) / 2) + half for centre in (self.x, self.y))
         return Region(x, y, 2 * half, self.tilt)
 
     def refitted(self, landmarks: Floats) -> Region:
-        """The region that suits a face with these landmarks in this region's crop."""
+        """Return the region that suits a face with these landmarks in this region's crop."""
         low, high = landmarks.min(0), landmarks.max(0)
         x, y = self.to_picture((low + high) / 2).tolist()
         across, drop = (landmarks[_EYE_CORNERS[1]] - landmarks[_EYE_CORNERS[0]]).tolist()
@@ -85,10 +89,10 @@ class FaceFinder(Protocol):
     """What tracking needs from the networks."""
 
     def detect(self, picture: Pixels) -> list[Region]:
-        """The faces in a picture [3, H, W]. One face may be listed several times."""
+        """Return the faces in a picture [3, H, W]. One face may be listed several times."""
 
     def landmarks(self, crop: Pixels) -> Floats | None:
-        """[468, 2] as (x, y) in the crop, or None if it shows no face."""
+        """Return [468, 2] as (x, y) in the crop, or None if it shows no face."""
 
 
 def _needed_tilt(tilt: float) -> float:
@@ -96,7 +100,7 @@ def _needed_tilt(tilt: float) -> float:
 
 
 def _square(picture: Pixels, x: float, y: float, side: float, size: int) -> Pixels:
-    """The square around (x, y) as [size, size, 3], black outside the picture.
+    """Return the square around (x, y) as [size, size, 3], black outside the picture.
 
     On a large face, a filtered resize costs more than the landmark network and scores no better.
     """
@@ -120,7 +124,7 @@ def _square(picture: Pixels, x: float, y: float, side: float, size: int) -> Pixe
 
 @lru_cache(maxsize=32)
 def _taps(centre: float, side: float, size: int, length: int) -> tuple[Ints, NDArray[np.uint16]]:
-    """For each of `size` pixels, one or two source pixels and their weights out of 256."""
+    """Return one or two source pixels for each of `size` pixels, and weights out of 256."""
     wanted = centre + (np.arange(size) + 0.5 - size / 2) * side / size - 0.5
     if side >= _NEAREST_FROM * size:
         taps, weights = np.rint(wanted)[None], np.full((1, size), 256.0)
@@ -132,13 +136,27 @@ def _taps(centre: float, side: float, size: int, length: int) -> tuple[Ints, NDA
 
 
 def _import_runtime() -> Any:
-    return require("ai_edge_litert.interpreter", extra="lipsync", purpose="Lip sync")
+    return require("ai_edge_litert.interpreter", extra="lipsync", purpose="Finding faces")
+
+
+@contextmanager
+def _without_standard_error() -> Iterator[None]:
+    """Hide the line that LiteRT prints as it starts. Python has no setting for it."""
+    with _REDIRECTING, open(os.devnull, "wb") as nowhere:
+        terminal = os.dup(2)
+        try:
+            os.dup2(nowhere.fileno(), 2)
+            yield
+        finally:
+            os.dup2(terminal, 2)
+            os.close(terminal)
 
 
 class _Network:
     def __init__(self, path: Path) -> None:
-        self._interpreter = _import_runtime().Interpreter(str(path), num_threads=1)
-        self._interpreter.allocate_tensors()
+        with _without_standard_error():
+            self._interpreter = _import_runtime().Interpreter(str(path), num_threads=1)
+            self._interpreter.allocate_tensors()
         self._lock = threading.Lock()  # one interpreter serves every thread of the process
         (entry,) = self._interpreter.get_input_details()
         self._input, self.size = entry["index"], int(entry["shape"][1])
@@ -197,6 +215,6 @@ class FaceNetworks:
 
 @cache
 def load_networks(folder: str | None) -> FaceFinder:
-    """The networks in `folder`, loaded once per process."""
+    """Return the networks in `folder`. They are loaded once in each process."""
     _import_runtime()  # a missing extra should fail before the download
     return FaceNetworks(models.find_models(folder))

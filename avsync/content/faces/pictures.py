@@ -25,7 +25,7 @@ _MAX_PIXELS = 1280 * 720
 
 
 def analysis_geometry(opened: OpenedRecord) -> Geometry:
-    """The record's crop, with no more pixels than finding faces needs."""
+    """Return the record's crop, with no more pixels than finding faces needs."""
     shown, box = opened.video.picture.display_size, opened.record.crop
     size = plan_geometry(shown, None, box=box).size
     if (shrink := math.sqrt(_MAX_PIXELS / math.prod(size))) < 1:
@@ -34,27 +34,37 @@ def analysis_geometry(opened: OpenedRecord) -> Geometry:
 
 
 class Picture(Protocol):
+    """What the tracker needs of a frame."""
+
     @property
     def size(self) -> Size: ...
 
     @property
     def whole(self) -> Pixels:
-        """[3, H, W]."""
+        """The picture as [3, H, W]."""
 
     def crop(self, region: Region) -> Pixels:
-        """[CROP_SIZE, CROP_SIZE, 3], black outside the picture."""
+        """Return the region as [CROP_SIZE, CROP_SIZE, 3], black outside the picture."""
+
+    def nearest_exact(self, region: Region) -> Region:
+        """Return the region nearest to `region` that `crop` can cut exactly."""
 
 
 class ConvertedPicture:
+    """A frame that is already RGB."""
+
     def __init__(self, pixels: Pixels) -> None:
         self.whole, self.size = pixels, (pixels.shape[1], pixels.shape[2])
 
     def crop(self, region: Region) -> Pixels:
         return region.crop(self.whole)
 
+    def nearest_exact(self, region: Region) -> Region:
+        return region
+
 
 class DecodedPicture:
-    """Has FFmpeg crop a face before converting it, at a third of the cost of converting all."""
+    """A decoded frame. Cropping a face before converting it costs a third of converting all."""
 
     def __init__(self, frame: Frame, geometry: Geometry, buffer: Pixels) -> None:
         """`geometry` gives the whole picture, which is written into `buffer` if it is asked for."""
@@ -72,10 +82,13 @@ class DecodedPicture:
         self._frame.pixels(crop.transpose(2, 0, 1), geometry, rough=True)
         return crop
 
+    def nearest_exact(self, region: Region) -> Region:
+        return region.snapped()
+
 
 @lru_cache(maxsize=32)
 def _geometry_of(region: Region, whole: Geometry) -> Geometry | None:
-    """None if the region is nearly all outside the picture."""
+    """Return the geometry that cuts `region`, or None if nearly all of it is outside."""
     size, half = np.array(whole.size), region.side / 2
     corner = np.array([region.y, region.x]) - half
     scale = np.array(whole.crop.size) / size

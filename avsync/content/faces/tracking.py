@@ -168,7 +168,7 @@ class Tracker:
         track.lost, track.meshes[time] = False, old.to_picture(landmarks)
         errors = old.distance(new), abs(new.side / old.side - 1) / 2, abs(new.tilt - old.tilt) / 8
         if max(errors) > _SLACK:
-            track.region = new.snapped()
+            track.region = picture.nearest_exact(new)
 
     def _is_followed(self, region: Region, excluding: TrackedFace | None = None) -> bool:
         others = (track for track in self._active() if track is not excluding)
@@ -192,7 +192,7 @@ class Tracker:
             # A detector's box is rough, and landmarks from it would begin the track with a jump.
             landmarks = self._finder.landmarks(picture.crop(region))
             if landmarks is not None and _is_usable(fitted := region.refitted(landmarks), picture):
-                self._follow(self._track_at(fitted.snapped()), time, picture)
+                self._follow(self._track_at(picture.nearest_exact(fitted)), time, picture)
 
     def _detect_in_halves(self, picture: Pixels) -> Iterator[Region]:
         """Search each end of an oblong picture, in which the detectors find smaller faces."""

@@ -10,10 +10,11 @@ import numpy as np
 
 from avsync.arrays import Floats
 
-SEARCH_MS = 1000
+SEARCH_MS, WIDE_SEARCH_MS = 1000, 3000
 LAG_STEP_MS = 10
-# The curve goes on past the search, so that a peak at its limit still has two sides.
-LAGS_MS: Floats = np.arange(-SEARCH_MS - 50, SEARCH_MS + 51, LAG_STEP_MS, dtype=np.float64)
+# A curve goes on past the search, so that a peak at its limit still has two sides.
+LAGS_MS: Floats = np.arange(-SEARCH_MS - 50.0, SEARCH_MS + 51, LAG_STEP_MS)
+WIDE_LAGS_MS: Floats = np.arange(-WIDE_SEARCH_MS - 50.0, WIDE_SEARCH_MS + 51, LAG_STEP_MS)
 
 _PEAK_WIDTH_MS = 120
 _CONFIDENCE_PER_LEAD = 6  # caps the confidence in a peak, however high, that has a near equal
@@ -24,7 +25,7 @@ _TOP_STEPS = 3  # on either side of a peak, for its parabola
 
 @dataclass(frozen=True, eq=False)
 class LagCurve:
-    """The score at each of `LAGS_MS`, from `seconds` of speech between `start` and `end`."""
+    """The score at each of `lags_ms`, from `seconds` of speech between `start` and `end`."""
 
     start: float
     end: float
@@ -35,12 +36,16 @@ class LagCurve:
     def middle(self) -> float:
         return (self.start + self.end) / 2
 
+    @property
+    def lags_ms(self) -> Floats:
+        return LAGS_MS if len(self.scores) == len(LAGS_MS) else WIDE_LAGS_MS
+
     def at(self, lag_ms: float) -> float:
-        return float(np.interp(lag_ms, LAGS_MS, self.scores, 0, 0))
+        return float(np.interp(lag_ms, self.lags_ms, self.scores, 0, 0))
 
     def delayed(self, ms: float) -> LagCurve:
-        """The curve that results if the sound is `ms` later."""
-        scores = np.interp(LAGS_MS - ms, LAGS_MS, self.scores, 0, 0)
+        """Return the curve that results if the sound is `ms` later."""
+        scores = np.interp(self.lags_ms - ms, self.lags_ms, self.scores, 0, 0)
         return LagCurve(self.start, self.end, self.seconds, scores)
 
 
@@ -51,7 +56,7 @@ class Peak(NamedTuple):
 
 
 def combined(parts: Sequence[LagCurve]) -> LagCurve:
-    """Stouffer's weighted sum, in which a true peak grows and the noise does not."""
+    """Return Stouffer's weighted sum, in which a true peak grows and the noise does not."""
     seconds = np.array([part.seconds for part in parts])
     scores = np.sqrt(seconds / seconds.sum()) @ np.array([part.scores for part in parts])
     start, end = min(part.start for part in parts), max(part.end for part in parts)
@@ -59,7 +64,7 @@ def combined(parts: Sequence[LagCurve]) -> LagCurve:
 
 
 def of_speaking_face(curves: Sequence[Floats], threshold: float) -> Floats:
-    """The curve of the face with the highest peak, blended with any that come close to it.
+    """Return the curve of the face with the highest peak, blended with any that come close.
 
     More faces give more chances of a false match, so the curve is scaled down to make up for it.
     """
@@ -70,13 +75,13 @@ def of_speaking_face(curves: Sequence[Floats], threshold: float) -> Floats:
 
 
 def peak_of(curve: LagCurve) -> Peak:
-    """The best lag. Its confidence grows with its height and its lead over any other peak."""
-    scores = curve.scores
+    """Return the best lag, with a confidence from its height and its lead over any other."""
+    scores, lags = curve.scores, curve.lags_ms
     top = int(scores.argmax())
-    height, lag = float(scores[top]), float(LAGS_MS[top])
+    height, lag = float(scores[top]), float(lags[top])
     if not _TOP_STEPS <= top < len(scores) - _TOP_STEPS:
         return Peak(lag, height, 0.0)  # the real peak may lie outside the search
-    lead = height - float(scores[np.abs(LAGS_MS - lag) > _PEAK_WIDTH_MS].max())
+    lead = height - float(scores[np.abs(lags - lag) > _PEAK_WIDTH_MS].max())
     confidence = max(0.0, min(height + lead / 2, _CONFIDENCE_PER_LEAD * lead))
     steps = np.arange(-_TOP_STEPS, _TOP_STEPS + 1)
     bend, slope, _ = np.polyfit(steps, scores[top + steps], 2)

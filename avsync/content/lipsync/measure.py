@@ -12,11 +12,10 @@ from avsync.content.faces.tracking import Tracker
 from avsync.content.faces.window import FaceWindow
 from avsync.content.lipsync.assessment import LEAST_VOICED_SECONDS, Assessment
 from avsync.content.lipsync.correlation import CorrelationScorer
-from avsync.content.lipsync.footage import Footage, Stretch
+from avsync.content.lipsync.footage import Footage, FrameRun
 from avsync.content.lipsync.result import DEFAULT_TOLERANCE_MS, LipSync
 from avsync.content.lipsync.scorer import LipSyncScorer
 from avsync.content.shots import shot_changes
-from avsync.content.voice.spectrum import voiced_seconds
 from avsync.errors import SpecError
 from avsync.media.files import Files
 from avsync.record import Record
@@ -40,15 +39,16 @@ def measure_record(
     """
     if not 0 <= tolerance_ms < math.inf:
         raise SpecError(f"the lip-sync tolerance is {tolerance_ms} ms. It has to be 0 or more.")
-    assessment = Assessment(CorrelationScorer.default() if scorer is None else scorer)
     footage = Footage(opened := OpenedRecord(record, files=files))
+    scorer = CorrelationScorer.default() if scorer is None else scorer
+    assessment = Assessment(scorer, footage.lags_ms)
     # Sound is cheap, so it decides which pictures are worth decoding.
-    voiced = {stretch: voiced_seconds(footage.sound(stretch)) for stretch in footage.stretches}
-    spoken = [stretch for stretch in voiced if voiced[stretch] >= LEAST_VOICED_SECONDS]
+    voiced = {run: assessment.voiced(footage.sound(run)) for run in footage.runs}
+    spoken = [run for run in voiced if voiced[run].at_any_lag >= LEAST_VOICED_SECONDS]
     if not spoken:
         return LipSync.undetermined("no speech is heard")
-    for stretch, faces in scenes(footage, spoken, load_networks(models)):
-        assessment.add(faces, footage.sound(stretch), voiced[stretch])
+    for run, faces in scenes(footage, spoken, load_networks(models)):
+        assessment.add(faces, footage.sound(run), voiced[run])
     result = assessment.result(tolerance_ms)
     if result.offset_ms is not None and not result.correctable:
         # The offset changes, by drift or by editing. That is rare, so only now are cuts sought.
@@ -57,11 +57,11 @@ def measure_record(
 
 
 def scenes(
-    footage: Footage, stretches: Sequence[Stretch], finder: FaceFinder
-) -> Iterator[tuple[Stretch, list[FaceWindow]]]:
-    """The faces of each shot in each of `stretches`."""
+    footage: Footage, runs: Sequence[FrameRun], finder: FaceFinder
+) -> Iterator[tuple[FrameRun, list[FaceWindow]]]:
+    """Yield the faces of each shot in each of `runs`."""
     tracker = Tracker(finder)
-    for stretch, frames in footage.frames(stretches):
+    for run, frames in footage.frames(runs):
         for faces in tracker.shots(frames):
             if faces:
-                yield stretch, faces
+                yield run, faces

@@ -21,7 +21,6 @@ from avsync.fields import checked, optional, positive_rate, whole
 from avsync.media.writing import user_arrays
 from avsync.record import Embedded, Record, as_record
 from avsync.timeline.exact import Number
-from avsync.timeline.frames import FrameTimes
 
 _FILE = (str, bytes, os.PathLike, Embedded)
 
@@ -60,12 +59,11 @@ def measure_lipsync(
     elif sample_rate is not None:
         raise SpecError("`sample_rate` goes with `audio` as samples. A file has its own.")
 
-    times = None
     if not isinstance(video, (Record, *_FILE)):
         if audio is None:
             raise SpecError("Frames have no sound of their own. Give the `audio` too.")
-        video = _Frames.of(video, range, layout)
-        times = FrameTimes.constant(len(video.pixels), checked("fps", fps, positive_rate))
+        frames = _Frames.of(video, range, layout)
+        video = Record(frames, extra={"fps": checked("fps", fps, positive_rate)})
     elif fps is not None:
         raise SpecError("`fps` goes with `video` as frames. A file has its own.")
     record = as_record(video)
@@ -73,8 +71,6 @@ def measure_lipsync(
         record = replace(record, audio=audio, audio_stream=None)
 
     def measure(opened: OpenedRecord) -> LipSync:
-        if times is not None:
-            opened.video.times = times  # decoded frames have no rate of their own
         folder = None if models is None else os.fspath(models)
         return measure_record(
             opened.files, record, models=folder, scorer=scorer, tolerance_ms=tolerance_ms
@@ -107,7 +103,7 @@ class _Frames(Embedded):
 
 
 def _as_wav(audio: Any, sample_rate: int | None) -> bytes:
-    """So that samples are mixed and resampled by the reader that every file goes through."""
+    """Return the samples as a WAV file, so that they are mixed and resampled as any file is."""
     rate, wave = checked("sample_rate", sample_rate, whole(1000)), user_arrays.as_wave(audio)
     soundfile.write(content := io.BytesIO(), wave.T, rate, "FLOAT", format="WAV")
     return content.getvalue()

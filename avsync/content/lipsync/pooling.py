@@ -22,7 +22,7 @@ from avsync.content.lipsync.verdict import (
 def pool(
     results: Sequence[LipSync], *, tolerance_ms: float = DEFAULT_TOLERANCE_MS
 ) -> list[LipSync]:
-    """`results` in order, with the file's offset given to each segment that supports it.
+    """Return `results` in order, with the file's offset given to each segment that supports it.
 
     Nothing changes if the segments disagree or drift. A segment that shows no speech, or whose
     own curve does not rise at the file's offset, stays undetermined: it may be a voice-over.
@@ -71,7 +71,7 @@ def _curve_of(result: LipSync) -> LagCurve:
 
 
 def _without_overlaps(parts: Sequence[LagCurve]) -> list[LagCurve]:
-    """`parts` by time, less overlapping ones: counting a stretch twice inflates the confidence."""
+    """Sort `parts` by time, and drop overlapping ones, which would inflate the confidence."""
     kept, reached = [], -math.inf
     for part in sorted(parts, key=lambda part: (part.start, -part.end)):
         if reached - part.start <= 0.1 * (part.end - part.start):

@@ -65,7 +65,7 @@ class LipSync:
         return cls(None, confidence, "undetermined", reason)
 
     def to_dict(self) -> dict[str, Any]:
-        """JSON values. A field that is at its default is left out."""
+        """Return the fields as JSON values, without those that are at their default."""
         values = ((f.name, getattr(self, f.name), f.default) for f in fields(self))
         return {
             name: list(value) if isinstance(value, tuple) else value

@@ -18,7 +18,7 @@ class LipSyncScorer(Protocol):
         """The least confidence that earns an answer. Set it on swapped audio."""
 
     def score(self, face: FaceWindow, sound: SoundWindow, lags: Floats) -> Floats:
-        """One score for each lag: the face at time t against the sound at t + lag, in seconds.
+        """Return one score for each lag: the face at time t against the sound at t + lag seconds.
 
         Higher is better. Unrelated sound should score about 0, with a spread that does not
         depend on the window's length, because windows are added up like z-scores.

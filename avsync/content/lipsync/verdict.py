@@ -36,7 +36,7 @@ class _Hypothesis(NamedTuple):
 def judge(
     parts: Sequence[LagCurve], threshold: float, tolerance_ms: float, cuts: Sequence[float] = ()
 ) -> LipSync:
-    """The verdict on `parts`, which are in order of time. A new shot begins at each of `cuts`."""
+    """Return the verdict on `parts`, which are in order. A new shot begins at each of `cuts`."""
     result = _best_explanation(parts, threshold, tolerance_ms)
     shots = [list(own) for _, own in groupby(parts, lambda part: bisect(cuts, part.middle))]
     if len(shots) == 1 or result.offset_ms is None or result.correctable:
@@ -53,8 +53,24 @@ def judge(
     return LipSync(result.offset_ms, result.confidence, "offset", reason)
 
 
+def judge_widely(
+    parts: Sequence[LagCurve], threshold: float, tolerance_ms: float, cuts: Sequence[float] = ()
+) -> LipSync | None:
+    """Return the verdict on wide curves, if it involves an offset that `judge` could not see.
+
+    The search is three times as wide, so it asks for more confidence and adds no false answers.
+    """
+    strict = _WIDER_SEARCH * threshold
+    if jump := _two_offsets(parts, strict):
+        return jump.result
+    peak = peak_of(combined(parts))
+    if abs(peak.lag_ms) <= SEARCH_MS or peak.confidence < strict:
+        return None
+    return judge(parts, threshold, tolerance_ms, cuts)
+
+
 def _same_drift(one: LipSync, other: LipSync, seconds: float) -> bool:
-    """Whether both drift, at rates that cannot be told apart within `seconds`."""
+    """Return whether both drift, at rates that cannot be told apart within `seconds`."""
     if one.drift_ms_per_s is None or other.drift_ms_per_s is None:
         return False
     return abs(one.drift_ms_per_s - other.drift_ms_per_s) * seconds < DISTINCT_MS
@@ -71,27 +87,27 @@ def _best_explanation(parts: Sequence[LagCurve], threshold: float, tolerance_ms:
     if peak.confidence >= threshold:
         return constant_offset(peak.lag_ms, peak.confidence, tolerance_ms)
     return LipSync.undetermined(
-        f"no offset within {SEARCH_MS / 1000:g} s stands out (confidence {peak.confidence:.1f}, "
-        f"{threshold:.1f} needed): too little clear speech, or the voice is not this face's",
+        f"no offset stands out (confidence {peak.confidence:.1f}, {threshold:.1f} needed): "
+        "too little clear speech, or the voice is not this face's",
         round(peak.confidence, 2),
     )
 
 
 def constant_offset(offset_ms: float, confidence: float, tolerance_ms: float) -> LipSync:
     offset_ms, confidence = round(offset_ms, 1), round(confidence, 2)
-    reason = f"the sound is {_late_or_early(offset_ms)}"
+    reason = f"the sound is {late_or_early(offset_ms)}"
     if abs(offset_ms) > tolerance_ms:
         return LipSync(offset_ms, confidence, "offset", reason, correctable=True)
     reason += f", within the tolerance of {tolerance_ms:g} ms"
     return LipSync(offset_ms, confidence, "in_sync", reason, correctable=True)
 
 
-def _late_or_early(offset_ms: float) -> str:
+def late_or_early(offset_ms: float) -> str:
     return f"{abs(offset_ms):.0f} ms {'late' if offset_ms >= 0 else 'early'}"
 
 
 def _drift(parts: Sequence[LagCurve], threshold: float) -> _Hypothesis | None:
-    """An offset that changes linearly with time, if that fits better than a constant one."""
+    """Return an offset that changes linearly with time, if that fits better than a constant."""
     if len(parts) < 3:  # any two offsets lie on a line
         return None
     whole, span = combined(parts), parts[-1].middle - parts[0].middle
@@ -113,8 +129,8 @@ def _drift(parts: Sequence[LagCurve], threshold: float) -> _Hypothesis | None:
         return None
     first, last = (peak.lag_ms + slope * (time - whole.middle) for time in (whole.start, whole.end))
     reason = (
-        f"the sound drifts by {slope:+.2g} ms a second, from {_late_or_early(first)} at "
-        f"{whole.start:.0f} s to {_late_or_early(last)} at {whole.end:.0f} s, so no constant "
+        f"the sound drifts by {slope:+.2g} ms a second, from {late_or_early(first)} at "
+        f"{whole.start:.0f} s to {late_or_early(last)} at {whole.end:.0f} s, so no constant "
         "offset corrects it"
     )
     offset, confidence = round(peak.lag_ms, 1), round(peak.confidence, 2)
@@ -122,7 +138,7 @@ def _drift(parts: Sequence[LagCurve], threshold: float) -> _Hypothesis | None:
 
 
 def _two_offsets(parts: Sequence[LagCurve], threshold: float) -> _Hypothesis | None:
-    """A second offset, if the parts that do not support the best one agree on it."""
+    """Return a second offset, if the parts that do not support the best one agree on it."""
     whole = combined(parts)
     best = peak_of(whole).lag_ms
     groups = [
@@ -141,8 +157,8 @@ def _two_offsets(parts: Sequence[LagCurve], threshold: float) -> _Hypothesis | N
         return None
     height = one.height * math.sqrt(main.seconds) + other.height * math.sqrt(rest.seconds)
     reason = (
-        f"the offset changes: the sound is {_late_or_early(one.lag_ms)} for {main.seconds:.0f} s "
-        f"of speech and {_late_or_early(other.lag_ms)} for {rest.seconds:.0f} s"
+        f"the offset changes: the sound is {late_or_early(one.lag_ms)} for {main.seconds:.0f} s "
+        f"of speech and {late_or_early(other.lag_ms)} for {rest.seconds:.0f} s"
     )
     result = LipSync(round(one.lag_ms, 1), round(one.confidence, 2), "offset", reason)
     return _Hypothesis(height / math.sqrt(whole.seconds), result)

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from avsync.arrays import Flags, Floats
-from avsync.content.signals import RATE, TINY, Features, levelled, syllabic
+from avsync.content.signals import RATE, TINY, Features, syllabic, with_slopes
 from avsync.content.voice.window import SAMPLE_RATE, SoundWindow
 from avsync.timeline.exact import runs_of
 
 BANDS = 12
 _BAND_RANGE = 60, 7600
 _BAND_WINDOW, _BAND_FFT = 400, 512
-_BAND_FLOOR = 0.003  # of a band's loud level; what is fainter is the room, not the mouth
+_BAND_FLOOR = 0.015  # of a band's loud level; what is fainter is the room, not the mouth
 _EMPTY_BAND = 1e-5  # of the loudest band, as above 4 kHz in telephone sound
 
 _PITCH_WINDOW, _PITCH_FFT = 640, 1024
@@ -27,12 +27,8 @@ _ABOVE_BACKGROUND_DB = 5  # a hum is periodic too, but is no louder than the bac
 _SHORTEST_VOWEL = 5  # steps
 
 
-def voiced_seconds(sound: SoundWindow) -> float:
-    return int(voiced_steps(sound).sum()) / RATE
-
-
 def voiced_steps(sound: SoundWindow) -> Flags:
-    """Where the sound is pitched and above its background. Clicks, hiss and hum are not."""
+    """Return where the sound is pitched and above its background, unlike clicks, hiss and hum."""
     spectra = _spectra(sound, _PITCH_WINDOW, _PITCH_FFT, _HARMONICS)
     level = 10 * np.log10(spectra.sum(1) + TINY)
     if not (valid := _valid_steps(sound)).any():
@@ -52,27 +48,25 @@ def voice_features(sound: SoundWindow) -> Features:
 
 
 def voice_motion(start: float, bands: Floats, valid: Flags) -> Features:
-    """The syllable-paced motion of each band's log level, and then the slope of each."""
+    """Return the syllable-paced motion of each band's log level, and then the slope of each."""
     loud = np.percentile(bands[valid] if valid.any() else bands, 90, axis=0)
     loud = np.maximum(loud, _EMPTY_BAND * loud.max() + TINY)
-    motion = levelled(syllabic(np.log(bands / loud + _BAND_FLOOR), valid), valid)
-    slopes = 4 * np.gradient(motion, axis=0)  # per 40 ms, which makes them about as large
-    return Features(start, np.hstack([motion, slopes * valid[:, None]]), valid)
+    return with_slopes(start, syllabic(np.log(bands / loud + _BAND_FLOOR), valid), valid)
 
 
 def loudness(sound: SoundWindow, times: Floats) -> Floats:
-    """A compressed level at `times`, for plots."""
+    """Return a compressed level at `times`, for plots."""
     level = band_powers(sound).sum(1) ** 0.25
     return np.asarray(np.interp(times, sound.start + np.arange(len(level)) / RATE, level))
 
 
 def band_powers(sound: SoundWindow) -> Floats:
-    """[steps, BANDS]."""
+    """Return the power in each mel band, as [steps, BANDS]."""
     return _spectra(sound, _BAND_WINDOW, _BAND_FFT, range(_BAND_FFT // 2 + 1)) @ _mel_triangles()
 
 
 def _spectra(sound: SoundWindow, length: int, size: int, bins: range) -> Floats:
-    """These `bins` of power spectra that are centred on each step, and sum to the mean square."""
+    """Return `bins` of the power spectrum around each step. All bins sum to the mean square."""
     padded = np.pad(sound.samples, (length // 2, length // 2 - 1))
     frames = sliding_window_view(padded, length)[:: SAMPLE_RATE // RATE]
     parts = np.square(np.ascontiguousarray(frames) @ _fourier_matrix(length, size, bins))
@@ -81,7 +75,7 @@ def _spectra(sound: SoundWindow, length: int, size: int, bins: range) -> Floats:
 
 @cache
 def _fourier_matrix(length: int, size: int, bins: range) -> Floats:
-    """[length, cosines and sines], windowed. For so few bins it is faster than an FFT."""
+    """Return a windowed DFT as [length, cosines and sines]. For so few bins it beats an FFT."""
     window = np.hanning(length)
     window *= np.sqrt(2 / size / (window**2).sum())
     angles = 2 * np.pi * np.outer(np.arange(length), bins) / size
@@ -94,7 +88,7 @@ def _valid_steps(sound: SoundWindow) -> Flags:
 
 @cache
 def _autocorrelation() -> Floats:
-    """[harmonics, periods]: takes a spectrum to its autocorrelation, less the window's taper."""
+    """Return the matrix from a spectrum to its autocorrelation, corrected for the window."""
     bins, periods = np.array(_HARMONICS), np.array(_PERIODS)
     taper = np.fft.irfft(np.abs(np.fft.rfft(np.hanning(_PITCH_WINDOW), _PITCH_FFT)) ** 2)
     cosines = np.cos(2 * np.pi * bins[:, None] * periods / _PITCH_FFT)

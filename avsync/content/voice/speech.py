@@ -49,7 +49,7 @@ class Speech:
         return cls(blocks[0] * _BLOCK_SECONDS, *map(np.concatenate, zip(*measured, strict=True)))
 
     def steps(self, times: Floats) -> Ints:
-        """The step nearest to each of `times`."""
+        """Return the step nearest to each of `times`."""
         nearest = np.rint((times - self.start) * RATE).astype(np.int64)
         return np.clip(nearest, 0, len(self.present) - 1)
 
@@ -83,7 +83,7 @@ class Speech:
         return smoothed(self.level[:, None], np.ones_like(self.present), _PAUSE_WIDTH)[:, 0]
 
     def features(self, start: float, end: float) -> Features:
-        """What the lip-sync scorer compares with a mouth."""
+        """Return the voice features that the lip-sync scorer compares with a mouth."""
         steps = self.between(start, end)
         first = self.start + steps.start / RATE
         return spectrum.voice_motion(first, self.bands[steps], self.present[steps])
@@ -92,7 +92,7 @@ class Speech:
 def _measure(
     soundtrack: Soundtrack, start: int, bands: bool
 ) -> tuple[Flags, Flags, Floats, Floats]:
-    """One block's share of each array of `Speech`."""
+    """Return one block's part of each array of `Speech`."""
     count, hop = _BLOCK_SECONDS * RATE, SAMPLE_RATE // RATE
     margin, inner = _BLOCK_MARGIN / RATE, slice(_BLOCK_MARGIN, _BLOCK_MARGIN + count)
     times, end = soundtrack.times, start + _BLOCK_SECONDS

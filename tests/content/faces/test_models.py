@@ -51,6 +51,13 @@ def held(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
+def test_only_the_first_run_says_what_it_fetches_and_from_where(cache, monkeypatch, caplog):
+    serve(monkeypatch, CONTENTS)
+    find_models(None), find_models(None)
+    (message,) = caplog.messages
+    assert "face models" in message and "package index" in message and str(cache) in message
+
+
 def test_the_cache_is_filled_once_and_mended_when_damaged(cache, monkeypatch):
     calls = serve(monkeypatch, CONTENTS | {"other.tflite": b"x"})
     assert find_models(None) == find_models(None) == cache

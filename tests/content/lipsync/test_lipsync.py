@@ -14,11 +14,13 @@ from avsync.content.faces.networks import Region
 from avsync.content.faces.tracking import Tracker
 from avsync.content.lipsync import (
     CorrelationScorer,
+    FaceWindow,
     LipSync,
     measure,
     measure_lipsync,
     measure_record,
 )
+from avsync.content.lipsync.pose import Pose
 from avsync.errors import NoAudioError, SpecError
 from avsync.media.files import Files
 from avsync.record import Record
@@ -86,6 +88,36 @@ def test_late_sound_is_positive_and_the_correction_removes_it(dubbed, late_ms):
     again = measured(dubbed(wave, start=2, end=5, audio_offset=-result.offset_ms / 1000))
     assert again.verdict == "in_sync"
     assert again.offset_ms == pytest.approx(0, abs=5)
+
+
+@pytest.mark.parametrize("late_ms", [-2900, 1500])
+def test_a_long_record_is_searched_up_to_three_seconds(dubbed, late_ms):
+    result = measured(dubbed(voice(1, 14, late_ms / 1000), end=None))
+    assert (result.verdict, result.correctable) == ("offset", True)
+    assert result.offset_ms == pytest.approx(late_ms, abs=30)
+    assert result.lags_ms[np.argmax(result.lag_scores)] == pytest.approx(late_ms, abs=30)
+
+
+def test_a_jump_to_a_far_offset_is_no_pass(dubbed):
+    wave = np.r_[voice(1, 6), voice(1, 14, late=1.6)[6 * RATE :]]
+    result = measured(dubbed(wave, end=None))
+    assert (result.verdict, result.correctable) == ("offset", False)
+
+
+def test_a_scorer_that_was_fitted_on_other_features_is_refused(dubbed):
+    fit = CorrelationScorer.default()
+    old = CorrelationScorer(fit.mouth_mix[:19], fit.voice_mix, fit.strengths, fit.threshold)
+    with pytest.raises(SpecError, match="Fit it again"):
+        measured(dubbed(voice(1, 4)), scorer=old)
+
+
+def test_the_shake_that_landmarks_miss_is_measured():
+    texture = np.pad(scenery(3, 192, 192).transpose(1, 2, 0), ((8, 8), (8, 8), (0, 0)), "edge")
+    shifts = np.random.default_rng(0).integers(-2, 3, (50, 2))
+    crops = np.stack([texture[8 - y :, 8 - x :][:192, :192] for x, y in shifts]).astype(np.uint8)
+    mesh = DrawnFaces().landmarks(np.full((192, 192, 3), SKIN))
+    shake = Pose(FaceWindow(np.arange(50) / FPS, crops, np.stack([mesh] * 50))).shake()
+    assert np.corrcoef(np.diff(shake), np.diff(shifts @ (1, 1j)))[0, 1].real > 0.95
 
 
 def test_the_tolerance_decides_the_verdict(dubbed):

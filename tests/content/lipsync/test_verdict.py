@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from avsync.content.lipsync import LipSync, pool
-from avsync.content.lipsync.lag_curve import LAGS_MS, LagCurve, of_speaking_face
-from avsync.content.lipsync.verdict import judge
+from avsync.content.lipsync.lag_curve import LAGS_MS, WIDE_LAGS_MS, LagCurve, of_speaking_face
+from avsync.content.lipsync.verdict import judge, judge_widely
 
 THRESHOLD, TOLERANCE, SECONDS = 5.3, 80, 3.5
 
@@ -16,9 +16,9 @@ def bump(lag_ms):
     return np.exp(-0.5 * ((LAGS_MS - lag_ms) / 35) ** 2)
 
 
-def chance(rng):
+def chance(rng, lags=LAGS_MS):
     kernel = bump(0)[np.abs(LAGS_MS) < 150]
-    noise = rng.normal(size=len(LAGS_MS) + len(kernel) - 1)
+    noise = rng.normal(size=len(lags) + len(kernel) - 1)
     return np.convolve(noise, kernel / np.linalg.norm(kernel), "valid")
 
 
@@ -55,6 +55,14 @@ def test_a_peak_is_placed_between_the_lags():
 def test_chance_is_rarely_an_answer(count):
     results = [verdict(windows([None] * count, seed=seed)) for seed in range(120 // count)]
     assert sum(result.verdict != "undetermined" for result in results) <= 0.02 * len(results)
+
+
+@pytest.mark.parametrize("count", [2, 6])
+def test_chance_is_no_answer_in_the_wide_search(count):
+    rng = np.random.default_rng(count)
+    for _ in range(150):
+        parts = [LagCurve(n, n + 1, 1, chance(rng, WIDE_LAGS_MS)) for n in range(count)]
+        assert judge_widely(parts, THRESHOLD, TOLERANCE) is None
 
 
 def test_two_equal_peaks_are_no_answer_however_high():
