@@ -54,10 +54,11 @@ def curate(
     The exit status is 0 if every record was read, 1 if some were not, and 2 for wrong usage.
     """
     from avsync import curating
+    from avsync.curating.run import written_into
     from avsync.manifests import read_manifest
 
     with progress_bar("Curating") as progress:
-        manifest = read_manifest(source, **reading)
+        manifest = read_manifest(source, exclude=written_into(out), **reading)
         curated = curating.curate(
             manifest, out, lipsync_models=lipsync_models, progress=progress, **criteria, **running
         )
@@ -82,7 +83,7 @@ def _summary(curated: Curation) -> Iterator[str]:
     )
     for cause, records, hours in curated.losses:
         lost = duration_text(hours) if hours else ""
-        yield f"  dropped {cause:18}{lost:>10} in {counted(records, 'record')}"
+        yield f"  dropped {cause:19}{lost:>10} in {counted(records, 'record')}"
     yield from first_errors(curated, curated.counts["error"])
     yield f"Report: {curated.report}"
     yield f"Manifest: {curated.manifest}" + " (empty)" * (not curated.segments)

@@ -3,7 +3,7 @@
 watching   decodes a record once, and keeps shot changes, sampled pictures, faces and speech
 speakers   says which face speaks when
 selection  keeps or drops each stretch of frames
-columns    describes a kept stretch
+columns    describes a stretch, and `shown` what the report shows of it
 job, run   do that for every record, and `output` and `report` write the results
 """
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Self
 
 from avsync.record import ByteRange
-from avsync.storage.output import PARTIAL_SUFFIX, atomically
+from avsync.storage.output import atomically, remove_abandoned
 from avsync.storage.tar import add_member
 
 FOLDER = "faces"
@@ -25,7 +25,7 @@ class Bundles:
     """Writes one tar file at a time into `out`/faces."""
 
     def __init__(self, out: Path) -> None:
-        self._out, self._unnamed = out, out / FOLDER / f".bundle{PARTIAL_SUFFIX}"
+        self._out, self._unnamed = out, out / FOLDER / ".unnamed.tar"
         self._stack, self._digest = ExitStack(), hashlib.sha256()
         self._tar: tarfile.TarFile | None = None
         self._members: list[tuple[str, int, int]] = []
@@ -50,7 +50,7 @@ class Bundles:
         self._digest.update(name.encode() + content)
 
     def finish_file(self) -> list[str]:
-        """The locator of each track that was added since the last call, relative to `out`."""
+        """Close the file, and return the locator of each track in it, relative to `out`."""
         if self._tar is None:
             return []
         self._stack.close()
@@ -60,9 +60,9 @@ class Bundles:
         self._tar, self._members, self._digest = None, [], hashlib.sha256()
         return locators
 
-    def remove_earlier_files(self) -> None:
-        """Call it once the new manifest is in place."""
+    def remove_unused_files(self) -> None:
+        """Delete the files of earlier runs. Call it once the new manifest is in place."""
         folder = self._out / FOLDER
-        ours = *folder.glob("[0-9a-f]" * _DIGITS + ".tar"), *folder.glob(f".*{PARTIAL_SUFFIX}")
-        for path in set(ours) - self._written:
+        for path in {*folder.glob("[0-9a-f]" * _DIGITS + ".tar"), self._unnamed} - self._written:
             path.unlink(missing_ok=True)
+        remove_abandoned(folder)

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from avsync.arrays import Floats
 from avsync.content.bars import inside_bars
-from avsync.curating.faces import Face, centres, sides
+from avsync.curating.faces import Face, centres
 from avsync.curating.samples import picture_measures
 from avsync.curating.selection import Stretch, face_size
+from avsync.curating.shown import SHOWN, shown
 from avsync.curating.watching import Observations
 from avsync.framing.face_track import KEY_POINTS, MOST_ROWS_A_SECOND, encode_face_track
 from avsync.framing.geometry import Box, Geometry
 from avsync.jobs import Row
-from avsync.record import CropBox, Record
-from avsync.timeline.exact import exact
+from avsync.record import CropBox, Record, narrowed, with_sound_corrected
 
 SHOT_MEASURES = pa.schema(
     [(name, pa.float64()) for name in ("sharpness", "brightness", "motion", "speech_share")]
@@ -34,11 +35,12 @@ STRETCH = pa.schema(
         ("start", pa.float64()),
         ("end", pa.float64()),
         ("cause", pa.string()),  # null if it is kept
+        ("reason", pa.string()),
         ("begins_shot", pa.bool_()),
-        ("shown_frame", pa.int64()),  # the report's picture of it
-        ("shown_face", pa.list_(pa.float64())),  # a box in that frame, in shares of the picture
+        ("is_still", pa.bool_()),
+        *SHOWN,
         ("crop", pa.list_(pa.float64())),
-        ("audio_offset", pa.float64()),
+        ("sound_delay", pa.float64()),
         *SHOT_MEASURES,
         *LIP_MEASURES,
         *FACE_MEASURES,
@@ -52,9 +54,10 @@ _DIGITS = 4
 
 
 def describe(seen: Observations, stretch: Stretch, record: Record) -> Row:
-    """The fields of `STRETCH`, and the encoded "face_track" of a speaker."""
+    """Return the fields of `STRETCH`, and the encoded "face_track" of a kept face."""
     frames, (start, end) = stretch.frames, seen.span(stretch.frames)
-    row = {"start": start, "end": end, "cause": stretch.cause} | _shown(seen, stretch)
+    row = {"start": start, "end": end, "cause": stretch.cause, "reason": stretch.reason}
+    row |= {"is_still": seen.is_still} | shown(seen, stretch)
     after_break = {change.stop for change in seen.transitions}
     row["begins_shot"] = frames.start in after_break
     if stretch.cause:
@@ -65,7 +68,7 @@ def describe(seen: Observations, stretch: Stretch, record: Record) -> Row:
     content = (samples and inside_bars([sample.lines for sample in samples])) or whole
     source_box = content.rescaled(geometry.size, geometry.crop)
     row["crop"] = record.crop if content == whole else _shares(source_box, geometry.source_size)
-    row["audio_offset"] = round(float(exact(record.audio_offset)) - stretch.lag, 9)
+    row["sound_delay"] = -stretch.lag
 
     measures, areas = {}, [_shares(content, geometry.size)] * len(samples)
     if speech := seen.speech:
@@ -82,28 +85,18 @@ def describe(seen: Observations, stretch: Stretch, record: Record) -> Row:
     return row | {name: round(value, _DIGITS) for name, value in measures.items()}
 
 
-def _shown(seen: Observations, stretch: Stretch) -> Row:
-    """The frame to show, with the speaker or else the largest face. A keyframe decodes alone."""
-    frames = stretch.frames
-    middle = frames[len(frames) // 2]
-    keyframes = seen.keyframes[slice(*seen.keyframes.searchsorted([frames.start, frames.stop]))]
-    frame = min(keyframes.tolist(), key=lambda index: abs(index - middle), default=middle)
-    time = seen.edges[[frame]]
-    faces = [stretch.face] if stretch.face else stretch.faces
-    boxes = [face.boxes_at(time)[0] for face in faces if face.in_view_at(time)[0]]
-    if not boxes:
-        return {"shown_frame": frame}
-    box = max(boxes, key=lambda box: float(sides(box))) / np.tile(
-        seen.geometry.source_size[::-1], 2
-    )
-    return {"shown_frame": frame, "shown_face": box.round(_DIGITS).tolist()}
+def segment_record(record: Record, stretch: Row) -> Record:
+    """Return the record of a kept stretch, with its times, crop and corrected sound."""
+    if not stretch["is_still"]:  # a still's `start` and `end` are those of its sound
+        record = narrowed(record, stretch["start"], stretch["end"])
+    return with_sound_corrected(replace(record, crop=stretch["crop"]), stretch["sound_delay"])
 
 
 def _face_measures(seen: Observations, stretch: Stretch, face: Face) -> dict[str, float]:
     times = seen.times(stretch.frames)
     x, y = centres(face.boxes_at(times)).mean(0) / seen.geometry.source_size[::-1]
     return {
-        "face_size": round(face_size(seen, stretch), 1),
+        "face_size": round(face_size(seen, face, stretch.frames), 1),
         "face_x": float(np.clip(x, 0, 1)),
         "face_y": float(np.clip(y, 0, 1)),
         "head_turn": round(float(np.abs(_yaw_degrees(face.points_at(times))).mean()), 1),
@@ -112,12 +105,12 @@ def _face_measures(seen: Observations, stretch: Stretch, face: Face) -> dict[str
 
 
 def _face_count(faces: Sequence[Face], times: Floats) -> int:
-    """The most that are in view together for a tenth of the time, so that one slip adds none."""
+    """Return the most faces that are in view together for at least a tenth of the time."""
     return int(np.quantile(sum(face.in_view_at(times) for face in faces), 0.9, method="lower"))
 
 
 def _yaw_degrees(points: Floats) -> Floats:
-    """From how far the nose is off the middle between the ears."""
+    """Estimate the head's turn from how far the nose is off the middle between the ears."""
     left, right = points[:, _POINT["jaw_far_left"]], points[:, _POINT["jaw_far_right"]]
     across, nose = right - left, points[:, _POINT["nose_tip"]] - (left + right) / 2
     angles = np.arctan2((nose * across).sum(1), _NOSE_DEPTH * (across**2).sum(1))
@@ -140,6 +133,6 @@ def _shares(box: Box, size: tuple[int, int]) -> CropBox:
 
 
 def _area_in_crop(box: Floats, geometry: Geometry) -> CropBox:
-    """A box of the whole picture, in shares of the record's crop."""
+    """Return a box of the whole picture in shares of the record's crop."""
     left, top, right, bottom = geometry.map_boxes(box) / np.tile(geometry.size[::-1], 2)
     return left, top, right, bottom

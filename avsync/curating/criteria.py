@@ -53,10 +53,12 @@ class DropCause(StrEnum):
     BLACK = "black"
     STALL = "stall"
     TOO_SHORT = "too_short"
-    NO_SOUND = "no_sound"
+    SOUND_GAP = "sound_gap"
+    SOUND_OUTSIDE_SHOT = "sound_outside_shot"
     NO_SPEECH = "no_speech"
     NO_FACE = "no_face"
     NOT_SPEAKING = "not_speaking"
+    OVERLAPPING_SPEECH = "overlapping_speech"
     SMALL_FACE = "small_face"
 
 
@@ -64,10 +66,12 @@ MEANINGS: dict[str, str] = {
     DropCause.TRANSITION: "a dissolve or a fade",
     DropCause.BLACK: "the picture is black",
     DropCause.STALL: "one frame stays on screen",
-    DropCause.TOO_SHORT: "shorter than the least length",
-    DropCause.NO_SOUND: "the sound of these frames is missing, or lies in another shot",
+    DropCause.TOO_SHORT: "shorter than --min-length",
+    DropCause.SOUND_GAP: "the sound starts after these frames, ends before them or has a gap",
+    DropCause.SOUND_OUTSIDE_SHOT: "with the lips corrected, their sound would be another shot's",
     DropCause.NO_SPEECH: "no speech is heard",
-    DropCause.NO_FACE: "there is speech, but no face",
+    DropCause.NO_FACE: "no face is found, or the main one is out of view",
     DropCause.NOT_SPEAKING: "no face in view is found to speak the sound",
-    DropCause.SMALL_FACE: "the speaker's face is under the least size",
+    DropCause.OVERLAPPING_SPEECH: "two faces speak at once",
+    DropCause.SMALL_FACE: "the face is smaller than --min-face-size",
 }

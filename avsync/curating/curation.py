@@ -37,7 +37,7 @@ class Loss(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Curation:
-    """Iterating gives one dict per input record, as `avsync curate --json` prints them.
+    """What `curate` kept and dropped. Iterating gives each record's line of `--json`.
 
     Attributes:
         reused: How many records an earlier run had finished.
@@ -82,7 +82,7 @@ class Curation:
 
     @property
     def losses(self) -> list[Loss]:
-        """The costliest first."""
+        """What each cause has dropped, the costliest first."""
         records, seconds = self._totals.records, self._totals.dropped_seconds
         losses = (Loss(cause, records[cause], seconds[cause] / 3600) for cause in records)
         return sorted(losses, key=lambda loss: (-loss.hours, loss.cause))

@@ -9,7 +9,8 @@ import numpy as np
 
 from avsync.arrays import Flags, Floats
 from avsync.content.faces.tracking import TrackedFace
-from avsync.content.lipsync.mouth import LONGEST_STEP, mouth_measures
+from avsync.content.lipsync.mouth import mouth_measures
+from avsync.content.lipsync.pose import LONGEST_STEP
 from avsync.framing.face_track import KEY_POINTS
 from avsync.framing.geometry import Geometry
 

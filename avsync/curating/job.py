@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import pyarrow as pa
 
 from avsync import __version__
 from avsync.clips.opened import NO_DEADLINE, OpenedRecord
 from avsync.content.faces.networks import FaceFinder, load_networks
+from avsync.content.lipsync import CorrelationScorer
 from avsync.curating.columns import STRETCH, describe
 from avsync.curating.criteria import Criteria
 from avsync.curating.parts import Share, part_count
 from avsync.curating.selection import select
 from avsync.curating.watching import frame_edges, listen, watch
-from avsync.errors import RecordError
+from avsync.errors import RecordError, ShortClipError
 from avsync.jobs import Part, Row, SplittingJob
-from avsync.jobs.job import TRANSIENT_CODES
-from avsync.record import Record, source_name
+from avsync.jobs.freshness import model_digest
+from avsync.jobs.job import record_names
+from avsync.record import Record
 
 
 @dataclass(frozen=True)
 class CurateJob(SplittingJob):
     name = "curate"
-    format_version = 1
+    format_version = 2
     schema = pa.schema(
         [
             *((name, pa.string()) for name in ("id", "video", "code", "message")),
@@ -38,7 +40,8 @@ class CurateJob(SplittingJob):
     models: str | None
 
     def settings(self) -> str:
-        return json.dumps([__version__, asdict(self.criteria)])
+        scorer = model_digest(CorrelationScorer.default())
+        return json.dumps([__version__, self.format_version, asdict(self.criteria), scorer])
 
     def run(self, record: Record, key: str) -> Row:
         return self._row(record, None)
@@ -46,30 +49,37 @@ class CurateJob(SplittingJob):
     def run_part(self, record: Record, part: Part) -> Row:
         return self._row(record, part)
 
-    def lost(self, record: Record, code: str, message: str) -> Row:
-        return _names(record) | {"code": code, "message": message}
-
     def _row(self, record: Record, part: Part | None) -> Row:
-        row = _names(record)
+        row = record_names(record)
         try:
             with OpenedRecord(record, options=NO_DEADLINE) as opened:
-                opened.run(lambda _: self._fill(row, opened, part))
+                opened.run(lambda _: self._fill(row, pictured(opened), part))
         except RecordError as error:
-            row |= self.lost(record, error.code, str(error))
-            row["retry"] = error.code in TRANSIENT_CODES
+            row |= self.failed(record, error)
         return row
 
     def _fill(self, row: Row, opened: OpenedRecord, part: Part | None) -> None:
-        """The record's length goes in first, so that the hours lost to an error are known."""
+        """Fill in `row`. The length goes first, so that the hours lost to an error are known."""
         video, segment, criteria = opened.video, opened.segment, self.criteria
         row["height"], row["width"] = video.picture.display_size
         row |= {"fps": float(video.times.rate), "start": float(segment.start)}
         row["end"] = float(segment.end)
+        if video.is_still and criteria.keep == "speaking":
+            raise ShortClipError(
+                "is a still, in which nobody speaks. --keep faces or shots keeps it."
+            )
         if part is None and (count := part_count(row["end"] - row["start"], criteria)) > 1:
             row["parts"] = count
             return
         finder = load_networks(self.models) if criteria.tracks_faces else None
         row["stretches"] = curate_part(opened, part or Part(0, 1), criteria, finder)
+
+
+def pictured(opened: OpenedRecord) -> OpenedRecord:
+    """Return `opened`, or for a still the record without `start` and `end`, which cut its sound."""
+    if not opened.video.is_still:
+        return opened
+    return opened.beside(replace(opened.record, start=None, end=None))
 
 
 def curate_part(
@@ -90,7 +100,3 @@ def curate_part(
     owned = share.owned(seen)
     stretches = select(seen, owned, criteria) if owned else []
     return [describe(seen, stretch, opened.record) for stretch in stretches]
-
-
-def _names(record: Record) -> Row:
-    return {"id": record.name, "video": source_name(record.video)}

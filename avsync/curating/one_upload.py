@@ -8,8 +8,9 @@ from functools import partial
 
 from avsync.clips.opened import NO_DEADLINE, OpenedRecord
 from avsync.content.faces.networks import load_networks
+from avsync.curating.columns import segment_record
 from avsync.curating.criteria import Criteria
-from avsync.curating.job import curate_part
+from avsync.curating.job import curate_part, pictured
 from avsync.curating.parts import part_count
 from avsync.framing.face_track import TRACK_NAME
 from avsync.jobs import Part, Progress, Row
@@ -31,19 +32,13 @@ def face_segments(
     criteria = Criteria("faces", 0, sys.maxsize, min_face_size)
     work = partial(curate_part, criteria=criteria, finder=load_networks(models), with_sound=False)
     stretches: list[Row] = []
-    with OpenedRecord(record, options=NO_DEADLINE) as opened:
+    with OpenedRecord(record, options=NO_DEADLINE) as whole:
+        opened = whole.run(pictured)
         segment = opened.run(lambda _: opened.segment)
         total = part_count(float(segment.end - segment.start), criteria)
         for number in range(total):
             stretches += opened.run(partial(work, part=Part(number, total)))
             if progress:
                 progress(number + 1, total)
-    return [
-        replace(
-            record,
-            **{name: stretch[name] for name in ("start", "end", "crop")},
-            tracks={**record.tracks, TRACK_NAME: stretch["face_track"]},
-        )
-        for stretch in stretches
-        if not stretch["cause"]
-    ]
+    kept = [(segment_record(record, row), row) for row in stretches if not row["cause"]]
+    return [replace(one, tracks={**one.tracks, TRACK_NAME: row["face_track"]}) for one, row in kept]

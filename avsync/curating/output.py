@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
-import json
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from avsync.curating.bundles import Bundles
-from avsync.curating.columns import FACE_MEASURES, LIP_MEASURES, SHOT_MEASURES, STRETCH
-from avsync.curating.criteria import Keep
+from avsync.curating.columns import (
+    FACE_MEASURES,
+    LIP_MEASURES,
+    SHOT_MEASURES,
+    STRETCH,
+    segment_record,
+)
+from avsync.curating.criteria import DropCause, Keep
 from avsync.curating.curation import MANIFEST, RESULT, RESULTS
 from avsync.curating.job import CurateJob
 from avsync.framing.face_track import TRACK_NAME
 from avsync.jobs import Results, Row
 from avsync.jobs.stored import format_note
 from avsync.manifests import Manifest, columns, rewriting
+from avsync.record import Record
 from avsync.storage.parquet.writer import table_writer
 from avsync.storage.tables import with_column
-from avsync.storage.urls import is_url
 
 _RECORDS_AT_ONCE = 16  # their rows hold face tracks
 _PIECE_STRETCHES, _PIECE_BYTES = 8192, 256 << 20  # of one row group, and of its bundle
+_NEGLIGIBLE_SECONDS = 0.25  # less than a word
+_SOURCE_TEXT = "source_text"
 
 _ORIGIN = pa.schema([("source_row", pa.int64()), ("source_id", pa.string()), ("shot", pa.int64())])
 _SEGMENT = pa.schema(
@@ -48,16 +52,17 @@ def write_outputs(folder: Path, manifest: Manifest, results: Results, keep: Keep
     ):
         for rows, segments in _pieces(results, bundles):
             write_results(pa.Table.from_pylist(rows, RESULT))
-            table = _manifest_rows(manifest, pa.Table.from_pylist(segments, _SEGMENT), keep)
+            table = _manifest_rows(manifest, segments, keep)
             if keep != "shots":
                 tracks = pa.array(bundles.finish_file(), pa.string())
                 table = with_column(table, columns.OWN + columns.TRACK + TRACK_NAME, tracks)
-            write_manifest(_with_roots(table, folder, has_tracks=keep != "shots"))
-    bundles.remove_earlier_files()
+                table = rewriting.with_own_folder(table)
+            write_manifest(table)
+    bundles.remove_unused_files()
 
 
 def _pieces(results: Results, bundles: Bundles) -> Iterator[tuple[list[Row], list[Row]]]:
-    """Rows of results with their kept segments, whose face tracks have gone into `bundles`."""
+    """Yield rows of results with their kept segments, and put the face tracks into `bundles`."""
     rows: list[Row] = []
     segments: list[Row] = []
     held = 0
@@ -83,7 +88,7 @@ def _records(results: Results) -> Iterator[Row]:
 
 
 def _joined(record: Row, parts: Iterable[Row]) -> Iterator[Row]:
-    """The stretches of all parts. A part that failed is one stretch, and its error the record's."""
+    """Yield the stretches of all parts. A failed part is one, and gives the record its error."""
     reached, failure = record["start"], None
     for part in parts:
         if part["code"]:
@@ -103,6 +108,7 @@ def _joined(record: Row, parts: Iterable[Row]) -> Iterator[Row]:
 def _segments(position: int, record: Row, stretches: Sequence[Row]) -> Iterator[Row]:
     shared = {name: record[name] for name in ("width", "height", "fps")}
     shared |= {"source_row": position, "source_id": record["id"]}
+    shared["is_whole"] = _is_kept_whole(stretches)
     shot = number = 0
     for index, stretch in enumerate(stretches):
         shot += bool(index and stretch.get("begins_shot"))
@@ -112,39 +118,53 @@ def _segments(position: int, record: Row, stretches: Sequence[Row]) -> Iterator[
             number += 1
 
 
-def _manifest_rows(manifest: Manifest, segments: pa.Table, keep: Keep) -> pa.Table:
-    """Each segment's row of the input, with the segment's own fields and measures."""
-    table = manifest[np.asarray(segments["source_row"], np.int64)].to_arrow()
-    for field in ("id", "start", "end", "crop", "audio_offset"):
+def _is_kept_whole(stretches: Sequence[Row]) -> bool:
+    """Return whether one segment holds all that the record's text can be about."""
+    # The frames that a lip correction trims take none of the sound with them.
+    dropped = (s for s in stretches if s["cause"] not in (None, DropCause.SOUND_OUTSIDE_SHOT))
+    seconds = sum(stretch["end"] - stretch["start"] for stretch in dropped)
+    return seconds <= _NEGLIGIBLE_SECONDS and sum(not s["cause"] for s in stretches) == 1
+
+
+def _manifest_rows(manifest: Manifest, segments: Sequence[Row], keep: Keep) -> pa.Table:
+    """Return each segment's row of the input, with the segment's own fields and measures."""
+    measures = pa.Table.from_pylist(segments, _SEGMENT)
+    sources = manifest[np.asarray(measures["source_row"], np.int64)]
+    records = list(map(segment_record, sources, segments))
+    table = sources.to_arrow()
+    fields = {"id": measures["id"], "crop": measures["crop"]}
+    for edge in "start", "end":
+        times = (getattr(record, edge) for record in records)
+        fields[edge] = pa.array([time and float(time) for time in times], pa.float64())
+    for field in ("id", "start", "end", "crop"):
         if not columns.candidates(field, table.column_names):
-            table = table.append_column(columns.NAMES[field][0], segments[field])
-        table = rewriting.with_field(table, field, segments[field])
+            table = table.append_column(columns.NAMES[field][0], fields[field])
+        table = rewriting.with_field(table, field, fields[field])
+    table = rewriting.with_offsets(table, records)
 
-    measured = [*SHOT_MEASURES.names]
-    measured += LIP_MEASURES.names if keep == "speaking" else []
-    measured += FACE_MEASURES.names if keep != "shots" else []
-    added = [*_ORIGIN.names, *rewriting.MEASURES, *measured]
-    if {*_ORIGIN.names, *SHOT_MEASURES.names} <= set(table.column_names):  # curated before
-        table = table.drop_columns([name for name in added if name in table.column_names])
-    return rewriting.with_measures(table, segments, added)
+    added = [*_ORIGIN.names, *rewriting.MEASURES, *SHOT_MEASURES.names]
+    added += LIP_MEASURES.names if keep == "speaking" else []
+    added += FACE_MEASURES.names if keep != "shots" else []
+    curated_before = {*_ORIGIN.names, *SHOT_MEASURES.names} <= set(table.column_names)
+    if columns.candidates("text", table.column_names):
+        texts, source_texts = _texts(records, segments, curated_before)
+        table = rewriting.with_field(table, "text", texts)
+        measures = measures.append_column(_SOURCE_TEXT, source_texts)
+        added.append(_SOURCE_TEXT)
+    if curated_before:
+        own = (name for name in added if columns.OWN + name not in table.column_names)
+        table = table.drop_columns([name for name in own if name in table.column_names])
+    return rewriting.with_measures(table, measures, added)
 
 
-def _with_roots(table: pa.Table, folder: Path, *, has_tracks: bool) -> pa.Table:
-    """Let paths resolve after `folder` has moved, whether alone or together with the uploads.
-
-    Roots are tried in order, and a relative one starts at the manifest's folder.
-    """
-
-    @cache
-    def extended(cell: str) -> str:
-        roots = json.loads(cell) if cell.startswith('["') else [cell]
-        local, remote = ([root for root in roots if is_url(root) == far] for far in (False, True))
-        relative = []
-        for root in local:
-            with suppress(ValueError):  # on another drive
-                path = os.path.relpath(os.path.realpath(root), os.path.realpath(folder))
-                relative.append(path.replace(os.sep, "/"))
-        return json.dumps(list(dict.fromkeys([*local, *relative, *["."] * has_tracks, *remote])))
-
-    cells = list(map(extended, table[columns.ROOT_COLUMN].to_pylist()))
-    return with_column(table, columns.ROOT_COLUMN, pa.array(cells, pa.string()))
+def _texts(
+    records: Sequence[Record], segments: Sequence[Row], curated_before: bool
+) -> tuple[pa.Array, pa.Array]:
+    """Return the text that is about each segment alone, and the text that is about more."""
+    texts, source_texts = [], []
+    for record, segment in zip(records, segments, strict=True):
+        moved = record.extra.get(columns.OWN + _SOURCE_TEXT, record.extra.get(_SOURCE_TEXT))
+        moved = moved if curated_before and isinstance(moved, str) else None
+        texts.append(record.text if segment["is_whole"] else None)
+        source_texts.append(moved if segment["is_whole"] else record.text or moved)
+    return pa.array(texts, pa.string()), pa.array(source_texts, pa.string())

@@ -10,7 +10,7 @@ ROUNDING = 1e-6  # seconds; lengths this close are equal
 
 
 def quietest(seen: Observations, frames: range, lag: float = 0.0) -> int:
-    """Of equally quiet frames, the last. `lag` is how late the sound is, in seconds."""
+    """Return the quietest frame, or the last of equals. The sound is `lag` seconds late."""
     if seen.speech is None:
         return frames[-1]
     loudness = seen.speech.loudness[seen.speech.steps(seen.times(frames) + lag)]
@@ -20,7 +20,7 @@ def quietest(seen: Observations, frames: range, lag: float = 0.0) -> int:
 def split_at_pauses(
     seen: Observations, frames: range, shortest: float, longest: float, lag: float = 0.0
 ) -> list[range]:
-    """Pieces of `shortest` to `longest` seconds. The last is shorter if that cannot be helped."""
+    """Return pieces of `shortest` to `longest` seconds. The last may have to be shorter."""
     edges, first, pieces = seen.edges, frames.start, []
     end = edges[frames.stop]
 

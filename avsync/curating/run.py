@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from avsync.content.lipsync import find_models
+from avsync.curating.bundles import FOLDER
 from avsync.curating.criteria import Criteria, Keep
 from avsync.curating.curation import MANIFEST, REPORT, RESULTS, Curation
 from avsync.curating.job import CurateJob
@@ -47,11 +48,12 @@ def curate(
         min_length, max_length: Of a segment, in seconds. A longer one is split at pauses.
         min_face_size: The longer side of the face, in the source's pixels.
         min_confidence: That the face speaks the sound, on the scale of `check`'s lip sync.
+            A brief or unusual match needs up to 1.4 times as much.
         lipsync_models, workers, ray, timeout, progress, storage_options: As for `check`.
     """
     criteria = Criteria(keep, min_length, max_length, min_face_size, min_confidence)
     runner, folder = Runner(workers, ray, timeout), Path(out)
-    manifest = as_manifest(source, storage_options)
+    manifest = as_manifest(source, storage_options, exclude=written_into(folder))
     manifest[:0].to_arrow()  # refuses media held in memory, before any work is done
     outputs = [folder / name for name in (MANIFEST, RESULTS, REPORT)]
     for output in outputs:
@@ -61,8 +63,15 @@ def curate(
         find_models(models)  # fails once, here, and not for every record
 
     job = CurateJob(criteria, models)
-    results = run_job(job, manifest, Ledger(folder, job, outputs), runner, progress)
-    write_outputs(folder, manifest, results, criteria.keep)
-    curation = replace(Curation.load(folder), reused=results.reused)
-    write_report(curation, manifest, criteria, runner)
+    ledger = Ledger(folder, job, outputs)
+    results = run_job(job, manifest, ledger, runner, progress)
+    with ledger.writing_outputs():
+        write_outputs(folder, manifest, results, criteria.keep)
+        curation = replace(Curation.load(folder), reused=results.reused)
+        write_report(curation, manifest, criteria, runner)
     return curation
+
+
+def written_into(folder: Path) -> list[Path]:
+    """Return the files and folders that `curate` writes, so that it never takes them as input."""
+    return [folder / name for name in (MANIFEST, RESULTS, REPORT, FOLDER, "parts")]

@@ -56,7 +56,7 @@ def _detail(plane: Pixels) -> NDArray[np.float16]:
 def picture_measures(
     samples: Sequence[PictureSample], areas: Sequence[CropBox]
 ) -> dict[str, float]:
-    """Sharpness, brightness and motion, each sample being measured within its own area."""
+    """Return the sharpness, brightness and motion. Each sample counts within its own area."""
     cells = list(map(_cells, areas))
     within = list(zip(samples, cells, strict=True))
     changes = [
@@ -72,7 +72,7 @@ def picture_measures(
 
 
 def _cells(area: CropBox) -> tuple[slice, slice]:
-    """The thumbnail's cells that lie wholly within `area`, or else one that touches it."""
+    """Return the thumbnail's cells that lie wholly within `area`, or else one that touches it."""
 
     def along(low: float, high: float, count: int) -> slice:
         first = int(np.clip(np.ceil(low * count), 0, count - 1))

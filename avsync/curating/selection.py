@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TypeVar
@@ -10,11 +10,13 @@ from typing import TypeVar
 import numpy as np
 
 from avsync.content.bars import inside_bars
-from avsync.content.lipsync.mouth import LONGEST_STEP
+from avsync.content.lipsync import CorrelationScorer
+from avsync.content.lipsync.pose import LONGEST_STEP
+from avsync.content.lipsync.verdict import late_or_early
 from avsync.curating.criteria import Criteria, DropCause
 from avsync.curating.faces import Face, faces_in_shot, sides
 from avsync.curating.pauses import ROUNDING, split_at_pauses
-from avsync.curating.speakers import Turn, believable, find_turns
+from avsync.curating.speakers import Turn, find_turns, needed_confidences
 from avsync.curating.watching import Observations
 
 T = TypeVar("T")
@@ -30,56 +32,69 @@ class Stretch:
 
     Attributes:
         cause: Why it is dropped; None if it is kept.
-        shot: The frames of its shot.
+        reason: The measurement that dropped it, in words, unless its length says it all.
         faces: All that are in its shot.
         face: The speaker, or the main face.
         turn: How well `face` matches the sound, and at which offset.
     """
 
     frames: range
-    cause: DropCause | None
-    shot: range
+    cause: DropCause | None = None
+    reason: str | None = None
     faces: Sequence[Face] = ()
     face: Face | None = None
     turn: Turn | None = None
 
     @property
     def lag(self) -> float:
-        return correction(self.turn) if self.turn else 0.0
+        """The seconds by which its sound is moved earlier."""
+        return _correction(self.turn) if self.turn else 0.0
 
 
-def correction(turn: Turn) -> float:
-    """The seconds by which the sound of `turn` is to be moved earlier."""
+def _correction(turn: Turn) -> float:
     return round(turn.offset_ms / 1000, 3) * (abs(turn.offset_ms) > _SMALLEST_CORRECTION_MS)
 
 
-def select(seen: Observations, frames: range, criteria: Criteria) -> list[Stretch]:
-    """Stretches that cover `frames`, in order."""
+def select(
+    seen: Observations, frames: range, criteria: Criteria, scorer: CorrelationScorer | None = None
+) -> list[Stretch]:
+    """Return stretches that cover `frames`, in order."""
     stretches = list(_shots(seen, frames))
     if criteria.tracks_faces:
         stretches = [_with_faces(seen, shot) for shot in stretches]
     if criteria.keep == "faces":
         stretches = [piece for shot in stretches for piece in _main_faces(seen, shot)]
     if criteria.keep == "speaking":
-        stretches = list(_speaking(seen, stretches, criteria))
+        scorer = scorer or CorrelationScorer.default()
+        turns = [find_turns(seen, shot.frames, shot.faces, scorer) for shot in stretches]
+        needed = needed_confidences([one for own in turns for one in own], criteria.min_confidence)
+        shots = zip(stretches, turns, strict=True)
+        stretches = [piece for shot, own in shots for piece in _speakers(seen, shot, own, needed)]
     return [piece for stretch in stretches for piece in _within_limits(seen, stretch, criteria)]
 
 
 def _shots(seen: Observations, frames: range) -> Iterator[Stretch]:
-    """The shots, and the transitions and stalls between them."""
+    """Yield the shots, and the transitions and stalls between them."""
     steps = np.diff(seen.edges[frames.start : frames.stop + 1])
     stalled = np.flatnonzero(steps > max(_STALL_SECONDS, _STALL_FRAMES * float(np.median(steps))))
-    breaks = [(change.first, change.stop, DropCause.TRANSITION) for change in seen.transitions]
-    breaks += [(frames[n], frames[n] + 1, DropCause.STALL) for n in stalled]
+    breaks = [
+        (change.first, change.stop, DropCause.TRANSITION, _TRANSITIONS[change.kind])
+        for change in seen.transitions
+    ]
+    breaks += [(frames[n], frames[n] + 1, DropCause.STALL, "") for n in stalled]
+    breaks = [*sorted(breaks), (frames.stop, frames.stop, DropCause.TRANSITION, "")]
     reached = frames.start
-    for first, stop, cause in [*sorted(breaks), (frames.stop, frames.stop, DropCause.TRANSITION)]:
+    for first, stop, cause, reason in breaks:
         first, stop = np.clip([first, stop], reached, frames.stop).tolist()
         if shot := range(reached, first):
             lines = [sample.lines for sample in seen.samples_in(shot)]
-            yield Stretch(shot, DropCause.BLACK if lines and not inside_bars(lines) else None, shot)
+            yield Stretch(shot, DropCause.BLACK if lines and not inside_bars(lines) else None)
         if between := range(first, stop):
-            yield Stretch(between, cause, between)
+            yield Stretch(between, cause, reason or None)
         reached = stop
+
+
+_TRANSITIONS = {"cut": "stray frames at a cut", "dissolve": "a dissolve", "fade": "a fade"}
 
 
 def _with_faces(seen: Observations, shot: Stretch) -> Stretch:
@@ -89,7 +104,7 @@ def _with_faces(seen: Observations, shot: Stretch) -> Stretch:
 
 
 def _main_faces(seen: Observations, shot: Stretch) -> Iterator[Stretch]:
-    """Divide a shot into the stretches that show its main face, and those without a face.
+    """Divide a shot into the stretches that show its main face, and those without it.
 
     The main face is the one that is largest for longest. A face that is never seen beside it may
     be the same person, found again in another place, and is kept too.
@@ -98,8 +113,7 @@ def _main_faces(seen: Observations, shot: Stretch) -> Iterator[Stretch]:
         yield shot
         return
     times = seen.times(shot.frames)
-    owners = np.full(len(times), None, object)
-    taken = np.zeros(len(times), bool)
+    owners, taken = np.full(len(times), None, object), np.zeros(len(times), bool)
     for face in sorted(shot.faces, key=lambda face: -len(face.times) * sides(face.boxes).mean()):
         if not (taken & (shown := face.in_view_at(times))).any():
             owners[shown], taken = face, taken | shown
@@ -110,8 +124,56 @@ def _main_faces(seen: Observations, shot: Stretch) -> Iterator[Stretch]:
             owners[:first] = owners[first]
         if times[-1] - times[last] <= LONGEST_STEP:
             owners[last:] = owners[last]
-    for frames, face in _runs(shot.frames, owners.tolist()):
-        yield replace(shot, frames=frames, face=face, cause=None if face else DropCause.NO_FACE)
+    for frames, owner in _runs(shot.frames, owners.tolist()):
+        yield replace(shot, frames=frames, face=owner, cause=None if owner else DropCause.NO_FACE)
+
+
+def _speakers(
+    seen: Observations, shot: Stretch, turns: Sequence[Turn], needed: Mapping[Turn, float]
+) -> Iterator[Stretch]:
+    """Divide a shot into the stretches that one face speaks, and the others by their causes."""
+    if shot.cause:
+        yield shot
+        return
+    speech, times, (start, end) = seen.speech, seen.times(shot.frames), seen.span(shot.frames)
+    assert speech is not None
+    ends, indices = np.append(times[1:], end), np.array(shot.frames)
+    causes, owners = np.full(len(times), DropCause.NO_FACE, object), np.full(len(times), None)
+    for face in shot.faces:
+        causes[face.in_view_at(times)] = DropCause.NOT_SPEAKING
+    for turn in turns:
+        own = (indices >= turn.frames.start) & (indices < turn.frames.stop)
+        own &= turn.face.in_view_at(times)
+        owners[own], lag = turn, _correction(turn)
+        if turn.confidence < needed[turn]:
+            continue
+        if turn.rival:
+            causes[own] = DropCause.OVERLAPPING_SPEECH
+            continue
+        causes[own] = None
+        causes[own & ~speech.present[speech.steps(times + lag)]] = DropCause.SOUND_GAP
+        # An editor cuts both at once, so sound beyond the shot may be another speaker's.
+        outside = (times + lag < start - ROUNDING) | (ends + lag > end + ROUNDING)
+        causes[own & outside] = DropCause.SOUND_OUTSIDE_SHOT
+    silent, missing = speech.silent[speech.steps(times)], ~speech.present[speech.steps(times)]
+    causes[silent], causes[missing] = DropCause.NO_SPEECH, DropCause.SOUND_GAP
+    owners[silent | missing] = None
+
+    for frames, (cause, turn) in _runs(shot.frames, list(zip(causes, owners, strict=True))):
+        reason = _reason(cause, turn, needed)
+        yield Stretch(frames, cause, reason, shot.faces, turn and turn.face, turn)
+
+
+def _reason(cause: DropCause | None, turn: Turn | None, needed: Mapping[Turn, float]) -> str | None:
+    if turn is None:
+        return "no moving lips match the sound" if cause == DropCause.NOT_SPEAKING else None
+    if cause == DropCause.NOT_SPEAKING:
+        return f"confidence {turn.confidence:.1f}, and {needed[turn]:.1f} is needed"
+    if cause == DropCause.OVERLAPPING_SPEECH:
+        return "two faces match the sound, with scores of {:.1f} and {:.1f}".format(*turn.scores)
+    if cause == DropCause.SOUND_OUTSIDE_SHOT:
+        return f"the sound is {late_or_early(turn.offset_ms)}"
+    return None
 
 
 def _runs(frames: range, labels: Sequence[T]) -> Iterator[tuple[range, T]]:
@@ -121,47 +183,9 @@ def _runs(frames: range, labels: Sequence[T]) -> Iterator[tuple[range, T]]:
         yield range(first, first := first + len(list(group))), label
 
 
-def _speaking(seen: Observations, shots: list[Stretch], criteria: Criteria) -> Iterator[Stretch]:
-    candidates = [find_turns(seen, shot.frames, shot.faces) for shot in shots]
-    accepted = believable([turn for own in candidates for turn in own], criteria.min_confidence)
-    for shot, turns in zip(shots, candidates, strict=True):
-        if shot.cause:
-            yield shot
-        else:
-            yield from _turns_of(seen, shot, [turn for turn in turns if turn in accepted])
-
-
-def _turns_of(seen: Observations, shot: Stretch, turns: Sequence[Turn]) -> Iterator[Stretch]:
-    """Give each frame of a shot its turn or a cause, and group the frames that agree."""
-    speech, times = seen.speech, seen.times(shot.frames)
-    assert speech is not None
-    labels = np.full(len(times), DropCause.NO_FACE, object)
-    for face in shot.faces:
-        labels[face.in_view_at(times)] = DropCause.NOT_SPEAKING
-    start, end = seen.span(shot.frames)
-    ends, indices = np.append(times[1:], end), np.array(shot.frames)
-    for turn in turns:
-        lag = correction(turn)
-        own = (indices >= turn.frames.start) & (indices < turn.frames.stop)
-        own &= turn.face.in_view_at(times)
-        # An editor cuts both at once, so sound beyond the shot may be another speaker's.
-        has_sound = (times + lag >= start - ROUNDING) & (ends + lag <= end + ROUNDING)
-        has_sound &= speech.present[speech.steps(times + lag)]
-        labels[own & has_sound], labels[own & ~has_sound] = turn, DropCause.NO_SOUND
-    labels[speech.silent[speech.steps(times)]] = DropCause.NO_SPEECH
-    labels[~speech.present[speech.steps(times)]] = DropCause.NO_SOUND
-
-    for frames, label in _runs(shot.frames, labels.tolist()):
-        if isinstance(label, Turn):
-            yield replace(shot, frames=frames, face=label.face, turn=label)
-        else:
-            yield replace(shot, frames=frames, cause=DropCause(label))
-
-
-def face_size(seen: Observations, stretch: Stretch) -> float:
-    """The longer side of the speaker's box, in the source's pixels."""
-    assert stretch.face is not None
-    return float(np.median(sides(stretch.face.boxes_at(seen.times(stretch.frames)))))
+def face_size(seen: Observations, face: Face, frames: range) -> float:
+    """Return the median of the longer side of the face's box, in the source's pixels."""
+    return float(np.median(sides(face.boxes_at(seen.times(frames)))))
 
 
 def _within_limits(seen: Observations, stretch: Stretch, criteria: Criteria) -> Iterator[Stretch]:
@@ -171,9 +195,12 @@ def _within_limits(seen: Observations, stretch: Stretch, criteria: Criteria) -> 
     shortest = max(criteria.min_length, criteria.max_length / 3)
     for frames in split_at_pauses(seen, stretch.frames, shortest, criteria.max_length, stretch.lag):
         piece, (start, end) = replace(stretch, frames=frames), seen.span(frames)
-        if piece.face and face_size(seen, piece) < criteria.min_face_size:
-            yield replace(piece, cause=DropCause.SMALL_FACE)
-        elif end - start < criteria.min_length - ROUNDING:
-            yield replace(piece, cause=DropCause.TOO_SHORT)
+        size = face_size(seen, piece.face, frames) if piece.face else np.inf
+        if size < criteria.min_face_size:
+            reason = f"a face of {int(size)} pixels, and {criteria.min_face_size:g} are needed"
+            yield replace(piece, cause=DropCause.SMALL_FACE, reason=reason)
+        elif end - start < criteria.min_length - ROUNDING and not seen.is_still:
+            reason = f"{end - start:.2f} s long, and {criteria.min_length:g} s is needed"
+            yield replace(piece, cause=DropCause.TOO_SHORT, reason=reason)
         else:
             yield piece

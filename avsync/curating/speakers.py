@@ -1,41 +1,52 @@
-"""Say which face of a shot speaks when, and how late its sound is."""
+"""Say which face of a shot speaks when, and how late its sound is.
+
+A shot's speech is divided into passages, and every face is scored against each at every lag.
+Scores are z-scores: unrelated sound gives 0, with a deviation of 1.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
 
-from avsync.arrays import Floats, Ints
+from avsync.arrays import Flags, Floats, Ints
 from avsync.content.lipsync import CorrelationScorer
 from avsync.content.lipsync.footage import SOUND_MARGIN
 from avsync.content.lipsync.lag_curve import LAGS_MS, LagCurve, combined, peak_of
-from avsync.content.lipsync.mouth import lip_speed, mouth_motion
-from avsync.content.signals import RATE, Features
+from avsync.content.lipsync.mouth import STILL_LIPS, lip_speed, mouth_motion
+from avsync.content.signals import RATE, TINY, Features
 from avsync.content.voice.speech import Speech
 from avsync.curating.faces import Face
 from avsync.curating.pauses import split_at_pauses
 from avsync.curating.watching import Observations
 from avsync.timeline.exact import runs_of
 
-_PASSAGE_SECONDS = 1.2, 4.0  # the least and most; a speaker is chosen for each passage
+_PASSAGE_SECONDS = 1.2, 4.0  # the least and the most
 _LEAST_FACE_SECONDS = 0.6
 _LEAST_VOICED_SECONDS = 0.2
-_STILL_LIPS = 0.003  # deviation of their opening in face widths; a photograph jitters by less
 
-# Scores are z-scores: unrelated sound gives 0, with a deviation of 1.
-_SPEAKER_SCORE = 1.8  # what a speaker is expected to reach in one second; it grows with the root
-_WEAK_SUPPORT = 1.0  # a score that is enough between two passages of the same speaker
-_OFFSET_CHANGE_COST = 8.0  # as a log-likelihood ratio
+_SPEAKER_SCORE = 1.6  # what a speaker is expected to reach in one second; it grows with the root
+# Costs are log-likelihood ratios.
+_OFFSET_CHANGE_COST = 8.0
+_UNUSUAL_OFFSET_COST = 2.0
+_TURN_COST = 1.0  # for a face to start or to stop speaking
 
-# Most chance matches have an unusual offset, or lips that do not look as if they speak. Such a
-# turn needs this many times the least confidence.
+# Scores at the shot's own offset, where chance has one try and not one for each lag.
+_CONFIRMED = 2.33  # chance reaches it once in 100
+_SUPPORTED = 2.0  # enough for a turn of a face that is confirmed elsewhere in the shot
+_STILL_TALKING = 1.0  # enough to believe that such a face goes on, while another speaks
+
+# Most chance matches are brief, or have an unusual offset, or lips that do not look as if they
+# speak. Such a turn needs up to this many times the least confidence.
 _SURE = 1.4
+_SUSTAINED_SECONDS = 5.0
+_SAME_OFFSET_MS = 40  # as the record's typical offset; a brief match hardly lands there by chance
 _USUAL_OFFSET_MS = 200  # from zero, or from the record's typical offset
-_LIVELY_LIPS = 0.085  # their median speed in face widths a second; a smile is slower
-_NOBODY = -1
+_LIVELY_LIPS = 0.045  # their median speed in face widths a second; a smile is slower
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,60 +54,121 @@ class Turn:
     """Frames in which `face` seems to speak, with its sound `offset_ms` late.
 
     Attributes:
+        offset_ms, confidence, seconds: From all that the face says in the shot at this offset.
         looks_spoken: The lips are lively, and most of their lively time in the shot matches the
             sound. That is false of a listener, and of a dubbed face.
+        rival: Another face that speaks at the same time.
+        scores: Those of `face` and of any `rival`, in these frames alone.
     """
 
     face: Face
     frames: range
     offset_ms: float
     confidence: float
+    seconds: float
     looks_spoken: bool
+    rival: Face | None
+    scores: tuple[float, ...]
 
 
-def find_turns(seen: Observations, shot: range, faces: Sequence[Face]) -> list[Turn]:
-    """Every candidate, however weak. `believable` sifts them."""
-    speech = seen.speech
+def find_turns(
+    seen: Observations, shot: range, faces: Sequence[Face], scorer: CorrelationScorer
+) -> list[Turn]:
+    """Return every candidate, however weak. `needed_confidences` says which to believe."""
+    speech, faces = seen.speech, [face for face in faces if len(face.times) > 1]
     if speech is None or not faces or not (passages := _passages(seen, speech, shot)):
         return []
     spans = list(map(seen.span, passages))
     voice = speech.features(spans[0][0] - SOUND_MARGIN, spans[-1][1] + SOUND_MARGIN)
-    curves = [_lag_curves(face, spans, speech, voice) for face in faces]
-    scores = np.array([[curve.scores for curve in own] for own in curves])
+    curves = [_lag_curves(face, spans, speech, voice, scorer) for face in faces]
+    at_every_lag = np.array([[curve.scores for curve in own] for own in curves])
     seconds = np.array([[curve.seconds for curve in own] for own in curves])
-    lags = _lag_of_each_passage(scores, seconds)
-    speakers = _speaker_of_each_passage(scores[:, np.arange(len(lags)), lags], seconds)
-
+    lags = _lag_of_each_passage(at_every_lag, seconds)
+    evidence = _Evidence(at_every_lag[:, np.arange(len(lags)), lags], seconds)
     lively = seconds * [[_is_lively(face, span, speech) for span in spans] for face in faces]
-    matched = lively * (np.array(speakers) == np.arange(len(faces))[:, None])
-    in_step = matched.sum(1) >= lively.sum(1) / 2
 
     turns = []
-    for (speaker, _), group in groupby(range(len(lags)), lambda n: (speakers[n], lags[n])):
-        numbers = list(group)
-        if speaker != _NOBODY:
-            peak = peak_of(combined([curves[speaker][n] for n in numbers]))
-            frames = range(passages[numbers[0]].start, passages[numbers[-1]].stop)
-            looks_spoken = bool(in_step[speaker] and lively[speaker, numbers].any())
-            turns.append(Turn(faces[speaker], frames, peak.lag_ms, peak.confidence, looks_spoken))
+    for numbers, speakers in evidence.turns(lags):
+        speaker, rival = speakers[0], faces[speakers[1]] if speakers[1:] else None
+        said = evidence.speaks[speaker] & (lags == lags[numbers[0]])
+        peak = peak_of(whole := combined([curves[speaker][n] for n in np.flatnonzero(said)]))
+        in_step = lively[speaker] @ evidence.speaks[speaker] >= lively[speaker].sum() / 2
+        looks_spoken = bool(in_step and lively[speaker, numbers].any())
+        frames = range(passages[numbers[0]].start, passages[numbers[-1]].stop)
+        scores = tuple(evidence.score(one, numbers) for one in speakers[:2])
+        match = peak.lag_ms, peak.confidence, whole.seconds
+        turns.append(Turn(faces[speaker], frames, *match, looks_spoken, rival, scores))
     return turns
 
 
-def believable(turns: Sequence[Turn], min_confidence: float) -> set[Turn]:
-    """Those of a record's turns that are unlikely to be chance matches."""
-    sure = [turn for turn in turns if turn.confidence >= _SURE * min_confidence]
-    usual = [0.0, *([float(np.median([turn.offset_ms for turn in sure]))] if sure else [])]
-    return set(sure) | {
-        turn
-        for turn in turns
-        if turn.confidence >= min_confidence
-        and turn.looks_spoken
-        and any(abs(turn.offset_ms - offset) <= _USUAL_OFFSET_MS for offset in usual)
-    }
+def needed_confidences(turns: Sequence[Turn], least: float) -> dict[Turn, float]:
+    """Return the confidence at which each of a record's turns is unlikely to be a chance match."""
+    sure = [turn.offset_ms for turn in turns if turn.confidence >= _SURE * least]
+    typical = float(np.median(sure)) if sure else math.inf
+
+    def needed(turn: Turn) -> float:
+        from_typical = abs(turn.offset_ms - typical)
+        if not turn.looks_spoken or min(abs(turn.offset_ms), from_typical) > _USUAL_OFFSET_MS:
+            return _SURE * least
+        if from_typical <= _SAME_OFFSET_MS:
+            return least
+        return least * float(np.clip(math.sqrt(_SUSTAINED_SECONDS / turn.seconds), 1, _SURE))
+
+    return {turn: needed(turn) for turn in turns}
+
+
+class _Evidence:
+    """Each face's score in each passage of a shot, at the right lag.
+
+    Attributes:
+        speaks: [faces, passages]. Each face is judged alone, so two may speak at once.
+    """
+
+    def __init__(self, scores: Floats, seconds: Floats) -> None:
+        self._scores, self._seconds = scores, seconds
+        odds = np.where(seconds > 0, _log_odds(scores, seconds), -np.inf)
+        self.speaks: Flags = np.array(
+            [_best_path(np.column_stack([np.zeros(len(own)), own]), _TURN_COST) for own in odds],
+            bool,
+        )
+
+    def score(self, face: int, passages: Sequence[int] | Flags) -> float:
+        """Return the score of some passages together."""
+        seconds = self._seconds[face, passages]
+        return float(np.sqrt(seconds / (seconds.sum() + TINY)) @ self._scores[face, passages])
+
+    def turns(self, lags: Ints) -> Iterator[tuple[list[int], list[int]]]:
+        """Yield each run of passages with the same speakers, and those speakers, the best first."""
+        labels = []
+        for (_, lag), group in groupby(range(len(lags)), lambda n: (self._who(n), lags[n])):
+            numbers = list(group)
+            labels += [(self._speakers(numbers), lag)] * len(numbers)
+        for (speakers, _), group in groupby(range(len(lags)), labels.__getitem__):
+            numbers = list(group)
+            ranked = sorted(speakers, key=lambda face: -self.score(face, numbers))
+            if ranked[1:] or (ranked and self._is_supported(ranked[0], numbers)):
+                yield numbers, ranked
+
+    def _who(self, passage: int) -> list[int]:
+        return np.flatnonzero(self.speaks[:, passage]).tolist()
+
+    def _speakers(self, passages: list[int]) -> set[int]:
+        """Return the confirmed ones of the faces that match these passages, or else the best."""
+        scores = {face: self.score(face, passages) for face in self._who(passages[0])}
+        confirmed = {
+            face
+            for face, score in scores.items()
+            if score >= _STILL_TALKING and self.score(face, self.speaks[face]) >= _CONFIRMED
+        }
+        return confirmed or set(sorted(scores, key=scores.__getitem__)[-1:])
+
+    def _is_supported(self, face: int, passages: list[int]) -> bool:
+        """Return whether a turn may share the confidence of the face's other turns."""
+        return self.speaks[face].sum() == len(passages) or self.score(face, passages) >= _SUPPORTED
 
 
 def _passages(seen: Observations, speech: Speech, shot: range) -> list[range]:
-    """The shot's speech, divided at pauses, since that is where speakers take turns."""
+    """Return the shot's speech divided at pauses, since that is where speakers take turns."""
     heard = (speech.present & ~speech.silent)[speech.steps(seen.times(shot))]
     spoken = (shot[first:stop] for first, stop in runs_of(heard))
     return [
@@ -105,22 +177,23 @@ def _passages(seen: Observations, speech: Speech, shot: range) -> list[range]:
 
 
 def _lag_curves(
-    face: Face, spans: Sequence[tuple[float, float]], speech: Speech, voice: Features
+    face: Face,
+    spans: Sequence[tuple[float, float]],
+    speech: Speech,
+    voice: Features,
+    scorer: CorrelationScorer,
 ) -> list[LagCurve]:
-    """One for each span. Where there is nothing to score, it is flat and counts for no time."""
-    if len(face.times) < 2:
-        return [LagCurve(*span, 0.0, np.zeros_like(LAGS_MS)) for span in spans]
+    """Return a curve for each span. With nothing to score, it is flat and lasts no time."""
     motion = mouth_motion(face.times, face.mouth)
 
     def curve(start: float, end: float) -> LagCurve:
         openings = face.mouth[slice(*face.times.searchsorted([start, end])), 0]
         voiced = speech.voiced[speech.between(start, end)].sum() / RATE
-        if len(openings) > 1 and openings.std() > _STILL_LIPS and voiced >= _LEAST_VOICED_SECONDS:
+        if len(openings) > 1 and openings.std() > STILL_LIPS and voiced >= _LEAST_VOICED_SECONDS:
             first, stop = (round((time - motion.start) * RATE) for time in (start, end))
             mouth = motion.excerpt(first, stop - first)
             if (seconds := int(mouth.valid.sum()) / RATE) >= _LEAST_FACE_SECONDS:
-                scores = CorrelationScorer.default().correlate(mouth, voice, LAGS_MS / 1000)
-                return LagCurve(start, end, seconds, scores)
+                return LagCurve(start, end, seconds, scorer.correlate(mouth, voice, LAGS_MS / 1000))
         return LagCurve(start, end, 0.0, np.zeros_like(LAGS_MS))
 
     return [curve(*span) for span in spans]
@@ -134,35 +207,29 @@ def _is_lively(face: Face, span: tuple[float, float], speech: Speech) -> bool:
 
 
 def _log_odds(scores: Floats, seconds: Floats) -> Floats:
-    """How much likelier these scores are for a speaker than for an unrelated face."""
+    """Return how much likelier these scores are for a speaker than for an unrelated face."""
     expected = _SPEAKER_SCORE * np.sqrt(seconds)
     return np.asarray(expected * scores - expected**2 / 2)
 
 
 def _lag_of_each_passage(scores: Floats, seconds: Floats) -> Ints:
-    """Indices into `LAGS_MS`, from scores [faces, passages, lags] and seconds [faces, passages].
+    """Return indices into `LAGS_MS`, from scores [faces, passages, lags] and their seconds.
 
-    All faces of a shot share one offset, which seldom changes. This is the likeliest sequence of
-    offsets (by the Viterbi algorithm) if any face, or none, may speak each passage.
+    All faces of a shot share one offset, which seldom changes. Any of them may speak a passage.
     """
-    likelihoods = np.logaddexp(0, _log_odds(scores, seconds[..., None]).max(0))
-    total, origins = np.zeros(len(LAGS_MS)), []
+    likelihoods = np.logaddexp(0, _log_odds(scores, seconds[..., None])).sum(0)
+    likelihoods[0] -= _UNUSUAL_OFFSET_COST * (np.abs(LAGS_MS) > _USUAL_OFFSET_MS)
+    return _best_path(likelihoods, _OFFSET_CHANGE_COST)
+
+
+def _best_path(likelihoods: Floats, change_cost: float) -> Ints:
+    """Return the likeliest state at each step, from log-likelihoods [steps, states] (Viterbi)."""
+    total, origins = np.zeros(likelihoods.shape[1]), []
     for likelihood in likelihoods:
-        changed = total.max() - _OFFSET_CHANGE_COST
+        changed = total.max() - change_cost
         origins.append(np.where(total >= changed, np.arange(len(total)), total.argmax()))
         total = np.maximum(total, changed) + likelihood
-    lags = [total.argmax()]
+    states = [total.argmax()]
     for origin in origins[:0:-1]:
-        lags.append(origin[lags[-1]])
-    return np.array(lags[::-1])
-
-
-def _speaker_of_each_passage(scores: Floats, seconds: Floats) -> list[int]:
-    """From scores [faces, passages] at the right lag."""
-    odds = _log_odds(scores, seconds)
-    speakers: list[int] = np.where(odds.max(0) > 0, odds.argmax(0), _NOBODY).tolist()
-    for n in range(1, len(speakers) - 1):
-        before, own, after = speakers[n - 1 : n + 2]
-        if own == _NOBODY != before == after and scores[before, n] >= _WEAK_SUPPORT:
-            speakers[n] = before
-    return speakers
+        states.append(origin[states[-1]])
+    return np.array(states[::-1])

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from avsync.arrays import Floats, Ints, Pixels
+from avsync.arrays import Floats, Pixels
 from avsync.clips.opened import OpenedRecord
 from avsync.content.faces.networks import FaceFinder
 from avsync.content.faces.pictures import DecodedPicture, Picture, analysis_geometry
@@ -33,13 +32,12 @@ class Observations:
 
     Attributes:
         edges: The time at which each frame of the video begins. One more ends the record's last.
-        keyframes: The frames that are cheap to show in the report.
         geometry: That of the pictures in which bars and faces were sought.
         speech: None if the record has no sound.
     """
 
     edges: Floats
-    keyframes: Ints
+    is_still: bool
     geometry: Geometry
     transitions: list[Transition]
     samples: list[PictureSample]
@@ -66,11 +64,17 @@ def frame_edges(opened: OpenedRecord) -> Floats:
 def listen(opened: OpenedRecord, frames: range, *, speakers: bool) -> Speech | None:
     """Measure the sound around `frames`. A mute record gives None, unless `speakers` are sought."""
     edges = frame_edges(opened)
-    with suppress(*() if speakers else (NoAudioError,)):
-        # Not up to the last frame's end, since it may stall for hours.
-        heard = edges[frames.start] - _SOUND_MARGIN, edges[frames.stop - 1] + _SOUND_MARGIN
+    # Not up to the last frame's end, since it may stall for hours.
+    heard = edges[frames.start] - _SOUND_MARGIN, edges[frames.stop - 1] + _SOUND_MARGIN
+    try:
         return Speech.read(opened.soundtrack, *heard, bands=speakers)
-    return None
+    except NoAudioError as error:
+        if not speakers:
+            return None
+        # The loader's remedy, which follows the cause, is no option of `curate`.
+        cause = error.message.partition(". ")[0]
+        remedy = "Give the record a sound, or use --keep faces or --keep shots, which need none."
+        raise NoAudioError(f"{cause}. {remedy}", error.source) from None
 
 
 def watch(
@@ -99,9 +103,7 @@ def watch(
         if frame.index in sampled:
             samples.append(PictureSample.of(frame.index, picture.whole, thumbnail))
     sightings = faces.finish() if faces else []
-    return Observations(
-        edges, video.keyframes, geometry, shots.finish(), samples, sightings, speech
-    )
+    return Observations(edges, video.is_still, geometry, shots.finish(), samples, sightings, speech)
 
 
 def _sampled(edges: Floats, frames: range) -> set[int]:

@@ -61,7 +61,7 @@ def test_a_records_segment_sidecar_tracks_and_columns_carry_over(upload, tmp_pat
     assert [(r.start, r.end) for r in records] == [(0.8, 2), (2.4, 4)] * 2
     assert len({record.id for record in records}) == 4
     assert [record.extra["source_row"] for record in records] == [0, 0, 1, 1]
-    assert (records[1].text, records[1].extra["motion"]) == ("two views", "fast")
+    assert (records[1].extra["source_text"], records[1].extra["motion"]) == ("two views", "fast")
     assert records[1].extra["avsync_motion"] > 0
 
     spec = avsync.ClipSpec(num_frames=20, tracks={"control": avsync.VideoTrack(size=(96, 160))})
@@ -201,7 +201,8 @@ def test_an_interrupted_run_resumes_to_the_same_manifest(
     monkeypatch.setattr(output, "_PIECE_STRETCHES", 1)
     resumed = curate(sources, tmp_path / "broken")
     assert resumed.reused == 1
-    assert pq.read_table(resumed.manifest).equals(pq.read_table(whole.manifest))
+    one, other = (pq.read_table(run.manifest).drop("avsync_folder") for run in (resumed, whole))
+    assert one.equals(other)
     assert curate(sources, tmp_path / "broken").reused == 2
 
 

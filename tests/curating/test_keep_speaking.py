@@ -1,8 +1,11 @@
 """`keep="speaking"`, on drawn faces with stand-ins for the face networks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import soundfile
 
 import avsync
 from avsync.framing.face_track import decode_face_track
@@ -38,7 +41,7 @@ def test_only_speakers_are_kept_each_with_its_own_offset(upload, curate):
     assert [alone["face_x"], of_two["face_x"]] == pytest.approx(np.divide(SEATS, WIDTH), abs=0.01)
     assert (alone["face_y"], alone["face_size"]) == pytest.approx((0.5, FACE), rel=0.03)
     assert (alone["face_count"], of_two["face_count"], alone["head_turn"]) == (1, 2, 0)
-    expected = {"no_face": 2, "not_speaking": 6, "no_speech": 3, "no_sound": 0.5}
+    expected = {"no_face": 2, "not_speaking": 6, "no_speech": 3, "sound_outside_shot": 0.5}
     assert lost_seconds(curated) == pytest.approx(expected, abs=0.5)
 
 
@@ -108,6 +111,44 @@ def test_a_mute_upload_is_counted_under_its_cause(upload, tmp_path, curate):
     media.write(tmp_path / "mute.mp4", seconds=2, audio=None)
     curated = curate([tmp_path / "mute.mp4", upload])
     assert (lost_seconds(curated)["no_audio"], curated.segments) == (2, 2)
+    message = next(iter(curated))["findings"][0]["message"]
+    assert "--keep faces" in message and "--no-audio" not in message
+
+
+def test_two_who_speak_at_once_are_dropped_until_one_stops(tmp_path, curate):
+    def until_a_pause(time):
+        return says(2)(time) * (time < 8)
+
+    higher = np.pad(heard(2, 8, pitch=250), (0, 6 * RATE))
+    wave = (heard(1, 14) + higher) * (np.abs(np.arange(14 * RATE) / RATE - 8) > 0.25)
+    curated = curate(film(tmp_path / "a.mp4", ([says(1), until_a_pause], wave)))
+    assert lost_seconds(curated) == pytest.approx({"overlapping_speech": 8}, abs=0.3)
+    assert [row["face_x"] < 0.5 for row in rows(curated)] == [True]
+
+
+def test_a_short_phrase_is_kept_if_its_face_is_known_to_speak(tmp_path, curate):
+    def moving(seed, *spans):
+        return lambda time: says(seed)(time) * any(a <= time < b for a, b in spans)
+
+    clock, first, second = np.arange(13 * RATE) / RATE, heard(1, 13), heard(2, 13)
+    wave = first * ((clock < 6) | (clock >= 11.5)) + second * ((clock >= 6.5) & (clock < 11))
+    faces = [moving(1, (0, 6), (11.5, 13)), moving(2, (6.5, 11))]
+    path = film(tmp_path / "a.mp4", (faces, wave))
+    assert [r["face_x"] < 0.5 for r in rows(curate(path, min_confidence=6))] == [True, False, True]
+    assert curate([avsync.Record(path, start=11.3)], "alone", min_confidence=6).segments == 0
+
+
+def test_a_lip_correction_moves_no_other_sound(upload, curate, tmp_path):
+    segment = avsync.read_manifest(curate(upload).manifest)[0]
+    assert segment.audio_offset < -0.25
+    assert replace(segment, audio=tmp_path / "new.wav").audio_offset == 0
+
+
+def test_frames_beyond_the_sound_have_a_cause_of_their_own(tmp_path, curate):
+    path = film(tmp_path / "a.mp4", ([says(1)], heard(1, 6)))
+    soundfile.write(tmp_path / "a.wav", heard(1, 5), RATE)
+    curated = curate([avsync.Record(path, audio=tmp_path / "a.wav")])
+    assert lost_seconds(curated) == pytest.approx({"sound_gap": 1}, abs=0.05)
 
 
 def test_missing_models_are_a_clear_error_before_any_work(upload, tmp_path):

@@ -25,9 +25,9 @@ def syllables(seed):
     return lambda times: np.interp(times, knots, heights)
 
 
-def voice(seed, seconds, late=0.0, drift=0.0):
+def voice(seed, seconds, late=0.0, drift=0.0, pitch=125):
     times = np.arange(round(seconds * RATE)) / RATE
-    buzz = sum(np.sin(2 * np.pi * 125 * k * times[:128]) / k for k in range(1, 40))
+    buzz = sum(np.sin(2 * np.pi * pitch * k * times[:128]) / k for k in range(1, 5000 // pitch))
     return 0.2 * np.resize(buzz, len(times)) * syllables(seed)(times - late - drift * times) ** 2
 
 
