@@ -96,7 +96,9 @@ def assert_refusal_is_true(code, message, lineage, spec):
         return
     fps = float(spec.fps or lineage.rate / spec.stride)
     too_short = lineage.whole_seconds < (spec.num_frames + 2) / fps
-    assert too_short and code in ("short_clip", "short_audio", "track"), f"{code}: {message}"
+    assert too_short and code in ("short_clip", "short_audio", "track", "no_window"), (
+        f"{code}: {message}"
+    )
 
 
 def assert_clip_is_true(clip, lineage, spec):

@@ -120,14 +120,22 @@ class Studio:
         if rng.random() < 0.4:
             tracks[face_track.TRACK_NAME] = self._face(scene)
         bars = BAR / scene.size[0] * scene.has_bars
+        crop = (1 / 24, bars, 1, 1 - bars) if rng.random() < 0.3 else None
+        if sidecar and rng.random() < 0.25:
+            every = Timing("same", tuple(range(scene.frames)), scene.rate)
+            video = self._frame_folder("control", scene, every, scene.picture)
+            extra = {"fps": float(scene.rate)}
+        else:
+            video, extra = self._video(scene, mute=sidecar), {}
         record = avsync.Record(
-            self._video(scene, mute=sidecar),
+            video,
             audio=self._sound(media.SEED, 0, SECONDS, 2) if sidecar else None,
             id="drawn",
             start=start,
             end=end,
             audio_offset=audio_offset,
-            crop=(1 / 24, bars, 1, 1 - bars) if rng.random() < 0.3 else None,
+            crop=crop,
+            extra=extra,
             tracks=tracks,
             track_offsets=offsets,
         )
