@@ -1,31 +1,29 @@
-"""What tone mapping costs: a load of each HDR file, against one that takes it for 10-bit SDR.
+"""What tone mapping or gamut conversion costs: a load of each file, against one without it.
 
-python benchmarks/hdr.py FILE...
+python -m benchmarks.hdr FILE...
 """
 
 from __future__ import annotations
 
 import argparse
-import statistics
-import time
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import avsync
+from avsync.media.pictures.tone_mapping import ToneMap
+from benchmarks.harness import cpu_time, median_ratio, take_turns
 
 SIZES = (None, (512, 512), (256, 256))
 
 
-def cpu_seconds(path: Path, spec: avsync.ClipSpec) -> float:
-    began = time.process_time()
-    avsync.load_clip(path, spec, threads=1)
-    return time.process_time() - began
+def mapped(path: Path, spec: avsync.ClipSpec) -> float:
+    return cpu_time(partial(avsync.load_clip, path, spec, threads=1))
 
 
-def cost_ratio(path: Path, spec: avsync.ClipSpec) -> float:
-    as_hdr = cpu_seconds(path, spec)
-    with mock.patch("avsync.media.pictures.converter.hdr_kind", lambda frame: None):
-        return as_hdr / cpu_seconds(path, spec)
+def unmapped(path: Path, spec: avsync.ClipSpec) -> float:
+    with mock.patch.object(ToneMap, "of", lambda *_: None):
+        return mapped(path, spec)
 
 
 def main() -> None:
@@ -39,7 +37,8 @@ def main() -> None:
             spec = avsync.ClipSpec(
                 num_frames=args.frames, size=size, sample_rate=None, short_clip="shorten"
             )
-            ratio = statistics.median(cost_ratio(path, spec) for _ in range(args.rounds))
+            loads = {load.__name__: partial(load, path, spec) for load in (mapped, unmapped)}
+            ratio = median_ratio(*take_turns(loads, args.rounds).values())
             print(f"{path.name} at {size or 'its own size'}: {ratio:.2f}x")
 
 

@@ -52,7 +52,7 @@ class AudioInfo:
 
     Attributes:
         stream: Its number, for `Record.audio_stream`.
-        gaps: The (start, end) of each stretch that is missing.
+        gaps: The (start, end) of each gap in the sound.
     """
 
     stream: int

@@ -18,10 +18,16 @@ from avsync.arrays import Ints
 from avsync.errors import CorruptMediaError, NoAudioError, UnsupportedMediaError
 from avsync.limits import check_channels
 from avsync.media.audio.decoders import Decoder, fresh_decoder, stream_decoder
-from avsync.media.audio.pieces import Run, Stretch, join
+from avsync.media.audio.runs import PacketRun, PlacedRun, join
 from avsync.media.containers.container import BARE_SOUND_FORMATS, Container, codec_name, time_base
 from avsync.media.containers.edits import Edit
-from avsync.media.containers.packets import Packet, PacketTable, side_data, undecodable
+from avsync.media.containers.packets import (
+    Packet,
+    PacketTable,
+    side_data,
+    undecodable,
+    without_tags,
+)
 from avsync.media.containers.restarts import edits_of
 from avsync.media.containers.seeking import packets_from
 from avsync.media.containers.syncframes import MPEG_AUDIO
@@ -43,7 +49,7 @@ class _Opening:
     samples: int
     packet_size: int
     encoder_delay: int
-    settings: bytes | None = None  # the codec's, where they are not the stream's first
+    extradata: bytes | None = None  # where it is not the stream's first
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,27 +63,27 @@ class AudioIndex:
     origin: Fraction  # the time of sample 0 on the container's clock
     present: list[tuple[int, int]]
     packets: PacketTable | None  # None: the stamps count samples exactly
-    stretches: list[Stretch]
+    placed_runs: list[PlacedRun]
 
     @property
     def nbytes(self) -> int:
-        ranges = len(self.present) + 3 * len(self.stretches)
+        ranges = len(self.present) + 3 * len(self.placed_runs)
         return 100 * ranges + (2 * self.packets.nbytes if self.packets else 0)
 
     @property
     def positions(self) -> Ints | None:
         """Where the packets lie, up to the first restart or change of rate."""
-        opening = self.stretches[0]
+        opening = self.placed_runs[0]
         return None if opening.run.positions is None else opening.run.positions - opening.shift
 
     @property
     def counts(self) -> Ints | None:
         """How many samples each of those packets holds."""
-        return self.stretches[0].run.counts
+        return self.placed_runs[0].run.counts
 
 
 def choose_stream(container: Container, choice: int | str | None) -> int:
-    """The audio stream with that number or language; by default, the one a player picks."""
+    """Return the audio stream with that number or language, or the one a player picks."""
     streams = container.streams("audio")
     if not streams:
         raise NoAudioError(f"it has no audio stream. {_WITHOUT_SOUND}")
@@ -98,7 +104,7 @@ def build_index(container: Container, number: int) -> AudioIndex:
     codec, unit = codec_name(stream), time_base(stream)
     packets = None
     if total := _exact_length(container, number, codec, opening):
-        runs = [Run(opening.rate, opening.samples, [(0, total)])]
+        runs = [PacketRun(opening.rate, opening.samples, [(0, total)])]
     else:
         is_split = _has_samples_of_several_frames(container, number, codec, opening)
         packets = container.scanned(number) if is_split else container.table(number)
@@ -107,19 +113,19 @@ def build_index(container: Container, number: int) -> AudioIndex:
     runs[-1] = runs[-1].trimmed(tail=packets.end_padding if packets else 0)
 
     rate = max(run.rate for run in runs)
-    origin, stretches, present = join(runs, edits, unit, rate)
+    origin, placed_runs, present = join(runs, edits, unit, rate)
     if origin is None:
         raise _no_samples()
     if container.format == "matroska":  # FFmpeg rounds the encoder delay to take it off the stamps
         delay = Fraction(opening.encoder_delay, opening.rate)
         origin += round_half_up(delay / unit) * unit - delay
-    return AudioIndex(number, codec, rate, opening.channels, origin, present, packets, stretches)
+    return AudioIndex(number, codec, rate, opening.channels, origin, present, packets, placed_runs)
 
 
 def _runs(
     container: Container, number: int, opening: _Opening, packets: PacketTable, edits: list[Edit]
-) -> list[Run]:
-    """The packets placed to the sample, and divided where the rate changes or a clock restarts."""
+) -> list[PacketRun]:
+    """Return the packets placed to the sample, split where the rate or the clock changes."""
     stream, stamps = container.stream(number), packets.stamps()
     if stamps is None:
         raise UnsupportedMediaError("its audio has no timestamps. Remux the file.")
@@ -140,29 +146,34 @@ def _runs(
         own, sizes = formats.get(first, own), counts[first:stop]
         positions = place_packets(seconds[first:stop] * own.rate, sizes, own.rate)
         present = covered_ranges(positions, sizes)
-        runs.append(Run(own.rate, own.samples, present, own.settings, first, positions, sizes))
+        runs.append(
+            PacketRun(own.rate, own.samples, present, own.extradata, first, positions, sizes)
+        )
     return runs
 
 
 def _formats(
     container: Container, number: int, opening: _Opening, packets: PacketTable
 ) -> dict[int, _Opening]:
-    """The sound's format from each packet on at which it changes."""
-    formats, latest = {0: opening}, opening
+    """Return the sound's format, by each packet at which it changes."""
+    formats, latest, codec = {0: opening}, opening, codec_name(container.stream(number))
     known: dict[int | bytes, _Opening] = {}
     for first, announced in packets.format_changes.items():
         if announced not in known:
-            settings = announced if isinstance(announced, bytes) else None
+            extradata = announced if isinstance(announced, bytes) else None
             following = packets_from(container, number, packets, first)
+            opening_packets = (without_tags(codec, packet) for packet in islice(following, 1))
             try:
-                own = _read_opening(
-                    islice(following, 1), fresh_decoder(container, number, settings)
-                )
+                own = _read_opening(opening_packets, fresh_decoder(container, number, extradata))
             except CorruptMediaError:
                 continue  # damage, which a clip that holds it will report
-            known[announced] = replace(own, settings=settings)
+            known[announced] = replace(own, extradata=extradata)
         own = known[announced]
-        if (own.rate, own.samples, own.settings) != (latest.rate, latest.samples, latest.settings):
+        if (own.rate, own.samples, own.extradata) != (
+            latest.rate,
+            latest.samples,
+            latest.extradata,
+        ):
             formats[first] = latest = own
     return formats
 
@@ -170,7 +181,10 @@ def _formats(
 def _counted_on(
     file_format: str, packets: PacketTable, seconds: NDArray[np.float64], durations: NDArray[Any]
 ) -> NDArray[np.float64]:
-    """Times from the stamps that the file stores. FFmpeg makes up the rest as if at one rate."""
+    """Return each packet's time, counted on from the timestamps that the file stores.
+
+    FFmpeg makes up the others as if all packets lasted equally long.
+    """
     if packets.places is None:
         return seconds
     stored = (packets.places >= 0) & (file_format not in BARE_SOUND_FORMATS)
@@ -223,7 +237,7 @@ def _has_samples_of_several_frames(
 
 
 def _exact_length(container: Container, number: int, codec: str, opening: _Opening) -> int | None:
-    """The samples in an MP4 stream whose stamps count them exactly, as nearly all do."""
+    """Return the length of an MP4 stream whose timestamps count samples, as most do."""
     track = container.sample_table(number)
     if track is None or len(track.offsets):
         return None
@@ -243,7 +257,7 @@ def _exact_length(container: Container, number: int, codec: str, opening: _Openi
 def _sample_counts(
     container: Container, number: int, codec: str, opening: _Opening, packets: PacketTable
 ) -> Ints:
-    """How many samples each packet decodes to, without decoding where the codec allows it."""
+    """Return how many samples each packet holds, decoding only if the codec needs it."""
     if codec in _FIXED_PACKET_CODECS:
         return np.full(len(packets), opening.samples)
     if packets.opus_samples is not None:

@@ -29,7 +29,7 @@ _USUAL_ORDER = {
 
 
 def _stereo_gains(name: str) -> tuple[float, float]:
-    """ITU-R BS.775: centre and surrounds at -3 dB, and no LFE."""
+    """Return a channel's gains by ITU-R BS.775: centre and surrounds at -3 dB, no LFE."""
     if name.startswith("LFE"):
         return 0.0, 0.0
     gain = 1.0 if name in ("FL", "FR") else _HALF_POWER

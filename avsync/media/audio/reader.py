@@ -20,10 +20,9 @@ from avsync.limits import check_channels
 from avsync.media.audio import index as audio_index
 from avsync.media.audio.decoders import fresh_decoder
 from avsync.media.audio.mixing import OPPOSED, correlation, mix, resample_soxr
-from avsync.media.audio.pieces import Run, Stretch
-from avsync.media.containers import syncframes
+from avsync.media.audio.runs import PacketRun, PlacedRun
 from avsync.media.containers.container import Container, time_base
-from avsync.media.containers.packets import Packet, in_bursts, new_packet
+from avsync.media.containers.packets import Packet, in_bursts, new_packet, without_tags
 from avsync.media.containers.seeking import packets_from
 from avsync.storage.sources import CallbackInput, Input
 from avsync.timeline.anchoring import SMALLEST_STEP
@@ -55,7 +54,7 @@ class Sound(ABC):
 
     @abstractmethod
     def _pieces(self, first: int, stop: int) -> Iterator[Piece]:
-        """Pieces that together cover what exists of the range."""
+        """Yield pieces that together cover what exists of the range."""
 
     def expect(self, first: int, count: int) -> None:  # noqa: B027
         """Start fetching the bytes that `read` needs for these samples, if the file is remote."""
@@ -104,71 +103,69 @@ class AudioStream(Sound):
         self.present, self.origin = index.present, index.origin
 
     def packet_starts(self) -> Ints:
-        """Each packet's first sample, for a sound that has one rate and one edit."""
-        (stretch,) = self.index.stretches
-        positions = stretch.run.positions
+        """Return each packet's first sample, for a sound with one rate and one edit."""
+        (placed,) = self.index.placed_runs
+        positions = placed.run.positions
         if positions is None:
             table = self._container.table(self.index.stream)
-            positions = np.arange(len(table)) * stretch.run.packet_samples
-        return positions - stretch.shift
+            positions = np.arange(len(table)) * placed.run.packet_samples
+        return positions - placed.shift
 
     def _pieces(self, first: int, stop: int) -> Iterator[Piece]:
-        for stretch in self.index.stretches:
-            low, high = (max(first, stretch.first), min(stop, stretch.stop))
+        for placed in self.index.placed_runs:
+            low, high = (max(first, placed.first), min(stop, placed.stop))
             if low >= high:
                 continue
-            read = self._decoded if stretch.run.rate == self.rate else self._resampled
-            for at, wave, names in read(stretch, low + stretch.shift, high + stretch.shift):
-                at -= stretch.shift
+            read = self._decoded if placed.run.rate == self.rate else self._resampled
+            for at, wave, names in read(placed, low + placed.shift, high + placed.shift):
+                at -= placed.shift
                 skipped = max(low - at, 0)
                 yield at + skipped, wave[:, skipped : max(high - at, 0)], names
 
     def expect(self, first: int, count: int) -> None:
         container, index = self._container, self.index
-        for stretch in index.stretches if container.is_remote else ():
+        for placed in index.placed_runs if container.is_remote else ():
             run, low, high = (
-                stretch.run,
-                max(first, stretch.first),
-                min(first + count, stretch.stop),
+                placed.run,
+                max(first, placed.first),
+                min(first + count, placed.stop),
             )
             if low >= high:
                 continue
-            low, high = ((at + stretch.shift) * run.rate // self.rate for at in (low, high))
+            low, high = ((at + placed.shift) * run.rate // self.rate for at in (low, high))
             low -= self._pre_roll(run)
             if index.packets is None or run.positions is None:
                 per_stamp = self._samples_per_stamp(container, run)
                 container.expect_stamps(index.stream, low // per_stamp, high // per_stamp)
             else:
                 wanted = _packets_between(run.positions, low, high)
-                begin, last = run.first_packet + wanted.start, run.first_packet + wanted.stop - 1
+                begin, last = run.first_packet + wanted.start, run.first_packet + wanted.stop
                 container.expect_packets(index.stream, index.packets, begin, last)
 
-    def _samples_per_stamp(self, container: Container, run: Run) -> int:
+    def _samples_per_stamp(self, container: Container, run: PacketRun) -> int:
         return int(time_base(container.stream(self.index.stream)) * run.rate)
 
-    def _resampled(self, stretch: Stretch, first: int, stop: int) -> Iterator[Piece]:
-        """Sound from before or after a change of rate, at the rate of the whole."""
-        native = stretch.run.rate
+    def _resampled(self, placed: PlacedRun, first: int, stop: int) -> Iterator[Piece]:
+        """Yield sound that is stored at another rate, converted to `self.rate`."""
+        native = placed.run.rate
         ratio, margin = Fraction(self.rate, native), round(_FILTER_MARGIN * native)
         first, stop = math.floor(first / ratio) - margin, math.ceil(stop / ratio) + margin
-        for at, wave, names in self._decoded(stretch, first, stop):
+        for at, wave, names in self._decoded(placed, first, stop):
             lead = at % ratio.denominator  # back to an instant at which both rates have a sample
             wave = resample_soxr(np.pad(wave, ((0, 0), (lead, 1))), native, self.rate)
             begins, ends = math.ceil(lead * ratio), wave.shape[1] - math.floor(ratio)
             yield int((at - lead) * ratio) + begins, wave[:, begins:ends], names
 
-    def _decoded(self, stretch: Stretch, first: int, stop: int) -> Iterator[Piece]:
-        return joined(in_bursts(self._frames(stretch, first, stop), _BURST))
+    def _decoded(self, placed: PlacedRun, first: int, stop: int) -> Iterator[Piece]:
+        return joined(in_bursts(self._frames(placed, first, stop), _BURST))
 
     def _frames(
-        self, stretch: Stretch, first: int, stop: int
+        self, placed: PlacedRun, first: int, stop: int
     ) -> Iterator[tuple[int, av.AudioFrame]]:
-        container, run = self._container.available(), stretch.run
+        container, run = self._container.available(), placed.run
         begin = first - self._pre_roll(run)
         packets = in_bursts(_through(stop, self._packets(container, run, begin, stop)), _BURST)
-        decoder = fresh_decoder(container, self.index.stream, run.settings)
-        codec = self.codec
-        may_have_tags = codec != "aac" and codec in syncframes.CODECS
+        decoder = fresh_decoder(container, self.index.stream, run.extradata)
         cursor: int | None = None
         damage: int | None = None
         for position, packet in packets:
@@ -178,43 +175,43 @@ class AudioStream(Sound):
                 return
             damage = position if packet.is_corrupt and self._is_loss(run, position) else None
             try:
-                frames = decoder.decode(_without_tags(codec, packet) if may_have_tags else packet)
+                frames = decoder.decode(without_tags(self.codec, packet))
             except av.FFmpegError:
                 damage, frames = position, []
             # In its speech modes Opus holds a few samples back, so its output is counted.
-            lags = codec == "opus" and cursor is not None
+            lags = self.codec == "opus" and cursor is not None
             if cursor is None or not (lags and abs(cursor - position) < SMALLEST_STEP * run.rate):
                 cursor = position
             for frame in frames:
                 if cursor + frame.samples > first:
-                    self._check_rate(stretch, cursor, frame)
+                    self._check_rate(placed, cursor, frame)
                     yield cursor, frame
                 cursor += frame.samples
         else:
             return  # a broken last packet is a cut-off tail, which is marked as missing
         raise CorruptMediaError(
-            f"the audio near {self._seconds(stretch, damage)} s is damaged. "
+            f"the audio near {self._seconds(placed, damage)} s is damaged. "
             "Fetch the file again, or use another part of it."
         )
 
-    def _check_rate(self, stretch: Stretch, position: int, frame: av.AudioFrame) -> None:
-        if frame.sample_rate != stretch.run.rate:
+    def _check_rate(self, placed: PlacedRun, position: int, frame: av.AudioFrame) -> None:
+        if frame.sample_rate != placed.run.rate:
             raise UnsupportedMediaError(
-                f"its sample rate changes from {stretch.run.rate} to {frame.sample_rate} Hz by "
-                f"{self._seconds(stretch, position)} s, without notice in its packets. "
+                f"its sample rate changes from {placed.run.rate} to {frame.sample_rate} Hz by "
+                f"{self._seconds(placed, position)} s, without notice in its packets. "
                 "Re-encode the audio at one rate."
             )
 
-    def _is_loss(self, run: Run, position: int) -> bool:
-        """MPEG-TS also flags the packets before a join. After a real loss, sound is missing."""
+    def _is_loss(self, run: PacketRun, position: int) -> bool:
+        """Return whether a flagged packet was lost. MPEG-TS also flags those before a join."""
         reach = position + _LOSS_SHOWS_WITHIN * run.rate
         gap_follows = any(position < stop <= reach for _, stop in run.present[:-1])
         return gap_follows or self._container.format != "mpegts"
 
-    def _seconds(self, stretch: Stretch, position: int) -> str:
-        return decimal(position / stretch.run.rate - stretch.shift / self.rate)
+    def _seconds(self, placed: PlacedRun, position: int) -> str:
+        return decimal(position / placed.run.rate - placed.shift / self.rate)
 
-    def _pre_roll(self, run: Run) -> int:
+    def _pre_roll(self, run: PacketRun) -> int:
         if self.codec.startswith("pcm_"):
             return 0
         seconds = _PRE_ROLL.get(self.codec, _DEFAULT_PRE_ROLL)
@@ -223,9 +220,9 @@ class AudioStream(Sound):
         return max(round(seconds * run.rate), 2 * run.packet_samples if seconds else 0)
 
     def _packets(
-        self, container: Container, run: Run, first: int, stop: int
+        self, container: Container, run: PacketRun, first: int, stop: int
     ) -> Iterator[tuple[int, Packet]]:
-        """(position, packet), from the packet that holds sample `first`."""
+        """Return each packet with its position, from the one that holds sample `first`."""
         index = self.index
         if index.packets is None or run.positions is None:
             per_stamp = self._samples_per_stamp(container, run)
@@ -250,13 +247,8 @@ def _packets_between(positions: Ints, first: int, stop: int) -> slice:
     return slice(begin, int(np.searchsorted(reached, stop)) + 1)
 
 
-def _without_tags(codec: str, packet: Packet) -> Packet:
-    frames = syncframes.without_tags(codec, memoryview(packet))
-    return new_packet(frames) if 0 < len(frames) < packet.size else packet
-
-
 def joined(frames: Iterable[tuple[int, av.AudioFrame]]) -> Iterator[Piece]:
-    """Unbroken pieces, joined in C: converting frame by frame costs as much as decoding."""
+    """Yield the frames joined into unbroken pieces. Converting each alone would be slow."""
     queue, begins, ends, kind = av.AudioFifo(), 0, None, None
     for position, frame in frames:
         own_kind = frame.format.name, frame.layout.name
@@ -290,7 +282,7 @@ def _channel_names(layout: av.AudioLayout) -> Sequence[str]:
 
 
 def _through(stop: int, packets: Iterator[tuple[int, Packet]]) -> Iterator[tuple[int, Packet]]:
-    """Up to the first packet at or after sample `stop`."""
+    """Yield packets up to and including the first at or after sample `stop`."""
     for position, packet in packets:
         yield position, packet
         if position >= stop:
@@ -301,7 +293,7 @@ class SoundFile(Sound):
     """A WAV, FLAC or NIST SPHERE file, which libsndfile seeks to the sample without a scan."""
 
     def __init__(self, data: Input) -> None:
-        """Raises `soundfile.LibsndfileError` for an encoding that only FFmpeg reads."""
+        """Open the file. An encoding that only FFmpeg reads raises `LibsndfileError`."""
         self.name, self._input = data.label, CallbackInput(data)
         try:
             self._file = soundfile.SoundFile(self._input, "r")

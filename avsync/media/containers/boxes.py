@@ -16,7 +16,7 @@ _WRAPPERS = {b"edts", b"mdia", b"minf", b"stbl", b"mvex"}
 def walk(
     read_at: Callable[[int, int], bytes | memoryview], at: int, end: int
 ) -> Iterator[tuple[bytes, int, int]]:
-    """Each box's type, and where its body starts and claims to stop."""
+    """Yield each box's type, and where its body starts and claims to stop."""
     while len(header := read_at(at, 16)) >= 8:
         size, kind = struct.unpack_from(">I4s", header)
         body = 8
@@ -30,7 +30,7 @@ def walk(
 
 
 def children(parent: memoryview) -> list[tuple[bytes, memoryview]]:
-    """The type and body of each box in `parent`. Also of those inside a box that only wraps."""
+    """Return the type and body of each box in `parent`, and in its wrapper boxes."""
     found: list[tuple[bytes, memoryview]] = []
     _collect(parent, found, 0)
     return found

@@ -49,6 +49,7 @@ BARE_SOUND_FORMATS = {"aac", "mp3", "ac3", "eac3"}  # packets with no stamps aro
 _SEEK_BY_BYTE = MPEG_FORMATS | BARE_SOUND_FORMATS
 # After a seek by byte, the parser gives the first packets wrong sizes and timestamps.
 SETTLING_PACKETS = (24, 240)
+_SHORT_SEEK = 32 << 10  # bytes
 _DECLARES_DURATION = {"flv", "asf"}
 _TEXT_OPTIONS: dict[str, Any] = (
     {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -56,7 +57,7 @@ _TEXT_OPTIONS: dict[str, Any] = (
 
 
 def as_fraction(value: Any) -> Fraction | None:
-    """PyAV 18 gives a `Fraction` or None; PyAV 19 an `AVRational` that is falsy when unset."""
+    """Return a rational of PyAV 18 or 19 as a `Fraction`, or None if it is unset."""
     return Fraction(value.numerator, value.denominator) if value else None
 
 
@@ -99,7 +100,10 @@ class Container:
         self._track_of = self._match_tracks()
 
     def _match_tracks(self) -> dict[int, mp4.Mp4Track]:
-        """By id, and from the end: ids can repeat, and an animated AVIF's poster comes first."""
+        """Return each stream's MP4 track.
+
+        They are matched from the end, since ids can repeat and an animated AVIF's poster is first.
+        """
         matched, unmatched = {}, self._tracks[::-1]
         for stream in reversed(self.streams() if unmatched else []):
             track = next((track for track in unmatched if track.id == stream.id), None)
@@ -151,7 +155,7 @@ class Container:
 
     @contextmanager
     def reserved(self) -> Iterator[None]:
-        """For a decode that pauses between frames, and that a seek for sound would derail."""
+        """Keep this demuxer for a decode that pauses between frames, so that no seek moves it."""
         self._reservations += 1
         try:
             yield
@@ -159,7 +163,7 @@ class Container:
             self._reservations -= 1
 
     def available(self) -> Container:
-        """This demuxer, or while it is reserved a second one on the same bytes."""
+        """Return this demuxer or, while it is reserved, a second one on the same bytes."""
         if self._reservations and self._spare is None:
             self._spare = Container(self._data)
         return self._spare if self._reservations and self._spare else self
@@ -168,7 +172,7 @@ class Container:
         return self._av.streams[number]
 
     def streams(self, kind: str | None = None) -> list[Any]:
-        """The "video", the "audio" or all streams. Cover art is not video."""
+        """Return the "video", the "audio" or all streams. Cover art is not video."""
         if kind is None:
             return list(self._av.streams)
         return [
@@ -178,7 +182,7 @@ class Container:
         ]
 
     def main_video(self) -> int:
-        """The default video stream, and among several the largest."""
+        """Return the number of the default video stream, or else of the largest."""
         streams = self.streams("video")
         if not streams:
             raise NoVideoError(
@@ -195,7 +199,7 @@ class Container:
         return int(max(streams, key=merit).index)
 
     def remember(self, key: Hashable, build: Callable[[], Index]) -> Index:
-        """`build()`, once for as long as the file stays unchanged and in the cache."""
+        """Return `build()`, which is cached for as long as the file is unchanged."""
         if key not in self._facts:
             if (identity := self._data.identity) is None:
                 self._facts[key] = build()
@@ -218,7 +222,7 @@ class Container:
             )
 
     def crop(self, number: int, stored_size: Size) -> Box | None:
-        """The part of a decoded frame that is shown, before any rotation. None: all of it."""
+        """Return the part of a decoded frame that is shown, before rotation. None is all."""
         if self.format == "matroska":
             videos = [stream.index for stream in self.streams("video")]
             return pixel_crop(self._data, videos.index(number), stored_size)
@@ -226,7 +230,7 @@ class Container:
         return clean_aperture(track.description, stored_size) if track else None
 
     def sample_table(self, number: int) -> mp4.Mp4Track | None:
-        """The stream's MP4 sample table, if it has a complete and plausible one."""
+        """Return the stream's MP4 sample table, if it has a complete and plausible one."""
         stream, track = self.stream(number), self.mp4_track(number)
         if not track or track.fragmented or not len(stream.index_entries):
             return None
@@ -242,7 +246,7 @@ class Container:
         return track if plausible else None
 
     def table(self, number: int) -> PacketTable:
-        """Every packet of a stream: from the sample table if possible, else from one scan."""
+        """Return every packet of a stream, from the sample table or else from a scan."""
         if number not in self._tables:
             self._tables[number] = self._listed(number) or self.scanned(number)
         return self._tables[number]
@@ -273,6 +277,16 @@ class Container:
             for sample in samples:
                 self._data.expect(entries[sample].pos, entries[sample].pos + count)
 
+    def expect_first_packets(self) -> None:
+        """Start fetching the first sample of each stream of a remote MP4, which opening decodes."""
+        if not (self.is_remote and self._has_sample_tables):
+            return
+        streams = self.streams("video") + self.streams("audio")[:1]
+        firsts = [stream.index_entries[0] for stream in streams if len(stream.index_entries)]
+        with requesting_together():
+            for entry in firsts:  # FFmpeg reads through a short gap rather than seek over it
+                self._data.expect(entry.pos - _SHORT_SEEK, entry.pos + entry.size)
+
     def expect_packets(self, number: int, table: PacketTable, first: int, last: int) -> None:
         """Start fetching the packets from `first` to `last`, if their places are known."""
         last = min(last, len(table) - 1)
@@ -290,7 +304,8 @@ class Container:
             max(bisect_right(entries, stamp, key=lambda entry: entry.timestamp) - 1, 0)
             for stamp in (first, last)
         )
-        high = min(high + 1, len(entries) - 1)  # a read ends on seeing the next packet
+        # A read ends on seeing the next packet, which a parser completes only within the one after.
+        high = min(high + 2, len(entries) - 1)
         self._data.expect(entries[low].pos, entries[high].pos + entries[high].size)
 
     def _listed(self, number: int) -> PacketTable | None:
@@ -302,7 +317,7 @@ class Container:
         return table if span == table.dts[-1] else None
 
     def _may_change_rate(self, number: int, track: mp4.Mp4Track) -> bool:
-        """Only a scan finds where it does. Packets then last for another time than they did."""
+        """Return whether the packets' durations vary, as after a change of sample rate."""
         stream, (counts, durations) = self.stream(number), track.durations.T
         if stream.type != "audio" or not (
             self._renews_settings(number) or codec_name(stream) in STATE_THEIR_RATE
@@ -339,7 +354,10 @@ class Container:
         return scan
 
     def _check_duration(self, scan: _Scan) -> None:
-        """Other formats misstate their duration too often to be refused for that alone."""
+        """Raise if the data ends well before the duration that the header states.
+
+        Most formats misstate it too often, so they are refused only if the file ends in zeros.
+        """
         never_written = not any(self._data.read_at(max(0, self._data.size - 4096), 4096))
         if not self._av.duration or not (never_written or self.format in _DECLARES_DURATION):
             return
@@ -358,7 +376,7 @@ class Container:
             )
 
     def demux(self, *numbers: int) -> Iterator[Packet]:
-        """Packets of the given streams, from wherever the demuxer is."""
+        """Yield the packets of these streams, from wherever the demuxer is."""
         self._at_start = False
         for stream in self._av.streams:
             stream.discard = Discard.default if stream.index in numbers else Discard.all
@@ -377,18 +395,18 @@ class Container:
             ) from error
 
     def from_start(self, *numbers: int) -> Iterator[Packet]:
-        """All packets of the given streams. Seeking to zero can miss the first of them."""
+        """Return all packets of these streams. A seek to zero can miss the first ones."""
         if not self._at_start and not (self._tracks and self.seek(numbers[0], 0)):
             self._av.close()
             self._open()
         return self.demux(*numbers)
 
     def from_stamp(self, number: int, stamp: int) -> Iterator[Packet]:
-        """Packets of an MP4 stream, from the one that holds `stamp`."""
+        """Return the packets of an MP4 stream, from the one that holds `stamp`."""
         return self.demux(number) if self.seek(number, stamp) else self.from_start(number)
 
     def seek(self, number: int, target: int, *, by_byte: bool = False) -> bool:
-        """Move to a keyframe near the stamp `target`, or to that byte. False if that fails."""
+        """Move to a keyframe near the timestamp `target`, or to that byte. False on failure."""
         stream, videos = self.stream(number), self.streams("video")
         if not (self._tracks or by_byte) and videos and stream.type == "audio":
             # Only the video is indexed.

@@ -22,7 +22,7 @@ _WIDTH, _HEIGHT, _BOTTOM, _TOP, _LEFT, _RIGHT = 0xB0, 0xBA, 0x54AA, 0x54BB, 0x54
 
 
 def clean_aperture(description: memoryview, stored: Size) -> Box | None:
-    """From the `clap` box of an MP4 sample description, which counts from the picture's centre."""
+    """Return the crop in an MP4's `clap` box, which is relative to the picture's centre."""
     clap = dict(boxes.children(description[_VISUAL_ENTRY_BYTES:])).get(b"clap")
     if clap is None or len(clap) < 32:
         return None
@@ -35,7 +35,7 @@ def clean_aperture(description: memoryview, stored: Size) -> Box | None:
 
 
 def pixel_crop(data: Input, video: int, stored: Size) -> Box | None:
-    """From the PixelCrop elements of a Matroska file's video track number `video`."""
+    """Return the crop in the PixelCrop elements of Matroska's video track number `video`."""
     spans = [(0, data.size)]
     for parent in (_SEGMENT, _TRACKS):
         found = (span for kind, span in _elements(data, *spans[0]) if kind == parent)
@@ -56,7 +56,10 @@ def pixel_crop(data: Input, video: int, stored: Size) -> Box | None:
 
 
 def _within(box: Box, stored: Size) -> Box | None:
-    """Some writers repeat the bitstream's own crop, which the decoder has already applied."""
+    """Return `box` moved into the picture, or None if it crops nothing.
+
+    Some writers repeat the crop of the bitstream, which the decoder has already applied.
+    """
     height, width = min(box.height, stored[0]), min(box.width, stored[1])
     if min(height, width) < 1 or (height, width) == stored:
         return None
@@ -66,7 +69,7 @@ def _within(box: Box, stored: Size) -> Box | None:
 
 
 def _elements(data: Input, at: int, end: int) -> Iterator[tuple[int, tuple[int, int]]]:
-    """Each EBML element's id, and where its body starts and stops.
+    """Yield each EBML element's id, and where its body starts and stops.
 
     An id and a size each state their own length in bytes, by their leading zero bits.
     """

@@ -1,4 +1,4 @@
-"""Which stretches of a stream play, and when."""
+"""Which parts of a stream play, and when."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class ListEntry(NamedTuple):
 def from_edit_list(
     entries: Sequence[ListEntry], movie_scale: int, track_scale: int, *, fragmented: bool
 ) -> list[Edit]:
-    """An MP4 edit list's stretches, in the order in which they play. Those that join are one."""
+    """Return an MP4 edit list's edits in playing order, with adjoining ones merged."""
     unit, rounding = Fraction(1, track_scale), min(Fraction(1, movie_scale), 2 * _MILLISECOND)
     edits: list[Edit] = []
     time = Fraction(0)

@@ -23,7 +23,7 @@ def is_still(head: bytes) -> bool:
 
 
 def _is_avif_still(head: bytes) -> bool:
-    """AVIF need not be the file's first brand. An animated one is read as the MP4 that it is."""
+    """Return whether it is AVIF by any of its brands. An animated one is read as MP4."""
     brands = head[8 : int.from_bytes(head[:4])] if head[4:8] == b"ftyp" else b""
     return brands.startswith((b"avif", b"mif1")) and b"avif" in brands
 
@@ -33,7 +33,7 @@ def is_mp4(head: bytes) -> bool:
 
 
 def is_sound_file(head: bytes) -> bool:
-    """WAV, FLAC or NIST SPHERE."""
+    """Return whether it is WAV, FLAC or NIST SPHERE."""
     is_wav = head[:4] in (b"RIFF", b"RF64") and head[8:12] == b"WAVE"
     return is_wav or head.startswith((b"fLaC", b"NIST_1A"))
 
@@ -45,7 +45,7 @@ def _is_placeholder(size: int) -> bool:
 
 
 def declared_size(head: bytes) -> int | None:
-    """The size in bytes that a Matroska, AVI or WAV header promises, if it does."""
+    """Return the size in bytes that a Matroska, AVI or WAV header promises, if any."""
     if head.startswith(b"RIFF") and len(head) >= 8:
         size: int = struct.unpack_from("<I", head, 4)[0]
         # Some writers count the 8-byte header too, so it is not held against a file.

@@ -90,7 +90,7 @@ def read_tracks(data: Input) -> list[Mp4Track]:
 
 
 def fragment_offsets(data: Input, track_id: int) -> Ints:
-    """Presentation minus decoding time, for each sample of a track that lies in a fragment."""
+    """Return presentation minus decoding time, for each sample in a track's fragments."""
     runs: list[Ints] = [np.empty(0, np.int64)]
     with _reporting_damage():
         for kind, start, stop in walk(data.read_at, 0, data.size):
@@ -124,7 +124,7 @@ def _reporting_damage() -> Iterator[None]:
 
 
 def _after_dates(header: memoryview) -> int:
-    """The time scale of mvhd and mdhd, and the id of tkhd."""
+    """Return the field after the dates: the time scale of mvhd and mdhd, or the id of tkhd."""
     return int(struct.unpack_from(">I", header, 20 if header[0] else 12)[0])
 
 

@@ -60,7 +60,7 @@ _KINDS = [
 
 
 def refusal(head: bytes) -> RecordError | None:
-    """The error for a file that begins with `head`, if that is one of these formats."""
+    """Return the error for a file that begins with `head`, if it is one of these formats."""
     for formats, error, remedy in _KINDS:
         for name, signature in formats.items():
             if re.match(signature, head, re.DOTALL):

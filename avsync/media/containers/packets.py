@@ -43,7 +43,7 @@ STATE_THEIR_RATE = _RATE_BITS.keys() - {"aac"}  # in any container
 
 
 def in_bursts(items: Iterable[T], count: int) -> Iterator[T]:
-    """`items`, made `count` at a time.
+    """Return `items`, of which `count` are produced at a time.
 
     Demuxing, decoding and converting by turns evicts each one's code from the processor's cache,
     which costs small frames a twentieth of their time.
@@ -59,8 +59,16 @@ def new_packet(content: bytes | memoryview) -> Packet:
     return packet  # type: ignore[no-any-return]
 
 
+def without_tags(codec: str, packet: Packet) -> Packet:
+    """Return an audio packet without the tags that joining files left in it."""
+    if codec == "aac" or codec not in syncframes.CODECS:  # FFmpeg takes them out of ADTS
+        return packet
+    frames = syncframes.without_tags(codec, memoryview(packet))
+    return new_packet(frames) if 0 < len(frames) < packet.size else packet
+
+
 def undecodable(what: str, failure: av.FFmpegError | None) -> RecordError:
-    """The error for a stream whose start gave no `what`, after the decoder's last `failure`."""
+    """Return the error for a stream whose start gave no `what`, by the last `failure`."""
     if isinstance(failure, av.error.PatchWelcomeError | av.error.NotImplementedError):
         return UnsupportedMediaError(
             "it uses a feature of its codec that FFmpeg does not implement. Re-encode the file "
@@ -102,15 +110,15 @@ class PacketTable:
         return (48 if self.places is None else 56) * len(self)
 
     def listed_stamp(self, number: int) -> int:
-        """The stamp that the demuxer should give packet `number`."""
+        """Return the timestamp that the demuxer should give packet `number`."""
         return int((self.dts if self.corrected_pts else self.pts)[number])
 
     def read_stamp(self, packet: Packet) -> int | None:
-        """What to compare with `listed_stamp`."""
+        """Return the packet's timestamp that compares with `listed_stamp`."""
         return packet.dts if self.corrected_pts else packet.pts
 
     def identity(self, number: int) -> tuple[int, int | None]:
-        """What tells packet `number` from its neighbours after a seek. It rises through a file."""
+        """Return the timestamp or byte offset, and the size, that identify packet `number`."""
         mark = self.listed_stamp(number)
         if self.places is not None:
             mark = UNSET if self.places[number] < 0 else int(self.places[number])
@@ -127,12 +135,12 @@ class PacketTable:
         return UNSET if mark is None else mark, None if self.sizes is None else packet.size
 
     def places_filled(self) -> Ints:
-        """A byte offset for every packet."""
+        """Return a byte offset for every packet. One without its own gets the previous one."""
         assert self.places is not None
         return np.maximum.accumulate(self.places)
 
     def stamps(self, *, decoding_order: bool = False) -> Ints | None:
-        """A time for every packet, counted on from its neighbour where it has none."""
+        """Return a timestamp for every packet, counted on from a neighbour where it has none."""
         first, second = (self.dts, self.pts) if decoding_order else (self.pts, self.dts)
         stamps = np.where(first == UNSET, second, first)
         known = stamps != UNSET
@@ -143,7 +151,7 @@ class PacketTable:
         return np.asarray(stamps[anchor] + elapsed - elapsed[anchor])
 
     def with_offsets(self, track: Mp4Track, in_fragments: Ints) -> PacketTable:
-        """With the presentation times that a fragmented MP4 states.
+        """Return the table with the presentation times that a fragmented MP4 states.
 
         FFmpeg delays them by the most negative offset that it has read so far.
         """
@@ -160,8 +168,11 @@ class PacketTable:
         return replace(self, pts=pts, corrected_pts=True)
 
     def without_guesses_across_jumps(self) -> PacketTable:
-        """MPEG-PS stamps only some frames. FFmpeg shows another when the next reference frame is
-        decoded, which is wrong if the clock jumps between the two."""
+        """Return the table without the timestamps that FFmpeg guesses wrongly in MPEG-PS.
+
+        Only some frames have one. FFmpeg shows any other when the next reference frame is decoded,
+        which is wrong if the clock jumps between the two.
+        """
         assert self.places is not None
         known, pts = self.dts != UNSET, self.pts.copy()
         steps = np.diff(np.where(known, self.dts, 0))
@@ -208,7 +219,7 @@ class PacketLog:
         # AAC states its rate in each packet of a bare stream. FLV and MP4 renew its settings.
         states_rate = codec in (_RATE_BITS if by_place else STATE_THEIR_RATE)
         self._heads = bytearray() if states_rate else None
-        self._settings: dict[int, int | bytes] | None = (
+        self._extradata: dict[int, int | bytes] | None = (
             {} if codec == "aac" and renews_settings else None
         )
         self._video = SettingsLog(codec, extradata) if codec in parameter_sets.CODECS else None
@@ -223,8 +234,8 @@ class PacketLog:
         pts, dts = UNSET if pts is None else pts, UNSET if dts is None else dts
         number = len(self._rows) // 5
         extradata = _new_extradata(packet) if self._renews_settings else None
-        if self._settings is not None and extradata:
-            self._settings[number] = extradata
+        if self._extradata is not None and extradata:
+            self._extradata[number] = extradata
         if self._video:
             self._video.add(number, memoryview(packet), extradata)
         self._rows.extend((pts, dts, packet.duration or 0, packet.is_keyframe, packet.size))
@@ -265,7 +276,7 @@ class PacketLog:
         )
         opus = None if self._opus is None else np.array(self._opus, np.int64)
         places = None if self._places is None else np.array(self._places, np.int64)
-        changes = self._settings or self._rate_changes()
+        changes = self._extradata or self._rate_changes()
         soundless, has_headers = self._soundless, self._codec in syncframes.CODECS
         if (
             has_headers

@@ -24,7 +24,7 @@ _REORDERED_WITHIN = 16  # packets
 
 
 def edits_of(container: Container, number: int) -> list[Edit]:
-    """The stretches of a stream that play, by its edit list or by the restarts of its clock."""
+    """Return the parts of a stream that play, by its edit list or by restarts of its clock."""
     if container.format not in MPEG_FORMATS:
         track = container.mp4_track(number)
         return track.edits() if track else [Edit()]
@@ -55,13 +55,13 @@ def edits_of(container: Container, number: int) -> list[Edit]:
 
 
 def _steps(table: PacketTable) -> Ints:
-    """How far each packet's decoding time is ahead of the one before."""
+    """Return how far each packet's decoding time is ahead of the one before."""
     clock = table.stamps(decoding_order=True)
     return np.zeros(len(table), np.int64) if clock is None else np.diff(clock, prepend=clock[:1])
 
 
 def _restarts(container: Container, number: int) -> list[int]:
-    """The first packet of each recording after the first."""
+    """Return the first packet of each recording after the first."""
     table = container.table(number)
     steps, shown = _steps(table), table.stamps()
     restarts = (steps < -MPEG_SECOND) | (steps > _LEAP_OF_ONE_STREAM)
@@ -80,7 +80,7 @@ def _jumps_like(jump: int, steps: Ints) -> Ints:
 
 
 def _follow(sound: PacketTable, video: PacketTable, restarts: list[int]) -> list[int]:
-    """The sound's packet at each of the video's `restarts`.
+    """Return the sound's packet at each of the video's `restarts`.
 
     Sound is stored up to a second away from its picture, so its own nearest jump decides.
     """

@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import chain
 
+import numpy as np
+
 from avsync.media.containers.container import SETTLING_PACKETS, Container, time_base
 from avsync.media.containers.packets import UNSET, Packet, PacketTable
+
+_LONGEST_DELAY = 32  # packets from decoding a frame to showing it
 
 
 def packets_from(
     container: Container, number: int, table: PacketTable, first: int
 ) -> Iterator[Packet]:
-    """Packets from exactly number `first` of `table`, wherever the demuxer's seek lands."""
+    """Return the packets from exactly number `first`, wherever the demuxer's seek lands."""
     known = first
     while known and (
         table.identity(known)[0] == UNSET or table.identity(known) == table.identity(known - 1)
@@ -40,11 +44,24 @@ def _seeks_before(
     # Matroska indexes presentation times, the others decoding times.
     by_pts = container.format == "matroska" or table.dts[wanted] == UNSET
     stamp = table.identity(wanted)[0] if by_pts else int(table.dts[wanted])
+    if container.format == "mov" and container.stream(number).type == "video":
+        stamp = _mp4_target(table, wanted)
     for lead in (0, 2, 20):
         target = stamp - int(lead / time_base(container.stream(number)))
         if (lead and target <= table.identity(0)[0]) or not container.seek(number, target):
             return
         yield
+
+
+def _mp4_target(table: PacketTable, keyframe: int) -> int:
+    """Return the target with which FFmpeg lands on `keyframe`, and not on the one before.
+
+    It takes the most negative composition offset off a target. And it passes over the keyframe of
+    an open GOP in HEVC if that is shown after the target.
+    """
+    after = keyframe + 1 + np.flatnonzero(table.keyframes[keyframe + 1 :][:_LONGEST_DELAY])
+    target = min([table.pts[keyframe], *(table.dts[after] - 1)])
+    return int(max(target, table.dts[keyframe]) - min((table.pts - table.dts).min(), 0))
 
 
 def _find(

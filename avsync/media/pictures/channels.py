@@ -120,7 +120,7 @@ def mask(frame: av.VideoFrame, *, by_alpha: bool) -> av.VideoFrame:
     if name == "grayf32le":
         return _grey(_float_levels(frame))
     if name.startswith("gray16"):  # ids are often saved with 16 bits
-        levels = frame.to_ndarray()
+        levels: NDArray[Any] = frame.to_ndarray()
         return _grey(levels if levels.max() <= 255 else levels >> 8)
     return frame
 

@@ -15,7 +15,7 @@ SLOW_GATHER = 0x2000000  # AV_CPU_FLAG_SLOW_GATHER
 
 
 def avoid_slow_gathers() -> None:
-    """Only for PyAV's own FFmpeg, and only on Linux. PyAV has no call for these flags."""
+    """Set the flag in PyAV's own FFmpeg, on Linux. PyAV has no call for these flags."""
     with suppress(OSError, AttributeError), open("/proc/cpuinfo", "rb") as processors:
         if b"AuthenticAMD" in processors.read(256):
             ffmpeg = ctypes.CDLL(av.filter.graph.__file__)  # which finds its libraries' symbols too

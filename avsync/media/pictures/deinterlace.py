@@ -20,7 +20,7 @@ class Deinterlacer:
     def __call__(
         self, before: av.VideoFrame | None, frame: av.VideoFrame, after: av.VideoFrame | None
     ) -> av.VideoFrame:
-        """The result depends on these three frames alone. The neighbours show what is moving."""
+        """Return `frame` without combing. Only its neighbours are used to find what moves."""
         if not frame.interlaced_frame:
             return frame
         kind = FrameKind.of(frame)

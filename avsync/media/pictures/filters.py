@@ -110,7 +110,7 @@ class FilterChain:
         self._worth_keeping = False
 
     def __call__(self, frame: av.VideoFrame) -> av.VideoFrame:
-        """All frames must be of one `FrameKind`."""
+        """Return the filtered frame. All frames must be of one `FrameKind`."""
         # A timeout can interrupt between any two lines. A graph that may then still hold a frame
         # is not put back, so it is never used again.
         graph, self._graph = self._graph, None
@@ -132,7 +132,7 @@ class FilterChain:
 
 
 def plane_arrays(frame: av.VideoFrame) -> list[NDArray[Any]]:
-    """A view, [height, width], of each plane of a planar frame."""
+    """Return a view, [height, width], of each plane of a planar frame."""
     dtype = _SAMPLE_TYPES.get(frame.format.name, _BYTE)
     planes: Any = frame.planes
     return [

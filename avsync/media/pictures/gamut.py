@@ -64,7 +64,7 @@ class GamutMapper:
     """Maps 8-bit YUV, 4:4:4 or 4:2:0 of an even size, to the same format with BT.709's gamut."""
 
     def __init__(self, tone_map: ToneMap, result: av.VideoFrame) -> None:
-        """`result` is a frame of the right size and format, which each call fills again."""
+        """Take a frame of the right size and format as `result`, which each call fills."""
         self._tone_map, self._result, self._planes = tone_map, result, plane_arrays(result)
         width = self._planes[1].shape[1]
         strip = max(1, _STRIP_SAMPLES // width), width

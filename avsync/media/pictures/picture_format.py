@@ -129,11 +129,6 @@ class PictureFormat:
         """Whether it is larger than standard definition, so that players assume BT.709."""
         return self.stored_size[1] >= 1280 or self.stored_size[0] > 576
 
-    @property
-    def untagged_hd(self) -> bool:
-        """Whether the default matrix gives other colours than a player shows."""
-        return self.untagged and self.is_hd and not self.hdr
-
     def visible_part(self, stored: Size) -> Box:
         """Return the shown part of a frame of size `stored`, which may change mid-stream."""
         whole = Box(0, 0, *stored)

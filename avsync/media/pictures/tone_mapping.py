@@ -90,7 +90,7 @@ class ToneMap:
             light = self._in_bt709(signal**_DISPLAY_GAMMA).clip(max=1)
         else:
             nits = _pq_nits(signal) if self.transfer == "PQ" else _hlg_nits(signal)
-            light = _roll_off(self._in_bt709(nits) / _REFERENCE_WHITE)
+            light = _roll_off(self._in_bt709(nits) / np.float32(_REFERENCE_WHITE))
         return np.asarray(light ** (1 / _DISPLAY_GAMMA))
 
     def _in_bt709(self, light: Colours) -> Colours:
@@ -98,7 +98,7 @@ class ToneMap:
         return np.stack([_mix(row, light) for row in matrix]).clip(0)
 
     def rgb_steps(self) -> list[Step]:
-        """Filters that follow a "scale". They give planar floats whose whole part is the level."""
+        """Return the filters to follow a "scale". They give floats, to be cut to levels."""
         return _look_up(_ColourTable(self, in_yuv=False))
 
 
@@ -164,7 +164,7 @@ def _table_pixels(table: _ColourTable) -> NDArray[np.float32]:
 
 @cache
 def _grey_curve(tone_map: ToneMap) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """The signal of each 10-bit luma code, and what a grey with that signal is mapped to."""
+    """Return the signal of each 10-bit luma code, and what that grey is mapped to."""
     signal = ((np.arange(1024, dtype=np.float32) - 64) / 876).clip(0, 1)
     return signal, tone_map.apply(np.stack([signal] * 3))[1]
 
@@ -210,7 +210,7 @@ class BlockToneMapper:
 
 
 def blank_result(width: int, height: int) -> av.VideoFrame:
-    """A frame of the kind that `BlockToneMapper` gives."""
+    """Return an empty frame of the kind that `BlockToneMapper` gives."""
     frame = av.VideoFrame(width, height, "yuv420p")
     frame.colorspace, frame.color_range = BT709, FULL_RANGE
     return frame

@@ -100,7 +100,7 @@ class Pictures(Video):
             yield DecodedFrame(index, av.VideoFrame.from_ndarray(pixels, "rgb24"))
 
 
-class Still(Video):
+class StillImage(Video):
     """One picture, as a video of one frame."""
 
     is_still = True
@@ -180,7 +180,7 @@ def read_image(data: Input) -> Video:
             deque(_png_chunks(content), maxlen=0)
         if codec in ("png", "webp") and getattr(image, "is_animated", False):
             return Animation(data.label, content, codec)
-        return Still(data.label, _decoded(image, content), codec)
+        return StillImage(data.label, _decoded(image, content), codec)
 
 
 def upright_rgb(image: Image.Image) -> Pixels:

@@ -31,7 +31,7 @@ from avsync.media.video.order import (
 from avsync.timeline.exact import decimal, round_half_up
 from avsync.timeline.frames import FrameTimes
 
-MAX_REPEATED_FRAMES = 1_000_000  # that an edit list may add by playing stretches again
+MAX_REPEATED_FRAMES = 1_000_000  # that an edit list may add by playing parts again
 _FIRST_FRAME_WITHIN = 600  # packets; a capture may begin in the middle of a long GOP
 _FINEST_TIME_BASE = Fraction(1, 1_000_000)
 
@@ -68,7 +68,7 @@ class VideoIndex:
         return 2 * self.packets.nbytes
 
     def last_packets(self, packets: Ints) -> Ints:
-        """The packet that completes the frame of each of `packets`: itself, or its second field."""
+        """Return the last packet of each packet's frame: itself, or its second field."""
         if self.one_packet_each:
             return packets
         following = np.minimum(packets + 1, len(self.ranks) - 1)
@@ -76,7 +76,8 @@ class VideoIndex:
 
 
 def build_index(container: Container, number: int, threads: int) -> VideoIndex:
-    """From packet stamps and the first decoded frame."""
+    """Return the index that the packets' timestamps and the first frame give."""
+    container.expect_first_packets()
     packets = container.table(number)
     picture = _first_picture(container, number, threads)
     if container.format == "avi" and picture.reorder_depth and picture.codec in ("h264", "hevc"):
@@ -89,7 +90,7 @@ def build_index(container: Container, number: int, threads: int) -> VideoIndex:
 def build_verified_index(
     container: Container, number: int, threads: int, picture: PictureFormat
 ) -> VideoIndex:
-    """From decoding everything, for streams whose packets do not map to frames as stamped."""
+    """Return the index from a full decode, for streams whose timestamps mislead."""
     output = decoded_order(container, number, threads)
     return _assemble(container, number, threads, picture, output, edits_of(container, number))
 
@@ -120,7 +121,7 @@ def _first_picture(container: Container, number: int, threads: int) -> PictureFo
 
 
 def _field_period(container: Container, number: int, picture: PictureFormat) -> Fraction | None:
-    """In stamps, by the rate that interlaced H.264 states in its bitstream."""
+    """Return how long a field of interlaced H.264 lasts, in the time base, or None."""
     stream = container.stream(number)
     if picture.codec != "h264" or not picture.interlaced:
         return None
@@ -149,7 +150,7 @@ def _assemble(
         entry_ranks[0] = 0
 
     # A player shows nothing that is outside the edits, or that it cannot decode.
-    stretches: list[_Stretch] = []
+    parts: list[_ShownFrames] = []
     for clock in _by_clock(edits):
         own = ranks[clock[0].packets]
         own = own[own >= 0]
@@ -170,17 +171,17 @@ def _assemble(
         for edit, (first, stop) in zip(clock, spans, strict=True):
             first = max(first, int(entry_ranks[key]) - low)
             if first < stop:
-                stretches.append(
-                    _Stretch(edit, order[low + first : low + stop], stamps[first:stop])
+                parts.append(
+                    _ShownFrames(edit, order[low + first : low + stop], stamps[first:stop])
                 )
-    lengths = [len(stretch.packets) for stretch in stretches]
+    lengths = [len(part.packets) for part in parts]
     _check_length(sum(lengths), len(order))
 
-    shown = np.concatenate([stretch.packets for stretch in stretches])
+    shown = np.concatenate([part.packets for part in parts])
     # MP4 durations are steps between decoding times, so the last one belongs to the last frame.
     last = -1 if container.format == "mov" else order[-1]
     last_duration = int(packets.durations[last]) if shown[-1] == order[-1] else 0
-    origin, times = _frame_times(stretches, unit, last_duration)
+    origin, times = _frame_times(parts, unit, last_duration)
     return VideoIndex(
         stream=number,
         picture=picture,
@@ -200,7 +201,7 @@ def _assemble(
 
 
 @dataclass(frozen=True, eq=False)
-class _Stretch:
+class _ShownFrames:
     """The frames that one edit shows."""
 
     edit: Edit
@@ -209,12 +210,12 @@ class _Stretch:
 
 
 def _by_clock(edits: list[Edit]) -> list[list[Edit]]:
-    """An edit list's edits share one clock. After a restart, each has its own."""
+    """Group the edits by clock. An edit list's share one, and each restart begins another."""
     return [edits] if edits[0].packets == edits[-1].packets else [[edit] for edit in edits]
 
 
 def _span(edit: Edit, stamps: Ints, unit: Fraction, *, is_last: bool) -> tuple[int, int]:
-    """The range of the sorted `stamps` that lies in `edit`."""
+    """Return the range of the sorted `stamps` that lies in `edit`."""
     first = 0 if edit.first is None else int(np.searchsorted(stamps, edit.first))
     if edit.until is None:
         return first, len(stamps)
@@ -234,32 +235,32 @@ def _check_length(shown: int, stored: int) -> None:
 
 
 def _frame_times(
-    stretches: list[_Stretch], unit: Fraction, last_duration: int
+    parts: list[_ShownFrames], unit: Fraction, last_duration: int
 ) -> tuple[Fraction, FrameTimes]:
-    """The first frame's time on the container's clock, and every frame's time from there."""
-    opening, last = stretches[0], stretches[-1].edit
+    """Return the first frame's time on the container's clock, and all times from there."""
+    opening, last = parts[0], parts[-1].edit
     origin = opening.edit.time(int(opening.stamps[0]), unit)
     cut = None if last.until is None else last.time(last.stamp(last.until, unit), unit) - origin
     stamps = opening.stamps - opening.stamps[0]
-    if len(stretches) > 1:
-        stamps, finer = _joined_stamps(stretches, origin, unit)
+    if len(parts) > 1:
+        stamps, finer = _joined_stamps(parts, origin, unit)
         unit, last_duration = unit / finer, last_duration * finer
     return origin, FrameTimes.from_stamps(stamps, unit, last_duration=last_duration, cut=cut)
 
 
-def _joined_stamps(stretches: list[_Stretch], origin: Fraction, unit: Fraction) -> tuple[Ints, int]:
-    """Stamps from `origin`, and how many times finer than `unit` they are.
+def _joined_stamps(parts: list[_ShownFrames], origin: Fraction, unit: Fraction) -> tuple[Ints, int]:
+    """Return timestamps relative to `origin`, and how many times finer than `unit` they are.
 
     They have to be finer where an edit begins between two of the track's own stamps.
     """
-    shifts = [(each.edit.time(int(each.stamps[0]), unit) - origin) / unit for each in stretches]
+    shifts = [(each.edit.time(int(each.stamps[0]), unit) - origin) / unit for each in parts]
     finer = math.lcm(*(shift.denominator for shift in shifts))
     finer = min(finer, math.ceil(unit / _FINEST_TIME_BASE))
     if shifts[-1] * finer >= 1 << 60:
         raise damaged("its edit list lasts for years")
     stamps = [
-        (stretch.stamps - stretch.stamps[0]) * finer + round_half_up(shift * finer)
-        for stretch, shift in zip(stretches, shifts, strict=True)
+        (part.stamps - part.stamps[0]) * finer + round_half_up(shift * finer)
+        for part, shift in zip(parts, shifts, strict=True)
     ]
     return np.concatenate(stamps), finer
 
@@ -267,7 +268,7 @@ def _joined_stamps(stretches: list[_Stretch], origin: Fraction, unit: Fraction) 
 def _display_stamps(
     container: Container, packets: PacketTable, clock: slice, order: Ints, unit: Fraction
 ) -> Ints:
-    """The sorted stamps of the frames in `order`, whose packets lie in `clock`."""
+    """Return the sorted timestamps of the frames in `order`, whose packets lie in `clock`."""
     # AVI stores no presentation times: chunk n is on screen during frame period n.
     counted = container.format == "avi" or bool((packets.pts[order] == UNSET).any())
     stamps = packets.stamps(decoding_order=counted)

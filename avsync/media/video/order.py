@@ -69,7 +69,7 @@ def _new_decoder(name: str, like: av.VideoCodecContext) -> av.VideoCodecContext:
 
 
 def set_up(decoder: av.VideoCodecContext, threads: int) -> None:
-    """Have a decoder that is not open yet report damage rather than hide it."""
+    """Set the threads and limits of an unopened decoder, and make it report damage."""
     check_frame_size(decoder.height, decoder.width)
     decoder.thread_count = threads if decoder.height * decoder.width >= WORTH_THREADS else 1
     decoder.thread_type = "AUTO"
@@ -88,7 +88,7 @@ def damaged(problem: str) -> CorruptMediaError:
 def stamped_order(
     packets: PacketTable, edits: list[Edit], field_period: Fraction | None
 ) -> OutputOrder:
-    """As the stamps say. `field_period`, in stamps, is given for a stream that may hold fields."""
+    """Return the order by timestamps. `field_period` is for a stream that may hold fields."""
     stamps = packets.stamps()
     if stamps is None:
         raise UnsupportedMediaError("its frames have no timestamps. Remux it with a frame rate.")
@@ -102,7 +102,7 @@ def stamped_order(
 
 
 def _second_fields(packets: PacketTable, period: float) -> Flags:
-    """H.264 may code a frame as two fields, and FFmpeg then gives each a packet of its own.
+    """Return which packets hold the second field of an H.264 frame.
 
     The second follows the first by one field period, or has no stamp of its own. The next frame
     may follow just as closely, so every other packet of such a series is a second field.
@@ -117,7 +117,7 @@ def _second_fields(packets: PacketTable, period: float) -> Flags:
 
 
 def decoded_order(container: Container, number: int, threads: int) -> OutputOrder:
-    """From decoding everything, for streams whose packets do not map to frames as stamped."""
+    """Return the order that a full decode gives, for streams whose timestamps mislead."""
     packets = container.table(number)
     keyframes = np.zeros(len(packets), bool)
     order: list[int] = []
@@ -138,7 +138,7 @@ def decoded_order(container: Container, number: int, threads: int) -> OutputOrde
 def count_leading_pictures(
     container: Container, number: int, threads: int, keyframe: int, before: Ints
 ) -> int:
-    """How many of the packets shown just `before` a keyframe decode from it.
+    """Return how many of the packets shown just `before` a keyframe decode from it.
 
     Those of a closed GOP do. Those of an open one refer to frames that the file does not have,
     and only the decoder can tell the two apart.

@@ -10,16 +10,18 @@ from avsync.media.containers.parameter_sets import SettingsChanges, Syntax
 from avsync.media.video.index import VideoIndex
 
 _NONE = SettingsChanges()
+_MOST_KEYFRAMES_UNPROMPTED = 256
 _SAMPLE_HEAD = 4096  # bytes to fetch ahead of each keyframe of a remote file
 
 
 def changes_for(
-    container: Container, index: VideoIndex, first: int, decoded_to: int
+    container: Container, index: VideoIndex, first: int, decoded_to: int, *, careful: bool
 ) -> SettingsChanges | None:
     """Return the changes that matter to a decode from packet `first`. None if that is unknown.
 
     Args:
         decoded_to: The last packet that the decoder has seen, whose settings it may still hold.
+        careful: Look at every keyframe, whatever that costs.
     """
     number, codec = index.stream, index.picture.codec
     if codec not in parameter_sets.CODECS:
@@ -40,9 +42,10 @@ def changes_for(
 
         if syntax.are_complete(next(settings_in([first]))):
             return _NONE
-        # Each keyframe would cost a request. Muxers that leave settings in the samples leave them
-        # in the first one too, which is at hand.
-        if container.is_remote and not next(settings_in([0])):
+        # Muxers that leave settings in the samples leave them in the first one too. So a file
+        # without any there is spared a request for each keyframe, or a great many seeks.
+        is_costly = container.is_remote or len(unread) > _MOST_KEYFRAMES_UNPROMPTED
+        if is_costly and not careful and not next(settings_in([0])):
             return None
         container.expect_heads(number, unread, _SAMPLE_HEAD)
         if all(map(syntax.repeat_the_header, settings_in(unread))):

@@ -80,7 +80,7 @@ class VideoStream(Video):
         return [(run, int(run_keys[0])) for run, run_keys in runs if len(run)]
 
     def _decode_run(self, wanted: Ints, key: int) -> Iterator[DecodedFrame]:
-        """Try the cheap way, then a careful one, then learn the true order by a full decode."""
+        """Decode a run quickly. On failure retry from further back, and then index it anew."""
         index, done = self.index, 0
         keyframe = int(index.keyframes[key])
         try:
@@ -108,14 +108,14 @@ class VideoStream(Video):
     def _decode_from(
         self, first: int, wanted: Ints, key: int, *, careful: bool
     ) -> Iterator[DecodedFrame]:
-        """Decode from packet `first`. Faults count from keyframe number `key` on."""
+        """Decode from packet `first`. Faults before keyframe number `key` are ignored."""
         index = self.index
         keyframe, key_rank = int(index.keyframes[key]), int(index.entry_ranks[key])
         frame_of = dict(zip(index.frame_packets[wanted].tolist(), wanted.tolist(), strict=True))
         can_skip = index.one_packet_each and index.picture.codec in _SKIPS_EXACTLY
         skipping = can_skip and index.reordered and not careful
         is_ffv1, stop = index.picture.codec == "ffv1", self._packet_after(wanted)
-        decoder, packets = self._packets(first, stop)
+        decoder, packets = self._packets(first, stop, careful=careful)
         ranks, previous, remaining = index.ranks, key_rank - 1, len(frame_of)
         demuxed: dict[int, int | None] = {}
         # A keyframe is trusted once it proves to be one. Those of an intra-refresh stream never
@@ -176,11 +176,13 @@ class VideoStream(Video):
         last = min(int(index.frame_packets[wanted].max()) + overrun, len(index.packets) - 1)
         return int(index.last_packets(np.array([last]))[0]) + 1
 
-    def _packets(self, first: int, stop: int) -> tuple[av.VideoCodecContext, Iterator[Packet]]:
+    def _packets(
+        self, first: int, stop: int, *, careful: bool
+    ) -> tuple[av.VideoCodecContext, Iterator[Packet]]:
         """Return the packets from `first` to `stop`, and a decoder with the settings for them."""
         container, index = self._container, self.index
         decoded_to, self._decoded_to = self._decoded_to, max(self._decoded_to, stop - 1)
-        changes = changes_for(container, index, first, decoded_to)
+        changes = changes_for(container, index, first, decoded_to, careful=careful)
         packets: Iterator[Packet] = packets_from(container, index.stream, index.packets, first)
         packets = islice(packets, stop - first)
         must_renew = decoded_to > 0 if changes is None else bool(changes)
@@ -193,7 +195,7 @@ class VideoStream(Video):
         return decoder, chain((_after(settings, one) for one in islice(packets, 1)), packets)
 
     def _may_end_a_join(self, packet: int) -> bool:
-        """MPEG-TS flags the last packets before a join, where its packet counter starts again.
+        """Return whether MPEG-TS may have flagged `packet` only because a join follows it.
 
         If a keyframe or a new recording follows, nothing else depends on them, and the decoder can
         judge them alone.
@@ -205,7 +207,7 @@ class VideoStream(Video):
         )
 
     def _check_stamp(self, frame: int, demuxed: int | None, listed: int) -> None:
-        """Plans are made from the listed stamps, so the demuxer has to give those."""
+        """Raise if the demuxer gave another timestamp than the plan was made from."""
         if demuxed is not None and listed not in (demuxed, UNSET):
             planned = self.times.time(frame)
             decoded = planned + (demuxed - listed) * self.times.time_base

@@ -52,7 +52,7 @@ class ClipWriter:
         sample_rate: Of the sound, if there is any.
         range: What black and white are in float frames, such as (-1, 1). Floats need it.
         layout: Any order of "TCHW". By default that one, or "THWC" if only that fits.
-        crf: x264's quality, from 0 to 51. Lower is better and larger.
+        crf: x264's quality, from 0 to 51. Lower is better and larger. Under 1 counts as 1.
         audio_codec: By default "aac", or the lossless "flac" at a sample rate that AAC lacks.
     """
 
@@ -163,7 +163,7 @@ class ClipWriter:
         self._format = described
 
     def _encode(self, writer: Mp4Writer, frames: NDArray[Any], wave: Wave | None) -> None:
-        """Sound and frames take turns, a second at a time, to lie together in the file."""
+        """Write sound and frames by turns of a second, so that they lie together in the file."""
         first, second = self._frames, math.ceil(self._fps)
         for tick, frame in enumerate(frames, first):
             if wave is not None and (tick - first) % second == 0:

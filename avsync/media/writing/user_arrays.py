@@ -18,7 +18,7 @@ _LOUDEST = 16  # times full scale; more is a waveform on the scale of integers
 
 
 def black_and_white(value: Any) -> tuple[float, float]:
-    """Checks a `range` argument."""
+    """Return a `range` argument as (black, white), or raise `ValueError`."""
     black, white = (float(number()(level)) for level in value)
     if black >= white:
         raise ValueError(f"{value!r} is not (black, white), with black the lower")
@@ -26,14 +26,14 @@ def black_and_white(value: Any) -> tuple[float, float]:
 
 
 def axis_order(value: Any) -> str:
-    """Checks a `layout` argument."""
+    """Return a `layout` argument, or raise `ValueError`."""
     if not isinstance(value, str) or sorted(value) != sorted("TCHW"):
         raise ValueError(f"{value!r} is not an order of the letters 'TCHW'")
     return value
 
 
 def as_frames(video: Any, layout: str | None) -> NDArray[Any]:
-    """A view [T, C, H, W], with 1 or 3 channels."""
+    """Return a view [T, C, H, W] of `video`, with 1 or 3 channels."""
     frames = _as_array(video, "video")
     if frames.ndim != 4:
         raise SpecError(f"the video has shape {frames.shape}. Give one clip, as [T, 3, H, W].")
@@ -73,7 +73,7 @@ def check_levels(frames: NDArray[Any], value_range: tuple[float, float] | None) 
 
 
 def as_pixels(frame: NDArray[Any], value_range: tuple[float, float] | None) -> Pixels:
-    """uint8 RGB from one frame that has passed `check_levels`."""
+    """Return uint8 RGB from one frame that has passed `check_levels`."""
     if value_range and frame.dtype != np.uint8:
         black, white = value_range
         levels = (frame.astype(np.float32) - black) * (255 / (white - black))
@@ -82,7 +82,7 @@ def as_pixels(frame: NDArray[Any], value_range: tuple[float, float] | None) -> P
 
 
 def as_wave(audio: Any) -> Wave:
-    """float32 [C, S], from [C, S], [S, C] or [S] of floats or int16."""
+    """Return float32 [C, S], from [C, S], [S, C] or [S] of floats or int16."""
     given = _as_array(audio, "audio")
     wave = np.atleast_2d(given)
     wave = wave.T if len(wave) > 2 else wave

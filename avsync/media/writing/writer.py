@@ -42,7 +42,7 @@ VIEWING = Encoding({"crf": "16", "preset": "fast"})
 
 
 def as_24_bit(wave: Wave) -> NDArray[np.int32]:
-    """[samples, channels], in the top bits, as FLAC stores it."""
+    """Return [samples, channels] as FLAC stores them, in the top 24 bits of 32."""
     steps = np.clip(np.rint(wave.T * 2.0**23), -(2**23), 2**23 - 1)
     return np.ascontiguousarray(steps, np.int32) << 8
 
@@ -58,7 +58,7 @@ class Mp4Writer:
         sound: tuple[int, int] | None = None,
         encoding: Encoding = VIEWING,
     ) -> None:
-        """`sound` is (sample rate, channels). Without a `size`, the file holds sound alone."""
+        """Open the file. `sound` is (sample rate, channels), and no `size` means no video."""
         if size and max(size) > _LONGEST_SIDE:
             raise LimitError(
                 f"a picture of {size[1]}x{size[0]} is over H.264's limit of {_LONGEST_SIDE:,} "
@@ -96,7 +96,7 @@ class Mp4Writer:
         return stream
 
     def write_frame(self, tick: int, pixels: Pixels) -> None:
-        """`pixels` is [3, H, W] RGB, or [1, H, W] for a mask."""
+        """Encode `pixels`, which is [3, H, W] RGB, or [1, H, W] for a mask."""
         if len(pixels) == 1:
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels[0]), "gray")
         else:

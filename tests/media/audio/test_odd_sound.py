@@ -208,6 +208,25 @@ def test_a_joined_mp3_that_was_copied_into_a_container(tmp_path, name):
     assert sound(remux(tmp_path / "a.mp3", tmp_path / name))[1].all()
 
 
+@pytest.mark.parametrize("summary", ["0", "1"])
+def test_joined_mp3s_may_differ_in_rate_and_channels(summary):
+    parts = [
+        encoded(
+            io.BytesIO(),
+            "libmp3lame",
+            render_audio(SEED, rate, 0, rate, LAYOUTS[layout]),
+            layout,
+            "mp3",
+            {"write_xing": summary},
+            rate,
+        )
+        for rate, layout in [(RATE, "stereo"), (22050, "mono")]
+    ]
+    wave, valid = sound(b"".join(part.getvalue() for part in parts))
+    assert valid.mean() > 0.999
+    assert heard_at(wave[:, 60_000:], RATE) == pytest.approx(0.16, abs=0.04)
+
+
 def test_the_summary_frame_of_a_joined_mp3_is_no_sound():
     content = encoded(io.BytesIO(), "libmp3lame", noise(), "mono", "mp3").getvalue() * 3
     decoded = []

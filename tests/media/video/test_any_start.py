@@ -1,11 +1,14 @@
 """A frame is the same in every clip, whatever the decoder skipped to reach it."""
 
+import av
 import fsspec
 import numpy as np
 import pytest
+from av.packet import PacketSideData, packet_sidedata_type_from_literal
 
 from fixtures.synckit.signals import read_frame_number, render_frame
 from tests.support.frames import assert_same_from_any_start, read
+from tests.support.media import write
 from tests.support.splicing import mux, split_settings, video_packets
 
 X265 = "log-level=none:bframes=0:keyint=8:open-gop=0:pools=none:frame-threads=1"
@@ -60,6 +63,29 @@ def assert_shows(frames, numbered):
 def test_settings_that_change_inside_the_stream(tmp_path, codec, name, sent, size):
     path = joined(tmp_path / name, codec, size, sent)
     assert_shows(assert_same_from_any_start(path), range(40))
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.flv"])
+def test_a_header_that_the_container_renews(tmp_path, name):
+    with av.open(tmp_path / name, "w") as out:
+        for number, (size, options) in enumerate([((96, 160), BEFORE), ((192, 320), AFTER)]):
+            how = {"size": size, "options": options["libx264"] | {"g": "8", "bf": "0"}}
+            write(tmp_path / "part.mp4", seconds=0.8, first=20 * number, audio=None, **how)
+            with av.open(tmp_path / "part.mp4") as part:
+                source = part.streams[0]
+                stream = out.streams[0] if number else out.add_stream_from_template(source)
+                for packet in filter(lambda packet: packet.size, part.demux()):
+                    if number and not packet.pts:
+                        extradata = source.codec_context.extradata
+                        side = PacketSideData(
+                            packet_sidedata_type_from_literal("new_extradata"), len(extradata)
+                        )
+                        side.update(extradata)
+                        packet.set_sidedata(side)
+                    packet.pts = packet.dts = packet.pts + number * source.duration
+                    packet.stream = stream
+                    out.mux(packet)
+    assert_shows(assert_same_from_any_start(tmp_path / name), range(40))
 
 
 @pytest.mark.parametrize("sent", ["once", "new ones repeated"])

@@ -18,19 +18,19 @@ _ENDLESS = 1 << 60  # samples
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class PacketRun:
     """Packets with one sample rate and one clock. Its samples are counted from stamp zero."""
 
     rate: int
     packet_samples: int
     present: list[tuple[int, int]]
-    settings: bytes | None = None
+    extradata: bytes | None = None
     first_packet: int = 0
     positions: Ints | None = None  # None: the stamps count samples exactly
     counts: Ints | None = None
 
-    def trimmed(self, head: int = 0, tail: int = 0) -> Run:
-        """Without that many samples at either end."""
+    def trimmed(self, head: int = 0, tail: int = 0) -> PacketRun:
+        """Return the run without that many samples at each end."""
         if not self.present:
             return self
         first = self.present[0][0] if self.positions is None else int(self.positions[0])
@@ -39,12 +39,12 @@ class Run:
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class PlacedRun:
     """Samples `first` to `stop` of the sound are those of `run` that lie `shift` later."""
 
     first: int
     stop: int
-    run: Run
+    run: PacketRun
     shift: int  # like the other two, at the sound's rate, to which the run's is converted
 
 
@@ -53,15 +53,15 @@ def _clipped(ranges: list[tuple[int, int]], first: int, stop: int) -> list[tuple
 
 
 def join(
-    runs: list[Run], edits: list[Edit], unit: Fraction, rate: int
-) -> tuple[Fraction | None, list[Stretch], list[tuple[int, int]]]:
-    """What the edits play of the runs, as one sound at `rate`.
+    runs: list[PacketRun], edits: list[Edit], unit: Fraction, rate: int
+) -> tuple[Fraction | None, list[PlacedRun], list[tuple[int, int]]]:
+    """Join what the edits play of the runs into one sound at `rate`.
 
     Returns:
-        The time of its sample 0 (None if nothing plays), its stretches, and the ranges that exist.
+        The time of its sample 0 (None if nothing plays), its runs, and the ranges that exist.
     """
     origin: Fraction | None = None
-    stretches: list[Stretch] = []
+    placed_runs: list[PlacedRun] = []
     present: list[tuple[int, int]] = []
     for edit, run in _edited_runs(runs, edits):
         ranges = [(-(-a * rate // run.rate), b * rate // run.rate) for a, b in run.present]
@@ -80,15 +80,15 @@ def join(
         ranges = [(a - shift, b - shift) for a, b in ranges]
         if ranges := _clipped(ranges, max(first, 0), min(stop, _ENDLESS)):
             origin = own_origin
-            stretches.append(Stretch(ranges[0][0], ranges[-1][1], run, shift))
+            placed_runs.append(PlacedRun(ranges[0][0], ranges[-1][1], run, shift))
             present += ranges
-    if len(stretches) > 1:
+    if len(placed_runs) > 1:
         firsts, stops = np.array(present).T
         present = covered_ranges(firsts, stops - firsts)
-    return origin, stretches, present
+    return origin, placed_runs, present
 
 
-def _edited_runs(runs: list[Run], edits: list[Edit]) -> Iterator[tuple[Edit, Run]]:
+def _edited_runs(runs: list[PacketRun], edits: list[Edit]) -> Iterator[tuple[Edit, PacketRun]]:
     for edit in edits:
         stop = math.inf if edit.stop_packet is None else edit.stop_packet
         for run in runs:
