@@ -34,7 +34,7 @@ _REFERENCE_TYPES = (
     ("audio", places.AUDIO_SUFFIXES),
 )
 _SPACING = "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}]"
-LONGEST_TIME = 1e9  # seconds
+_LONGEST_TIME = 1e9  # seconds
 
 
 class BadCell(Exception):
@@ -78,11 +78,7 @@ def texts(cells: Cells, as_text: Callable[[Any], str] = text) -> pa.Array:
     if isinstance(cells, list) or not (cells.type in _STRINGS or pa.types.is_integer(cells.type)):
         return _each(cells, as_text)
     written = cells.cast(TEXT)
-    blank = pc.or_(pc.utf8_is_space(written), pc.equal(written, ""))
-    if not blank.true_count:
-        return written
-    # Not `if_else`, which in pyarrow 17 corrupts a sliced array.
-    return written.take(pa.array(np.arange(len(written)), mask=np.asarray(blank.fill_null(True))))
+    return _nulled(written, pc.or_(pc.utf8_is_space(written), pc.equal(written, "")))
 
 
 def _replaced(written: pa.Array, old: str, new: str) -> pa.Array:
@@ -118,7 +114,7 @@ def paths(cells: Cells) -> pa.Array:
     return pc.if_else(on_windows, written, pc.replace_substring(written, "\\", "/"))
 
 
-def seconds(cells: Cells, *, decimal_comma: bool = False, limit: float = LONGEST_TIME) -> pa.Array:
+def seconds(cells: Cells, *, decimal_comma: bool = False, limit: float = _LONGEST_TIME) -> pa.Array:
     """Return times from seconds, MM:SS or H:MM:SS.fff. NaN and "n/a" are absent values."""
     if not isinstance(cells, list) and pa.types.is_floating(cells.type):
         values = pa.array(np.asarray(cells, np.float64), from_pandas=True)
@@ -128,13 +124,32 @@ def seconds(cells: Cells, *, decimal_comma: bool = False, limit: float = LONGEST
             written = _with_decimal_points(written, cells, decimal_comma=decimal_comma)
         values = _floats(_clocks_as_seconds(written))
         if pc.is_nan(values).true_count:
-            values = _floats(_clocks_as_seconds(_without_spacing(written)))
-            values = pc.if_else(
-                pc.is_in(pc.utf8_lower(written), pa.array(_ABSENT, TEXT)), None, values
-            )
+            values = _floats(_clocks_as_seconds(_without_spacing(_without_absent(written))))
     problem = "is not a time. Write seconds, MM:SS or H:MM:SS.fff"
     _refuse(pc.invert(pc.less(pc.abs(values), limit)), cells, problem)
     return values
+
+
+def counts(cells: Cells, *, decimal_comma: bool = False) -> pa.Array:
+    """Return numbers of milliseconds, frames or the like, which often run into the thousands."""
+    if not isinstance(cells, list) and cells.type in _STRINGS:
+        marks = "[.,]" if decimal_comma else ","
+        doubtful = rf"^[1-9]\d{{0,2}}{marks}\d{{3}}$|:"
+        problem = "is not a plain number. Write it without a mark between the thousands"
+        _refuse(pc.match_substring_regex(names(cells), doubtful), cells, problem)
+    return seconds(cells, decimal_comma=decimal_comma, limit=np.inf)
+
+
+def _without_absent(written: pa.Array) -> pa.Array:
+    """Return the cells with null for each word that stands for no value, such as "n/a"."""
+    return _nulled(written, pc.is_in(pc.utf8_lower(written), pa.array(_ABSENT, TEXT)))
+
+
+def _nulled(written: pa.Array, where: pa.Array) -> pa.Array:
+    if not where.true_count:
+        return written
+    # Not `if_else`, which in pyarrow 17 corrupts a sliced array.
+    return written.take(pa.array(np.arange(len(written)), mask=np.asarray(where.fill_null(True))))
 
 
 def _with_decimal_points(written: pa.Array, cells: Cells, *, decimal_comma: bool) -> pa.Array:
@@ -265,13 +280,19 @@ def numbers_or_text(column: pa.ChunkedArray, *, decimal_comma: bool) -> pa.Chunk
     chunks = []
     for chunk in map(_trimmed, column.chunks):
         chunks.append(_replaced(chunk, ",", ".") if decimal_comma else chunk)
-        if pc.match_substring_regex(_doubtful(chunks[-1]), _NUMBER).false_count:
-            return column
+        if not _are_numbers(chunks[-1]):
+            chunks[-1] = _without_absent(_replaced(chunks[-1], "\N{MINUS SIGN}", "-"))
+            if not _are_numbers(chunks[-1]):
+                return column
     fractions = any(may_hold(chunk, mark) for chunk in chunks for mark in ".eE")
     with suppress(pa.ArrowInvalid):  # two points, or a slash
         numbers = pa.chunked_array(chunks, TEXT).cast(pa.float64() if fractions else pa.int64())
         return numbers if numbers.null_count < len(numbers) else column
     return column
+
+
+def _are_numbers(written: pa.Array) -> bool:
+    return not pc.match_substring_regex(_doubtful(written), _NUMBER).false_count
 
 
 def _doubtful(written: pa.Array) -> pa.Array:

@@ -85,15 +85,17 @@ class FieldParser:
     def _quotient(self, choice: str) -> pa.ChunkedArray:
         """Return the seconds of a choice such as "start_ms / 1000" or "start_frame / fps"."""
         rows = self._rows
-        parse = partial(cells.seconds, decimal_comma=rows.delimiter == ";", limit=np.inf)
-        counts, rates = (
-            pa.chunked_array([np.full(len(rows), float(side))])
-            if columns.is_number(side) and side not in rows.columns
-            else self._column(rows, columns.one_column(side, rows.columns, rows.name), parse)
-            for side in columns.operands(choice)
-        )
+        comma = rows.delimiter == ";"
+
+        def numbers(side: str, parse: Callable[..., pa.Array]) -> pa.ChunkedArray:
+            if columns.is_number(side) and side not in rows.columns:
+                return pa.chunked_array([np.full(len(rows), float(side))])
+            column = columns.one_column(side, rows.columns, rows.name)
+            return self._column(rows, column, partial(parse, decimal_comma=comma))
+
+        counts, rates = map(numbers, columns.operands(choice), (cells.counts, cells.seconds))
         usable = pc.greater(rates, 0).fill_null(False)
-        problem = f"{choice!r} divides by nothing, or by less. Fill in the rate."
+        problem = f"{choice!r} needs a rate above 0. Fill in the rate."
         self._refuse(pc.and_(counts.is_valid(), pc.invert(usable)), lambda _: problem)
         stated = rates.filter(usable).unique()
         true = pa.array(

@@ -46,8 +46,12 @@ _ONLY_IN_PAIRS = {"from", "in", "t0", "until", "to", "out", "t1"}
 _VAGUE = {"onset", "offset", *_ONLY_IN_PAIRS}
 _SPANS = {"timestamp", "timestamps", "span", "segment", "interval", "time_range", "times"}
 _SPAN = re.compile(r"""[\[(\s'"]*[\d:.]+[\s'"]*(?:,|-|-->)[\s'"]*[\d:.]+[\])\s'"]*""")
+_NO_SPAN = re.compile(r"(19|20)\d\d-[01]\d|[\d:]+,\d+")  # a month, or a decimal comma
 _GLUED = re.compile(r"(?i:(?=time|frame))|(?<=[a-z])(?=[A-Z])")
 _AUDIO_OFFSETS = [f"audio_offset_{unit}" for unit in _UNITS]
+_LEADING_NUMBER = re.compile(r"\s*(?:PT|[+\N{MINUS SIGN}.-])?(\d{1,20})")
+_DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d|\d\d?[-/.]\d\d?[-/.]\d{4})")
+_EPOCH_SECONDS = 10**9  # a number this large is a date
 _CELLS_LOOKED_AT = 20
 
 
@@ -152,10 +156,11 @@ def _first_cells(rows: Rows, column: str) -> list[object]:
 
 def _holds_times(rows: Rows, column: str) -> bool:
     """Return False for a column of flags, words or dates that only has a time's name."""
-    for cell in _first_cells(rows, column):
-        with suppress(cells.BadCell):
-            if cells.seconds([cell], decimal_comma=True).null_count == 0:
-                return True
+    limit = _EPOCH_SECONDS * (1 if _unit_named(column, rows) in (None, "seconds") else 1000)
+    for cell in map(str, _first_cells(rows, column)):
+        number = _LEADING_NUMBER.match(cell)
+        if number and not _DATE.match(cell) and int(number[1]) < limit:
+            return True
     return False
 
 
@@ -240,13 +245,11 @@ def _refuse_times_of_cut_files(rows: Rows, column: str, named: Choices) -> None:
 def _refuse_spans(rows: Rows, unused: Sequence[str]) -> None:
     for column in columns.find(_SPANS, unused):
         first = _first_cells(rows, column)
-        if first and all(_SPAN.fullmatch(str(cell)) and not _is_date(cell) for cell in first):
+        if first and all(
+            _SPAN.fullmatch(str(cell)) and not _NO_SPAN.fullmatch(str(cell)) for cell in first
+        ):
             raise ManifestError(
                 f"its column {column!r} looks like the segments' times. Give them as two columns, "
                 "start and end, or pass cut=True (--cut) if the videos are already cut.",
                 rows.name,
             )
-
-
-def _is_date(cell: object) -> bool:
-    return bool(re.fullmatch(r"(19|20)\d\d-[01]\d|\d+,\d+", str(cell)))  # or a decimal comma

@@ -204,9 +204,14 @@ def test_captions_after_a_tab_may_be_quoted(tmp_path):
 
 
 @pytest.mark.parametrize("text", ["March uploads\na.mp4\n", "a.mp4,a dog\n", "a.mp4 3\n"])
-def test_a_line_that_is_not_just_a_path_is_reported(tmp_path, text):
-    with pytest.warns(UserWarning, match="row 1: .*was taken as a path"):
+def test_a_line_that_is_not_just_a_path_is_refused(tmp_path, text):
+    with pytest.raises(ManifestError, match="row 1: .*is not a path alone"):
         read(tmp_path, "l.txt", text)
+
+
+def test_a_list_may_name_folders_of_frames_and_rare_formats(tmp_path):
+    names = ["a.mp4", "frames", "set 2/b", "old film.vob"]
+    assert [record.id for record in read(tmp_path, "l.txt", "\n".join(names))] == names
 
 
 def test_a_video_without_a_suffix_is_still_a_video(tmp_path):

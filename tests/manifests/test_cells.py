@@ -71,4 +71,5 @@ def test_only_plain_numbers_become_numbers(odd):
         return cells.numbers_or_text(column, decimal_comma=False).to_pylist()
 
     assert parsed(["1", None], [" -2.5"]) == [1, None, -2.5]
+    assert parsed(["NA", "1"], ["\N{MINUS SIGN}2", "n/a"]) == [None, 1, -2, None]
     assert parsed(["1"], [odd]) == ["1", odd]

@@ -79,6 +79,12 @@ def test_other_columns_are_left_alone(tmp_path, header, row):
     assert segments(tmp_path, header, row) == [(None, None)]
 
 
+@pytest.mark.parametrize("cell", ["1500 ms", "1.500", "1,500", "0:01"])
+def test_milliseconds_that_could_be_misread_are_refused(tmp_path, cell):
+    with pytest.raises(ManifestError, match="row 2: in 'start_ms'"):
+        read(tmp_path, "m.csv", f"video;start_ms\na.mp4;{cell}\n")
+
+
 def test_rows_may_mix_an_end_with_a_duration(tmp_path):
     rows = "1,2,", "1,,3", "1,n/a,3", "1,2.5,1.5", "1,,"
     expected = [(1, 2), (1, 4), (1, 4), (1, 2.5), (1, None)]

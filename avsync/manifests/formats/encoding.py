@@ -33,7 +33,8 @@ def as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
     except (LookupError, UnicodeError):
         raise ManifestError(f"{encoding!r} is not a text encoding. {_REMEDY}", name) from None
     if (at := content.find(b"\0")) >= 0:
-        raise ManifestError(f"row {line_at(content, at)}: it is not readable text. {_REMEDY}", name)
+        problem = f"row {line_at(content, at)}: it holds a NUL character, so it is not text."
+        raise ManifestError(f"{problem} Remove it, or name the file's encoding=.", name)
     return content.removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
 
 

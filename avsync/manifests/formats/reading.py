@@ -119,9 +119,7 @@ def _read_text(content: bytes, file: str, reading: Reading) -> Rows:
     if b'\t"' in content and not content.startswith(b"#"):  # as a spreadsheet saves captions
         with suppress(ManifestError):
             rows = delimited.read_delimited(content, file, set(), ("video", "text"), tolerant=False)
-    if len(rows):
-        text_files.warn_of_other_lines(rows)
-    return rows
+    return text_files.with_other_lines_refused(rows) if len(rows) else rows
 
 
 def _unzipped(content: bytes, file: str) -> bytes:

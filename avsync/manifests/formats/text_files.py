@@ -7,10 +7,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avsync.manifests.rows import Rows, warn
+from avsync.manifests.rows import Rows
 from avsync.storage import places
 from avsync.storage.tables import TEXT
 
@@ -49,17 +50,23 @@ def read_paths(content: bytes, name: str) -> Rows:
     return replace(rows, problems=problems)
 
 
-def warn_of_other_lines(rows: Rows) -> None:
-    """Such as a title, or a label after each path. They would only fail when they are loaded."""
+def with_other_lines_refused(rows: Rows) -> Rows:
+    """Return a list of paths with a problem for each title, or path with a label after it."""
     paths = rows.table["video"]
-    has_suffix = pc.match_substring_regex(paths, NAMES_MEDIA.pattern, ignore_case=True)
-    is_path = pc.match_substring_regex(paths, rf"(?i)(?:{_SUFFIXES})(?:$|[?#@])")
-    if pc.any(has_suffix).as_py() and (row := pc.index(is_path, False).as_py()) >= 0:
-        problem = (
-            f"{paths[row].as_py()!r:.60} was taken as a path, but does not end like a video's."
-        )
-        remedy = "Begin a comment with #, or add a header line that names the columns."
-        warn(rows.name, f"row {rows.numbers[row]}: {problem} {remedy}")
+    is_path = pc.match_substring_regex(paths, rf"(?i){_SUFFIXES}(?:$|[?#@])")
+    if pc.all(is_path).as_py():
+        return rows
+    # Among videos, a name without a suffix may be a folder of frames, but hardly one with spaces.
+    other = rf"(?i){_SUFFIXES}[,;| ]" + (
+        r"|^[^/\\]*[ `][^/\\.]*$" if pc.any(is_path).as_py() else ""
+    )
+    wrong = pc.and_(pc.invert(is_path), pc.match_substring_regex(paths, other))
+    remedy = "Begin a comment with #, or add a header line that names the columns."
+    problems = {
+        row: f"{paths[row].as_py()!r:.60} is not a path alone. {remedy}"
+        for row in np.flatnonzero(wrong.fill_null(False)).tolist()
+    }
+    return replace(rows, problems={**problems, **rows.problems})
 
 
 def _whole_lines(content: bytes, name: str) -> Rows:
