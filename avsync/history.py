@@ -70,11 +70,17 @@ class Original:
 
 @dataclass(frozen=True, kw_only=True)
 class History:
-    """What earlier steps did to a record. `original` is None unless the record is a pack."""
+    """What earlier steps did to a record.
+
+    Attributes:
+        original: None unless the record is a pack.
+        video: The record's video, once the history belongs to a record. It is not stored.
+    """
 
     sound: PartHistory | None = None
     tracks: Mapping[str, PartHistory] = field(default_factory=FrozenMap)
     original: Original | None = None
+    video: object = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tracks", FrozenMap(self.tracks))

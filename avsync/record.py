@@ -223,19 +223,20 @@ class Record:
 
     def _forget_replaced_parts(self, history: History) -> None:
         """Drop what is known of a sound or a track that has been replaced, and its correction."""
-        sound = history.sound and _still_true(history.sound, _blank_sound_history(self))
+        has_moved = history.video != self.video  # then its other files may have moved with it
+        sound = history.sound and _still_true(history.sound, _blank_sound_history(self), has_moved)
         if history.sound and not sound:
             object.__setattr__(self, "audio_offset", _uncorrected(self.audio_offset, history.sound))
         tracks, offsets = {}, dict(self.track_offsets)
         for name, part in history.tracks.items():
-            if name in self.tracks and (
-                kept := _still_true(part, blank_history(self.tracks[name]))
-            ):
+            now = blank_history(self.tracks[name]) if name in self.tracks else None
+            if kept := now and _still_true(part, now, has_moved or bool(history.original)):
                 tracks[name] = kept
             else:
                 offsets[name] = _uncorrected(offsets.get(name, 0), part)
         object.__setattr__(self, "track_offsets", _track_offsets(offsets))
-        object.__setattr__(self, "history", replace(history, sound=sound, tracks=tracks) or None)
+        history = replace(history, sound=sound, tracks=tracks, video=self.video)
+        object.__setattr__(self, "history", history or None)
 
     @property
     def name(self) -> str:
@@ -322,9 +323,10 @@ def _history_of_0_2_curation(record: Record) -> History | None:
     return History(sound=part) if is_correction else None
 
 
-def _still_true(noted: PartHistory, now: PartHistory) -> PartHistory | None:
+def _still_true(noted: PartHistory, now: PartHistory, by_name_alone: bool) -> PartHistory | None:
     """Return `noted`, tied to the source of `now`, or None if it is about another file."""
-    same = unquote(noted.file) == unquote(now.file) and noted.source in (None, now.source)
+    same = unquote(noted.file) == unquote(now.file)
+    same = same and (by_name_alone or noted.source in (None, now.source))
     return replace(noted, source=now.source) if same else None
 
 

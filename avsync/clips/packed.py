@@ -52,6 +52,7 @@ def _track_history(opened: OpenedRecord, plan: SegmentPlan, name: str, file: str
         file=file,
         packed_as=part_to_json(replace(kind, origin=origin)),
         missing=tuple(runs_of(lacking)),
+        correction=(0.0, float(retimed.offset)) if retimed.offset else None,
     )
 
 

@@ -39,6 +39,7 @@ def test_the_correction_goes_with_its_sound_and_the_users_offset_stays(sidecar, 
 def test_a_namesake_in_another_folder_is_another_sound_but_a_moved_corpus_is_not():
     corrected = with_sound_corrected(Record("a.mp4", "old/talk.wav"), 0.1)
     assert replace(corrected, audio="dubbed/talk.wav").audio_offset == 0
+    assert replace(corrected, video="copy/a.mp4", audio="copy/talk.wav").audio_offset == 0.1
     assert as_stored(corrected, audio="https://host/moved/talk.wav?sig=1").audio_offset == 0.1
 
 
