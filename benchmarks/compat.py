@@ -98,18 +98,26 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=ROUNDS, help="the median counts")
     parser.add_argument("--only", choices=["control", "sound"])
     options = parser.parse_args()
-    videos = footage.Footage(options.videos, options.work).originals
+    files = footage.Footage(options.videos, options.work)
     own, peer = harness.one_thread_process(), harness.one_thread_process()
 
+    def corpora() -> Iterator[tuple[str, list[Row]]]:
+        def row(video: Path, **cells: str) -> Row:
+            return {"file_path": str(video), "type": "video", **cells}
+
+        if options.only != "sound":
+            controls = {video: str(edges_of(video, options.work)) for video in files.originals}
+            yield "with a control", [row(v, control_file_path=c) for v, c in controls.items()]
+        if options.only != "control":
+            yield "with sound", list(map(row, files.originals))
+            long = files.looped(files.recoded("h264", (720, 1280)), 5)
+            yield "with sound, from 5 minutes of 720p", [row(long)]
+
     def table() -> Iterator[list[str]]:
-        for part in [options.only] if options.only else ["control", "sound"]:
-            rows = [{"file_path": str(video), "type": "video"} for video in videos]
-            for row, video in zip(rows, videos, strict=True):
-                if part == "control":
-                    row["control_file_path"] = str(edges_of(video, options.work))
+        for name, rows in corpora():
             for shape in SHAPES:
                 cells = compare(own, peer, rows * options.samples, shape, options.rounds)
-                yield [f"video and {part}", f"{shape[0]} frames, stride {shape[1]}", *cells]
+                yield [name, f"{shape[0]} frames, stride {shape[1]}", *cells]
 
     harness.print_table(["sample", "clip", "avsync", "decord", "ratio"], table())
 
