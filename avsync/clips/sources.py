@@ -28,7 +28,7 @@ from avsync.media.packs.checked_arrays import with_checksums
 from avsync.media.video.image import ASSUMED_RATE, Pictures
 from avsync.media.video.reader import Video
 from avsync.record import Embedded, Record, Source, source_name, track_history
-from avsync.spec import ArrayTrack, AudioTrack, ClipSpec, Track
+from avsync.spec import ArrayTrack, AudioTrack, ClipSpec, Follow, Track
 from avsync.storage.sources import open_input
 from avsync.timeline.exact import exact
 from avsync.timeline.frames import Segment
@@ -194,6 +194,8 @@ class RecordSources:
         if (source := self.record.tracks.get(baked.TRACK_NAME)) is None:
             return lambda: None
         follow, frames = self.spec.follow, len(self.video.times)
+        if follow == Follow(required=False):  # as in presets, which take any face crop
+            follow = None
         decode = partial(baked.BakedWindows.decode, follow=follow, frames=frames)
         return cache(lambda: _decoded(source, decode))
 

@@ -229,6 +229,7 @@ def test_a_pack_bakes_the_window_in_and_loads_under_the_same_spec(record, folder
     torch.testing.assert_close(after.follow_transforms, before.follow_transforms, atol=0.01, rtol=0)
     torch.testing.assert_close(after.tracks["box"], before.tracks["box"], equal_nan=True)
     assert numbers(load(packed).video) == list(range(25, 50))
+    assert load(packed, size=CARD, follow=Follow(required=False)).follow_found.any()
     with pytest.raises(avsync.TrackError, match="made with Follow.scale=0.6"):
         load(packed, **spec | {"follow": Follow()})
 

@@ -39,3 +39,9 @@ def test_another_rendering_and_a_dropped_sound_are_refused(tmp_path):
         avsync.load_clip(record, replace(SPEC, gaps="fill"))
     dubbed = avsync.load_clip(replace(record, audio=source), replace(SPEC, num_frames=10))
     assert heard_at(dubbed.audio) == pytest.approx(0, abs=1e-4)
+
+
+def test_a_crop_that_a_pack_gets_later_does_not_make_it_refuse_its_own_spec(tmp_path):
+    record = packed(tmp_path / "pack", write(tmp_path / "a.mp4", seconds=1)["video"], SPEC)
+    clip = avsync.load_clip(replace(record, crop=(0, 0.2, 1, 0.8)), SPEC)
+    assert clip.video.shape == (5, 3, 48, 80)

@@ -98,7 +98,9 @@ class Parts:
         if original:
             pack_limits.check_sound(spec, inputs, original)
             if not self.cropper.follows:
-                pack_limits.check_resolution(self.cropper.fixed(UNSEEDED), inputs, original)
+                # Only the spec's own request counts, not a crop that the record got after packing.
+                whole = Cropper(spec, None, inputs, self._pictured, self._tracks)
+                pack_limits.check_resolution(whole.fixed(UNSEEDED), inputs, original)
 
     def with_all_sound(self) -> Parts:
         """Return a copy whose clips also hear the sound beyond the record's edges."""
