@@ -28,6 +28,7 @@ from avsync.timeline.frames import FrameTimes
 AnyConverter: TypeAlias = Converter | DepthConverter
 
 _BURST_PIXELS, _LONGEST_BURST = 1_500_000, 32
+_NEVER_IN_FIELDS = {"png", "apng"}  # their interlacing is only an order of storing pixels
 _GEOMETRIES_PER_STREAM = 16
 
 
@@ -116,7 +117,7 @@ class Video(ABC):
         """Start fetching the bytes that these frames need, if the file is remote."""
 
     def _pictures(self, wanted: Ints, deinterlace: bool) -> Iterator[DecodedFrame]:
-        if not deinterlace:
+        if not deinterlace or self.picture.codec in _NEVER_IN_FIELDS:
             return self.decode(wanted)
         if self.picture.interlaced:
             return self._deinterlaced(wanted)
