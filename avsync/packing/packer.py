@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -35,7 +36,7 @@ _RENDERING_FIELDS = ("deinterlace", "untagged_matrix", "convert_gamut")
 _SOUND_FIELDS = ("sample_rate", "channels", "resampler")
 SPEC_FIELDS = (*_GRID_FIELDS, *_PICTURE_FIELDS, *_RENDERING_FIELDS, *_SOUND_FIELDS)
 
-_ROWS_AT_ONCE = 1024
+_VALUES_AT_ONCE = 1 << 22
 
 
 def _packing_spec(opened: OpenedRecord) -> ClipSpec:
@@ -151,7 +152,8 @@ class Packer:
     def _pack_array(self, field: str, array: ArrayFile, kind: ArrayTrack, plan: Retimed) -> None:
         """Rows keep their units, so that the same spec loads them."""
         if kind.holds == "values":  # features may not fit in memory
-            pieces = np.array_split(plan.indices, -(-len(plan.indices) // _ROWS_AT_ONCE))
+            step = max(1, _VALUES_AT_ONCE // math.prod(array.shape[1:]))
+            pieces = np.split(plan.indices, range(step, len(plan.indices), step))
             save_rows(self._place(field, "npy"), map(array.rows, pieces))
             return
         values = read_rows(array, kind, plan)

@@ -40,13 +40,13 @@ def save_depth(path: Path, frames: Iterable[NDArray[np.float32]]) -> None:
             with np.errstate(invalid="ignore"):
                 fitting = [kind for kind in fitting if np.array_equal(frame.astype(kind), frame)]
 
-        def narrowed() -> Iterator[NDArray[Any]]:
+        def in_smallest_type() -> Iterator[NDArray[Any]]:
             wide.seek(0)
             while content := wide.read(frame.nbytes):
                 values = np.frombuffer(content, np.float32).reshape(frame.shape)
                 yield values.astype(fitting[0]) if fitting else values
 
-        save_rows(partial, narrowed())
+        save_rows(partial, in_smallest_type())
 
 
 def save_picture(path: Path, planes: Pixels) -> None:

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from avsync.errors import CorruptMediaError
+from avsync.errors import CorruptMediaError, UnsupportedMediaError
 from avsync.storage.sources import Input
 
 FORMAT_VERSION = 1
@@ -63,7 +63,10 @@ def with_checksums(data: Input) -> Input:
     if head[covered:length] != _ending(head[:covered]):
         raise _damaged(data.label)
     numbers = np.frombuffer(bytes.fromhex(head[mark + len(_MARK) : covered].decode()), ">u4")
-    return _CheckedInput(data, length, int(numbers[1]), numbers[2:].tolist())
+    version, block, *checksums = numbers.tolist()
+    if version > FORMAT_VERSION:
+        raise UnsupportedMediaError("it was packed by a newer avsync. Upgrade.", data.label)
+    return _CheckedInput(data, length, block, checksums)
 
 
 def _damaged(name: str) -> CorruptMediaError:

@@ -28,7 +28,7 @@ from avsync.arrays import Ints
 from avsync.errors import CorruptMediaError, UnsupportedMediaError
 from avsync.media.pictures.picture_format import PictureFormat
 from avsync.storage import cache
-from avsync.storage.sources import Input
+from avsync.storage.sources import Input, requesting_together
 from avsync.timeline.frames import FrameTimes
 
 FORMAT_VERSION = 2
@@ -153,6 +153,10 @@ def _read(data: Input, head: bytes, at: int) -> StoredIndex | None:
     if version == 1:
         return _read_version_1(data, head, at, box_size)
     file_size, table_size, movie_size = SIZES.unpack_from(head, at + OPENING.size)
+    if data.is_remote:
+        with requesting_together():
+            data.expect(table_at, table_at + table_size)
+            data.expect(at + box_size, at + box_size + movie_size)
     table, checksum_at = data.read_at(table_at, table_size), table_at - CHECKSUM_BYTES
     if zlib.crc32(table, zlib.crc32(head[:checksum_at])).to_bytes(4) != head[checksum_at:table_at]:
         if table_size < box_size:  # the sizes agree, so a short file is no damaged number

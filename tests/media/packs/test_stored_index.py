@@ -15,7 +15,7 @@ from avsync import ClipSpec, Follow, Record
 from avsync.media.files import Files
 from avsync.media.packs import readers as packed
 from avsync.media.video.stream import VideoStream
-from tests.support.media import CASES, STORED, heard_at, load, numbers, problems, video
+from tests.support.media import CASES, STORED, heard_at, load, numbers, problems, video, write
 from tests.support.packing import packed_one
 from tests.support.servers import http_server
 
@@ -179,3 +179,15 @@ def test_a_clip_from_a_server_takes_at_most_two_requests(content, tmp_path, star
         clip = avsync.load_clip(f"{server.url}/packed.mp4", spec, start)
     assert numbers(clip.video)[0] == 25 * start
     assert server.requests <= 2 and server.sent_bytes < len(content) / 3
+
+
+@pytest.mark.slow
+def test_a_clip_from_a_long_file_takes_three_requests(tmp_path):
+    quick = {"options": {"preset": "ultrafast"}, "audio": "flac", "rate": 16_000}
+    source = write(tmp_path / "long.mp4", seconds=300, size=(16, 16), **quick)["video"]
+    spec = replace(SPEC, num_frames=16, size=(16, 16))
+    name = Path(packed_one(tmp_path, source, spec).video).relative_to(tmp_path)
+    with http_server(tmp_path) as server:
+        clip = avsync.load_clip(f"{server.url}/{name}", spec, 192)
+    assert heard_at(clip.audio) == pytest.approx(0, abs=1e-4)  # the noise repeats every 16 s
+    assert server.requests <= 3 and server.sent_bytes < 300_000

@@ -114,7 +114,9 @@ class Studio:
         tracks, kinds, offsets, whole_from = {}, {}, {}, max(audio_offset, 0)
         for make in rng.sample(self._makers, rng.randint(1, 4)):
             timing = self._timing(rng, scene, first, stop)
-            name, source, kind, offset = make(rng, scene, timing)
+            # Only a control shows the cut, so the other files serve twice as many records.
+            shown = scene if make == self._control else replace(scene, has_cut=False)
+            name, source, kind, offset = make(rng, shown, timing)
             tracks[name], kinds[name], offsets[name] = source, kind, float(offset)
             whole_from = max(whole_from, float(offset) + max(audio_offset, 0) * (name == "voice"))
         if rng.random() < 0.4:
