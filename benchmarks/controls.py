@@ -24,7 +24,7 @@ SPARSE = "landmarks", "face mask", "points", "boxes"
 ARRAYS = "points", "boxes"
 # The controls begin at this frame of the clip, so that their keyframes are not the clip's.
 FIRST = 7
-_MOST_FRAMES, _LONG_SIDE = 150, 448
+MOST_FRAMES, _LONG_SIDE = 150, 448
 _ENCODING = Encoding({"crf": "23", "preset": "veryfast"})
 _OVAL = 10, 297, 284, 389, 454, 361, 397, 379, 400, 152, 176, 150, 172, 132, 234, 162, 54, 67
 _LIPS = 61, 40, 0, 270, 291, 321, 17, 91
@@ -35,13 +35,15 @@ def control_path(folder: Path, kind: str) -> Path:
     return folder / f"{kind.replace(' ', '_')}.{'npy' if kind in ARRAYS else 'mp4'}"
 
 
-def make_controls(clip: Path, folder: Path) -> None:
+def make_controls(
+    clip: Path, folder: Path, first: int = FIRST, long_side: int = _LONG_SIDE
+) -> None:
     """Write one file of each kind into `folder`. Without a face there are no sparse ones."""
     folder.mkdir(parents=True, exist_ok=True)
     with OpenedRecord(clip, options=NO_DEADLINE) as opened:
         shown, times = opened.video.picture.display_size, opened.video.times
-        height, width = (2 * round(side * min(1, _LONG_SIDE / max(shown)) / 2) for side in shown)
-        numbers = np.arange(FIRST, min(len(times), FIRST + _MOST_FRAMES))
+        height, width = (2 * round(side * min(1, long_side / max(shown)) / 2) for side in shown)
+        numbers = np.arange(first, min(len(times), first + MOST_FRAMES))
         frames = opened.frames(numbers, plan_geometry(shown, (height, width), "stretch"))
         pictures = [frame.pixels() for frame in frames]
 
@@ -49,7 +51,9 @@ def make_controls(clip: Path, folder: Path) -> None:
     smooth = [np.asarray(g.filter(ImageFilter.GaussianBlur(5)), np.float32) for g in grey]
     rng, edges = np.random.default_rng(0), FilterChain([("edgedetect", "")])
     painters: dict[str, Callable[[int], np.ndarray]] = {
-        "edges": lambda n: edges(av.VideoFrame.from_ndarray(np.array(grey[n]), "gray")).to_ndarray(),
+        "edges": lambda n: edges(
+            av.VideoFrame.from_ndarray(np.array(grey[n]), "gray")
+        ).to_ndarray(),
         "depth": lambda n: _depth(smooth[n], 0),
         "flickering depth": lambda n: _depth(smooth[n], _flicker(rng, height, width)),
         "mask": lambda n: 255 * (smooth[n] > np.median(smooth[0])),
@@ -64,10 +68,27 @@ def make_controls(clip: Path, folder: Path) -> None:
     with ExitStack() as stack:
         for kind, paint in painters.items():
             path = control_path(folder, kind)
-            writer = stack.enter_context(Mp4Writer(path, (height, width), times.rate, None, _ENCODING))
+            writer = stack.enter_context(
+                Mp4Writer(path, (height, width), times.rate, None, _ENCODING)
+            )
             for n in range(len(pictures)):
                 picture = np.broadcast_to(paint(n).astype(np.uint8), (3, height, width))
                 writer.write_frame(n, np.ascontiguousarray(picture))
+
+
+def at_full_size(clips: list[Path], work: Path) -> list[tuple[Path, Path]]:
+    """Return (video, control) for the first clip of 720p, with controls of 1280 and 832 pixels."""
+    for clip in clips:
+        with OpenedRecord(clip) as opened:
+            if opened.video.picture.display_size == (720, 1280):
+                break
+    pairs = []
+    for side in (1280, 832):
+        if not (folder := work / f"{clip.stem}-{side}").exists():
+            make_controls(clip, folder, 0, side)
+        paths = (control_path(folder, kind) for kind in (*DENSE, "landmarks"))
+        pairs += [(clip, path) for path in paths if path.exists()]
+    return pairs
 
 
 def _depth(smooth: np.ndarray, error: np.ndarray | float) -> np.ndarray:

@@ -1,8 +1,10 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import soundfile
@@ -13,7 +15,7 @@ from avsync import ClipSpec, Record, Thresholds
 from avsync.auditing.job import CheckJob
 from avsync.jobs import Ledger
 from fixtures.synckit.signals import render_audio
-from tests.support.auditing import assert_finds_every_defect_and_no_other, rows_of
+from tests.support.auditing import assert_finds_every_defect_and_no_other, findings_of, rows_of
 from tests.support.cli import imported_by, run
 from tests.support.media import CASES, CORPUS, SEED, STORED, TALK, load, video, write
 
@@ -55,7 +57,7 @@ def test_the_clean_manifest_loads_and_feeds_buckets_without_opening_files(audit,
     dataset = avsync.ClipDataset(audit.manifest, audit.spec, max_replacements=0)
     loader = avsync.ClipLoader(dataset, 8, sizes=[(16, 24), (24, 16)], frame_counts=[8, 16])
     heights = {name: batch.video.shape[3] for batch in loader for name in batch.ids}
-    assert len(heights) == 48 and [name for name, h in heights.items() if h == 24] == ["rotated"]
+    assert len(heights) == 49 and [name for name, h in heights.items() if h == 24] == ["rotated"]
 
 
 def test_the_clean_manifest_keeps_the_users_columns_in_every_format(tmp_path):
@@ -92,11 +94,12 @@ def test_thresholds_and_segments_can_accept_short_audio(tmp_path):
     assert codes(tmp_path, [video("short_audio")], thresholds=lenient) == [[]]
 
 
-def test_sidecars_against_speech(tmp_path):
+def test_sidecars_against_speech(check, tmp_path):
     speech = load(TALK, size=(8, 8)).audio[0].numpy()
     sidecars = {
         "same": speech * 0.3,
         "late": np.r_[np.zeros(1003), speech],
+        "much_too_early": speech[16000:],
         "drifting": soxr.resample(speech, 16000, 16100),
         "jumping": np.r_[speech[:60000], np.zeros(2000), speech[60000:]],
         "other": render_audio(SEED, 16000, 0, len(speech))[0],
@@ -105,20 +108,50 @@ def test_sidecars_against_speech(tmp_path):
         soundfile.write(tmp_path / f"{name}.wav", wave, 16000)
     records = [Record(TALK, tmp_path / f"{name}.wav") for name in sidecars]
     records.append(Record(TALK, tmp_path / "late.wav", audio_offset=-1003 / 16000))
-    expected = [
+    audit = check(records)
+    shifted, drifts = ["warning sidecar_shift"], ["error sidecar_drift"]
+    assert findings_of(audit) == [
         [],
-        ["sidecar_shift"],
-        ["sidecar_drift"],
-        ["sidecar_drift"],
-        ["sidecar_unrelated"],
+        shifted,
+        shifted,
+        drifts,
+        drifts,
+        ["error sidecar_unrelated"],
         [],
     ]
-    assert codes(tmp_path, records) == expected
-    late = list(avsync.Audit.load(tmp_path / "out"))[1]["findings"][0]
-    assert late["measured"]["shift_ms"] == pytest.approx(1003 / 16, abs=0.1)
+    clean = avsync.read_manifest(audit.manifest)
+    expected = [0, -1003 / 16000, 1, -1003 / 16000]
+    assert [record.audio_offset for record in clean] == pytest.approx(expected, abs=1e-4)
+    assert [r.extra["sync_sidecar"] for r in clean] == [
+        "confirmed",
+        *["corrected"] * 2,
+        "confirmed",
+    ]
+    assert findings_of(check(audit.manifest)) == [[]] * 4
+    assert replace(clean[1], audio=str(tmp_path / "other.wav")).audio_offset == 0
 
 
-def test_clipping_interlacing_cancelling_channels_and_track_shapes(tmp_path):
+def test_a_recheck_leaves_no_stale_clean_manifest_and_spares_the_users_own(tmp_path):
+    def names(kind):
+        return [record.id for record in avsync.read_manifest(tmp_path / f"clean.{kind}")]
+
+    records = [Record(video(name), id=name) for name in ("mp4_25", "av1")]
+    avsync.check(records, tmp_path, quick=True, formats=["csv"], workers=1)
+    (tmp_path / "clean.jsonl").write_text('{"video": "mine.mp4", "id": "mine"}\n')
+    shutil.rmtree(tmp_path / "parts")
+    avsync.check(records[:1], tmp_path, quick=True, workers=1)
+    assert (names("csv"), names("jsonl")) == (["mp4_25"], ["mine"])
+
+
+def test_a_check_inside_its_corpus_does_not_read_its_own_output(tmp_path):
+    content = (CORPUS / "mp4_25.mp4").read_bytes()
+    pq.write_table(pa.table({"video": [content]}), tmp_path / "shard.parquet")
+    for _ in range(2):
+        result = run("check", tmp_path, "--out", tmp_path / "report", "--quick")
+        assert result.stdout.startswith("1 record")
+
+
+def test_clipping_and_track_shapes_are_found_but_not_what_loads_right(tmp_path):
     noise = render_audio(SEED, 48000, 0, 48000)
     pcm = {"seconds": 1, "audio": "pcm_s16le"}
     write(tmp_path / "loud.mov", wave=(9 * noise).clip(-1, 1), **pcm)
@@ -129,7 +162,7 @@ def test_clipping_interlacing_cancelling_channels_and_track_shapes(tmp_path):
         Record(video("mp4_25"), tracks={name: video("rotated")}) for name in ("pose", "face")
     ]
     records += [Record(video("mp4_25"), tracks={"pose": video("corrupt_bytes")})]
-    expected = [["clipping"], ["interlaced"], ["silent_audio"], ["track_aspect"], [], ["corrupt"]]
+    expected = [["clipping"], [], [], ["track_aspect"], [], ["corrupt"]]
     assert codes(tmp_path, records) == expected
 
 
@@ -191,11 +224,12 @@ def test_a_check_goes_on_in_the_folder_of_an_earlier_release(tmp_path):
     assert (audit.reused, audit.counts["ok"], len(audit)) == (0, 1, 1)
 
 
-def test_format_1_gains_the_new_columns_and_loses_none():
-    old, new = (avsync.Audit.load(STORED / f"check_v{n}").table for n in (1, 2))
-    as_stored = pq.read_table(STORED / "check_v1/results.parquet")
-    assert old.select(as_stored.column_names).to_pylist() == as_stored.to_pylist()
-    assert old.schema == new.schema
+def test_older_formats_gain_the_new_columns_and_lose_none():
+    old, new, newest = (avsync.Audit.load(STORED / f"check_v{n}").table for n in (1, 2, 3))
+    for version, table in (1, old), (2, new):
+        as_stored = pq.read_table(STORED / f"check_v{version}/results.parquet")
+        assert table.select(as_stored.column_names).to_pylist() == as_stored.to_pylist()
+    assert old.schema == new.schema == newest.schema
     assert old["source_row"].to_pylist() == new["source_row"].to_pylist() == [0, 1, 2]
     assert (old["end"].null_count, new["end"].to_pylist()) == (3, [8, 8, 8])
 
@@ -206,7 +240,7 @@ def test_a_notebook_shows_the_totals_and_the_causes(tmp_path):
     assert "1 ok, 1 with warnings" in html and "<td>no_audio</td>" in html and "<i>" not in html
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_stored_results_open(version):
     stored = avsync.Audit.load(STORED / f"check_v{version}")
     assert [(line["id"], line["status"]) for line in stored] == [
@@ -230,6 +264,7 @@ def test_stored_results_open(version):
         ([TALK, "--threshold", "loudness=6"], 2),
         ([TALK, "--quick", "--lipsync"], 2),
         ([TALK, "--quick", "--require-lipsync"], 2),
+        ([TALK, "--no-correct-lipsync"], 2),
         ([TALK, "--compare", "opencv"], 2),
         ([TALK, "--no-such-flag"], 2),
         (["nowhere.csv"], 2),
@@ -246,6 +281,15 @@ def test_the_summary(tmp_path):
     result = run("check", CORPUS / "s*.mp4", "--out", tmp_path, "--quick")
     assert re.search(r"error +no_audio +5 +40.0 s lost", result.stdout)
     assert str(tmp_path / "report.html") in result.stdout
+
+
+def test_the_summary_says_what_is_confirmed_corrected_and_not_measured(tmp_path):
+    rows = rows_of(CASES[name] for name in ("sidecar_shifted", "mp4_25"))
+    (tmp_path / "m.json").write_text(json.dumps(rows))
+    printed = run("check", tmp_path / "m.json", "--workers", 1).stdout
+    assert re.search(r"Lips: +0.0 s confirmed, 0.0 s corrected, 15.\d s not measured", printed)
+    assert re.search(r"Sidecar: +0.0 s confirmed, 7.\d s corrected, 0.0 s not measured", printed)
+    assert "not measured without --lipsync" in printed and "corrected sidecar_shift" in printed
 
 
 def test_check_does_not_import_torch():

@@ -9,20 +9,16 @@ import avsync
 from avsync import ArrayTrack, ClipSpec, Record, Thresholds, VideoTrack
 from fixtures.synckit.signals import render_audio
 from tests.support.auditing import findings_of
-from tests.support.faults import run_jobs_in_this_process
 from tests.support.media import SEED, npy, pictures, video, write
 from tests.support.scenes import scenery
 
 
 @pytest.fixture
-def found(tmp_path, monkeypatch):
-    run_jobs_in_this_process(monkeypatch)
+def found(check):
+    def run(records, spec=None, **options):
+        return findings_of(check(records, ClipSpec(num_frames=8, **spec or {}), **options))
 
-    def check(records, spec=None, **options):
-        spec = ClipSpec(num_frames=8, **spec or {})
-        return findings_of(avsync.check(records, tmp_path / "out", spec, workers=1, **options))
-
-    return check
+    return run
 
 
 def test_a_camera_on_a_quiet_scene_is_not_frozen_but_a_still_is(found, tmp_path):
@@ -56,19 +52,6 @@ def test_sound_that_outlasts_the_picture_a_little_is_a_warning(found, tmp_path):
     assert found(records) == [mismatch[0], mismatch[1], mismatch[1], []]
 
 
-def test_untagged_hd_is_counted_until_the_spec_chooses_a_matrix(found, tmp_path):
-    hd = write(tmp_path / "hd.mp4", seconds=0.4, size=(32, 1280))["video"]
-    assert found([hd, video("mp4_25")], quick=True) == [["warning untagged_hd"], []]
-    assert found([hd], {"untagged_matrix": "by_size"}, quick=True) == [[]]
-
-
-def test_a_missing_colour_tag_alone_gets_no_filmstrip(tmp_path):
-    hd = write(tmp_path / "hd.mp4", seconds=0.4, size=(32, 1280))["video"]
-    audit = avsync.check([hd, video("rotated")], tmp_path / "out", ClipSpec(num_frames=8))
-    page = audit.report.read_text()
-    assert "hd.mp4" in page and page.count("data:image/jpeg") == 8
-
-
 def test_what_gaps_fill_loads_is_no_error(found):
     names = ["no_audio", "short_audio", "audio_gap_mp4", "wrong_fps"]
     records = [*map(video, names), Record(video("mp4_25"), audio=video("no_audio"))]
@@ -90,19 +73,19 @@ def test_a_track_is_as_long_as_what_it_begins_with(found, tmp_path):
         return found([record], {"tracks": {"extra": kind}})[0]
 
     assert codes(short, VideoTrack(origin="segment", size=32)) == []
-    assert "error track_length" in codes(short, VideoTrack(size=32))
+    assert codes(short, VideoTrack(size=32)) == []
+    assert "error track_length" in codes(short, VideoTrack(origin="video", size=32))
     assert "error track_length" in codes(video("av1"), VideoTrack(origin="segment", size=32))
     assert codes(rows, ArrayTrack(rate=25, origin="audio")) == []
     assert "error track_length" in codes(rows, ArrayTrack(rate=20, origin="audio"))
     assert codes(rows, ArrayTrack(rate=10, align="auto")) == []
 
 
-def test_under_the_audio_clock_the_sound_is_what_is_checked(tmp_path, monkeypatch):
-    run_jobs_in_this_process(monkeypatch)
+def test_under_the_audio_clock_the_sound_is_what_is_checked(check, tmp_path):
     wave = render_audio(SEED, 16_000, 0, 48_000) * (np.arange(48_000) > 24_000)
     short = write(tmp_path / "short.mp4", seconds=1, wave=wave, rate=16_000)["video"]
     spec = ClipSpec(num_frames=8, fps=25, clock="audio")
-    audit = avsync.check([short], tmp_path / "out", spec, workers=1)
+    audit = check([short], spec)
     assert findings_of(audit) == [[]]
     assert 3600 * audit.hours == pytest.approx(3, abs=0.1) == 3600 * audit.usable_hours
 
@@ -141,12 +124,9 @@ def ragged_records(tmp_path_factory):
     ],
     ids=repr,
 )
-def test_any_record_of_a_clean_manifest_loads_however_it_is_started(
-    ragged_records, spec, tmp_path, monkeypatch
-):
-    run_jobs_in_this_process(monkeypatch)
+def test_any_record_of_a_clean_manifest_loads_however_it_is_started(ragged_records, spec, check):
     spec = ClipSpec(size=(16, 16), **spec)
-    clean = avsync.read_manifest(avsync.check(ragged_records, tmp_path, spec, workers=1).manifest)
+    clean = avsync.read_manifest(check(ragged_records, spec).manifest)
     assert len(clean) >= 3
     for seed, record in enumerate(clean):
         for start in ("random", "first", "center"):

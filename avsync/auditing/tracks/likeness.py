@@ -14,8 +14,8 @@ import numpy as np
 from avsync.auditing.tracks.motion import Motion, Pair, Values, gradients, moving_mean, per_cell
 
 # In grey levels, of 255.
-_CODING_NOISE = 8  # by which an encoder changes a picture that stands still
-_STANDSTILL = 1.5  # by which it changes one once it has settled
+_CODING_NOISE, _KEYFRAME_NOISE = 8, 24  # by which an encoder changes a pixel that stands still
+_SETTLED = 0.1  # by which it changes a cell from frame to frame, once it has settled
 _CLEAR_CHANGE, _STRONG_CHANGE = 8, 24  # of a cell's mean
 _EDGE = 2
 
@@ -30,19 +30,17 @@ def stillness(pairs: Sequence[Pair], *, may_be_still: bool) -> Literal["blank", 
 
     A mask may stand still or be all white. Only one that marks nothing is blank.
     """
-    if any(pair.track.amount.max() > _CODING_NOISE for pair in pairs):  # the usual case, quickly
-        return None
     track = np.concatenate([pair.track.grey for pair in pairs])
-    if np.ptp(track, axis=0).max() > _CODING_NOISE:
+    settled = np.median(np.concatenate([pair.track.amount.max(1) for pair in pairs])) <= _SETTLED
+    if np.ptp(track, axis=0).max() > (_KEYFRAME_NOISE if settled else _CODING_NOISE):
         return None
-    if np.ptp(track[0]) <= _CODING_NOISE and (track[0].mean() < 128 or not may_be_still):
+    if np.ptp(track) <= _CODING_NOISE and (track.mean() < 128 or not may_be_still):
         return "blank"
     if may_be_still or _looks_like_a_mask(track[0]):
         return None
-    # A smooth depth map of a quiet scene changes by less than coding noise, but never stops.
-    settled = np.median([np.ptp(pair.track.grey[-8:], axis=0).max() for pair in pairs])
-    levels = _CLEAR_CHANGE if settled <= _STANDSTILL else 2 * _STRONG_CHANGE
-    return "frozen" if any(changed(pair.video.grey, levels) >= 0.02 for pair in pairs) else None
+    # A smooth depth map of a quiet scene changes by less than coding noise, but never settles.
+    levels = _CLEAR_CHANGE if settled else 2 * _STRONG_CHANGE
+    return "frozen" if any(_changed_share(p.video.grey, levels) >= 0.02 for p in pairs) else None
 
 
 def frozen_stretch(pairs: Sequence[Pair]) -> tuple[int, int] | None:
@@ -51,20 +49,20 @@ def frozen_stretch(pairs: Sequence[Pair]) -> tuple[int, int] | None:
     A pose or a mask is empty once its subject has left, so sparse tracks may stop.
     """
     for number, (video, track) in enumerate(pairs):
-        moves = np.r_[True, track.amount.max(1) > _STANDSTILL / 3, True]
-        edges = np.flatnonzero(moves)
-        for at in np.flatnonzero(np.diff(edges) >= _LONG_FREEZE):
-            stretch = slice(edges[at], edges[at + 1])
+        stirs = track.amount.max(1)
+        for first in range(0, len(stirs) - _LONG_FREEZE + 1, _LONG_FREEZE // 4):
+            stretch = slice(first, first + _LONG_FREEZE)
             if (
-                np.ptp(track.grey[stretch], axis=0).max() <= 2 * _STANDSTILL
-                and changed(video.grey[stretch], _STRONG_CHANGE) >= 0.05
+                (stirs[stretch] <= _SETTLED).mean() > 0.75  # a keyframe stirs it
+                and np.ptp(track.grey[stretch], axis=0).max() <= _KEYFRAME_NOISE
+                and _changed_share(video.grey[stretch], _STRONG_CHANGE) >= 0.05
                 and _is_dense_control(_sampled([pair.track for pair in pairs]))
             ):
-                return number, int(edges[at])
+                return number, first
     return None
 
 
-def is_clearly_another(pairs: Sequence[Pair]) -> bool:
+def is_clearly_another(pairs: Sequence[Pair], *, may_be_still: bool) -> bool:
     """Return whether a track that matches at no shift is dense and lively enough to condemn."""
     video, track = (_sampled(side) for side in zip(*pairs, strict=True))
     cover = float(np.median(_covers(track)))
@@ -74,6 +72,10 @@ def is_clearly_another(pairs: Sequence[Pair]) -> bool:
     )
     if cover < _LEAST_COVER or video_activity.max() < 0.5 or track_activity.max() < 0.1:
         return False
+    if (may_be_still or _looks_like_a_mask(track[0])) and not any(
+        _changed_share(pair.track.grey, _CLEAR_CHANGE) for pair in pairs
+    ):
+        return False  # what seemed to move in it is coding noise
     # The less of the picture a track covers, the more it counts that it moves in the right places.
     if _correlation(np.sqrt(video_activity), np.sqrt(track_activity)) > 2 * (cover - 0.15):
         return False
@@ -86,7 +88,7 @@ def is_clearly_another(pairs: Sequence[Pair]) -> bool:
     return max(alike) < _SAME_OUTLINES
 
 
-def changed(grey: Values, levels: float) -> float:
+def _changed_share(grey: Values, levels: float) -> float:
     """Return the share of the cells that differ from the first frame by more than `levels`."""
     return float((per_cell(np.abs(grey - grey[0])).max(0) > levels).mean())
 
@@ -99,7 +101,7 @@ def _looks_like_a_mask(grey: Values) -> bool:
 
 def _is_dense_control(grey: Values) -> bool:
     covers = _covers(grey)
-    return bool(covers.max() >= 0.6) and not _looks_like_a_mask(grey[covers.argmax()])
+    return bool(covers.max() >= 0.5) and not _looks_like_a_mask(grey[covers.argmax()])
 
 
 def _sampled(motions: Sequence[Motion]) -> Values:

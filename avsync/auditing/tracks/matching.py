@@ -107,16 +107,20 @@ def match_pictures(pairs: Sequence[Pair], least_motion: float, *, may_be_still: 
     """
 
     def unless_quiet(wrong: Match) -> Match:
-        moves = any(likeness.changed(pair.video.grey, least_motion) for pair in pairs)
+        moves = any(np.ptp(pair.video.grey, axis=0).max() > least_motion for pair in pairs)
         return wrong if moves else Match("unknown")
 
-    if fault := likeness.stillness(pairs, may_be_still=may_be_still):
+    match = match_motion(pairs)
+    if match.verdict != "matches" and (
+        fault := likeness.stillness(pairs, may_be_still=may_be_still)
+    ):
         return unless_quiet(Match(fault))
     if not may_be_still and (where := likeness.frozen_stretch(pairs)):
         return unless_quiet(Match("frozen", where=where))
-    if (match := match_motion(pairs)).verdict != "unrelated":
+    if match.verdict != "unrelated":
         return match
-    return unless_quiet(match) if likeness.is_clearly_another(pairs) else Match("unknown")
+    is_another = likeness.is_clearly_another(pairs, may_be_still=may_be_still)
+    return unless_quiet(match) if is_another else Match("unknown")
 
 
 def _products(pair: Pair, reach: int) -> Values:

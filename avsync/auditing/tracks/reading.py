@@ -102,12 +102,12 @@ def read_coordinates(opened: OpenedRecord, pairing: Pairing, wanted: list[Ints])
     motions = []
     for run in wanted:
         values = in_pixels(rows.rows(run), kind, shown).reshape(len(run), -1, rows.shape[-1])
-        points = values[..., :2] if kind.holds == "points" else _points_around(values[..., :4])
+        points = values[..., :2] if kind.holds == "points" else points_around(values[..., :4])
         motions.append(Motion.of_points(to_shares.map_points(points)))
     return motions
 
 
-def _points_around(boxes: NDArray[np.float64]) -> NDArray[np.float64]:
+def points_around(boxes: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return [T, M, 2] points along the sides of [T, N, 4] boxes."""
     left, top, right, bottom = np.split(boxes, 4, axis=2)
     xs, ys = left + (right - left) * _ALONG_A_SIDE, top + (bottom - top) * _ALONG_A_SIDE
