@@ -16,7 +16,7 @@ from avsync.clips.opened import OpenedRecord
 from avsync.clips.survey import survey
 from avsync.errors import RecordError
 from avsync.jobs import Row
-from avsync.record import Record
+from avsync.record import Record, with_sound_corrected
 from avsync.storage.tables import with_column
 
 SUBJECTS = "lips", "sidecar", "tracks"
@@ -37,7 +37,7 @@ class Verdicts:
         rows, fixed, moved = results.select(["video", *_SETTLED]).to_pylist(), [], []
         for row, record in zip(rows, records, strict=True):
             corrections = list(filter(findings.is_correction, row["findings"]))
-            self._weigh_lips(row)
+            record = self._weigh_lips(row, record)
             fixed.append(findings.corrected(record, row["findings"]))
             self._weigh_sound(row, fixed[-1])
             changed = corrections != list(filter(findings.is_correction, row["findings"]))
@@ -55,23 +55,27 @@ class Verdicts:
             results = with_column(results, name, column)
         return results, fixed
 
-    def _weigh_lips(self, row: Row) -> None:
+    def _weigh_lips(self, row: Row, record: Record) -> Record:
+        """Add the findings about the lips. Return the record, with what its history must note."""
         if not (lips := lipsync.stored(row["lipsync"])):
-            return
+            return record
         shift = next((f for f in row["findings"] if f["code"] == "sidecar_shift"), None)
         if shift and lips.correctable and lips.verdict == "offset":
             # The sidecar may have been moved on purpose, to mend the video's own sound.
-            undone = -1000 * findings.measured(shift)["correction"]
-            as_given = lipsync.delayed(lips, undone, 1000 * self.job.limits.lip_offset)
+            delay = findings.measured(shift)["correction"]
+            as_given = lipsync.delayed(lips, -1000 * delay, 1000 * self.job.limits.lip_offset)
             if as_given.verdict == "in_sync":
                 lips, row["lipsync"] = as_given, json.dumps(as_given.to_dict())
                 row["findings"].remove(shift)
                 row["sync_sidecar"] = CONFIRMED
+                # Both steps go into the history, so that a later check leaves the offset alone.
+                record = with_sound_corrected(with_sound_corrected(record, delay), -delay)
         row["findings"] += lipsync.findings_of(
             row["video"], lips, correct=self.correct_lipsync, require=self.require_lipsync
         )
         outcomes = {"in_sync": CONFIRMED, "offset": CORRECTED, "undetermined": NOT_MEASURED}
         row["sync_lips"] = row["sync_lips"] and outcomes[lips.verdict]
+        return record
 
     def _weigh_sound(self, row: Row, fixed: Record) -> None:
         """Drop or sharpen the findings about the sound that the lips have a say in."""

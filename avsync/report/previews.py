@@ -192,17 +192,22 @@ def _pictures(
 ) -> list[Pixels]:
     pictures = list(clip.video)
     if track in clip.tracks:
-        kind, levels = opened.track_kind(track), clip.tracks[track]
-        if isinstance(kind, MaskTrack | DepthTrack):  # labels and depths may have any range
-            levels = np.nan_to_num(levels.astype(np.float32), posinf=0, neginf=0)
-            levels = ((levels - levels.min()) * (255 / (np.ptp(levels) or 1))).astype(np.uint8)
-        for tick, (picture, own) in enumerate(zip(pictures, clip.tracks[track], strict=True)):
-            if isinstance(kind, ArrayTrack):
-                pictures[tick] = _with_coordinates(picture, own, kind.holds)
-            else:
-                pictures[tick] = picture // 2 + levels[tick] // 2
+        kind, own = opened.track_kind(track), clip.tracks[track]
+        if isinstance(kind, ArrayTrack):
+            pictures = [
+                _with_coordinates(*both, kind.holds) for both in zip(pictures, own, strict=True)
+            ]
+        else:
+            pictures = list(clip.video // 2 + _in_full_range(own) // 2)
     times = map(float, clip.plan.frame_times)
     return [_outlined(p, outlines, time) for p, time in zip(pictures, times, strict=True)]
+
+
+def _in_full_range(values: np.ndarray) -> Pixels:
+    """Return labels, depths or faint lines in levels from 0 to 255, so that they can be seen."""
+    values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
+    low, high = values.min(), np.quantile(values[::8], 0.998)
+    return np.asarray(((values - low) * (255 / (high - low or 1))).clip(0, 255), np.uint8)
 
 
 def _with_coordinates(pixels: Pixels, row: np.ndarray, holds: str) -> Pixels:

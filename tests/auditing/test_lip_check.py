@@ -61,7 +61,7 @@ def test_nothing_that_was_measured_wrong_stays_as_it_was(tmp_path, known_results
     assert all(list(line) == ["offset_ms", "confidence", "verdict", "reason"] for line in lines)
     assert (lines[1]["offset_ms"], lines[6]["verdict"]) == (200, "undetermined")
     seconds = {name: 3600 * hours for name, hours in audit.sync_hours["lips"].items()}
-    assert seconds == pytest.approx({"confirmed": 8, "corrected": 7.84, "not_measured": 8}, abs=0.1)
+    assert seconds == pytest.approx({"confirmed": 8, "corrected": 7.9, "not_measured": 8}, abs=0.1)
 
     clean = avsync.read_manifest(audit.manifest)
     assert [record.audio_offset for record in clean] == [0.04, -0.16, 0.04]
