@@ -163,6 +163,7 @@ def _rank(
         GLOBAL_BATCH // life.world_size,
         elastic=True,
         endless=True,
+        max_failure_rate=0.5,
         num_workers=2,
         persistent_workers=True,
         multiprocessing_context="fork",

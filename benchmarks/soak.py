@@ -45,7 +45,7 @@ def soak(folder: Path, loads: int, options: dict[str, Any]) -> tuple[list[Usage]
     files = [Path(shutil.copy(record.video, folder)) for record in avsync.read_manifest(CORPUS)]
     os.mkfifo(folder / "silent.mp4")
     records = [*files, folder / "missing.mp4"] * 16 + [folder / "silent.mp4"]
-    dataset = avsync.ClipDataset(records, _SPEC, timeout=1)
+    dataset = avsync.ClipDataset(records, _SPEC, timeout=1, max_failure_rate=0.5)
     loader = avsync.ClipLoader(dataset, 4, endless=True, persistent_workers=True, **options)
     fifths: list[list[Usage]] = [[] for _ in range(5)]
     clips = 0

@@ -52,7 +52,8 @@ class InterleavedDataset(SourceDataset[InterleavedSample, InterleavedBatch]):
         max_feature_tokens: The most rows of stored ViT features. With it, "describe" and "answer"
             load a column of those in place of pixels.
         text_dropout: The chance that the texts among a sample's conditions become "".
-        seed, start, max_replacements, timeout, threads, storage_options: As for `ClipDataset`.
+        seed, start, max_replacements, max_failure_rate: As for `ClipDataset`.
+        timeout, threads, storage_options: Likewise.
     """
 
     def __init__(
@@ -72,6 +73,7 @@ class InterleavedDataset(SourceDataset[InterleavedSample, InterleavedBatch]):
         seed: int = 0,
         start: Start = "random",
         max_replacements: int = 16,
+        max_failure_rate: float | None = None,
         timeout: float | None = DEFAULT_TIMEOUT,
         threads: int | None = None,
         storage_options: StorageOptions | None = None,
@@ -99,6 +101,7 @@ class InterleavedDataset(SourceDataset[InterleavedSample, InterleavedBatch]):
             seed=seed,
             start=start,
             max_replacements=max_replacements,
+            max_failure_rate=max_failure_rate,
             timeout=timeout,
             threads=threads,
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -176,7 +177,8 @@ class RowSource(SampleSource[InterleavedSample, InterleavedBatch]):
     def expect(self, index: int, bucket: Bucket, draws: Sequence[Draw]) -> None:
         spec = bucket_spec(self.spec, bucket)
         with OpenedRecord(self.manifest[index], spec, NO_DEADLINE) as opened:
-            opened.run(lambda _: [self._expect(opened, index, bucket, draw) for draw in draws])
+            for draw in draws:
+                opened.run(partial(self._expect, index=index, bucket=bucket, draw=draw))
 
     def _draw_task(self, index: int, bucket: Bucket, randomness: Randomness) -> str:
         counts = {name: self._counts(cells) for name, cells in self._cells_by_task(index).items()}

@@ -58,7 +58,8 @@ class _Sorter:
     """Finds the group of each record. Group n is bucket n alone, and those of several follow."""
 
     def __init__(self, spec: ClipSpec, kinds: Sequence[Bucket]) -> None:
-        self._spec, self.groups = spec, {(n,): n for n in range(len(kinds))}
+        self._spec = spec
+        self.groups: dict[tuple[int, ...], int] = {(n,): n for n in range(len(kinds))}
         stills = [n for n, kind in enumerate(kinds) if kind.takes == "stills"]
         frames = {n: kind.num_frames or 0 for n, kind in enumerate(kinds) if n not in stills}
         self._counts = sorted(set(frames.values()))

@@ -16,6 +16,7 @@ from avsync.clips.randomness import Randomness
 from avsync.errors import SpecError
 from avsync.fields import checked, optional
 from avsync.loading.buckets import Bucket, bucket_spec
+from avsync.loading.failures import BrokenRecords
 from avsync.loading.fetcher import Fetcher
 from avsync.loading.source import B, Draw, S, SampleSource
 from avsync.loading.transforms import ClipTransform, Transforms, WaveTransform
@@ -47,7 +48,14 @@ class SourceDataset(Dataset[S], Generic[S, B]):
 
     def __getitem__(self, index: int) -> S:
         """Return a sample drawn with torch's generator, which differs by worker and by epoch."""
-        return Fetcher(self.source).sample(index, int(torch.randint(1 << 62, ())))
+        sample = Fetcher(self.source).sample(index, int(torch.randint(1 << 62, ())))
+        if sample.failures:
+            self._broken.charge_sample(sample)
+        return sample
+
+    @cached_property
+    def _broken(self) -> BrokenRecords:
+        return BrokenRecords(len(self), self.source.max_failure_rate)
 
 
 def source_of(dataset: SourceDataset[S, B]) -> SampleSource[S, B]:
@@ -86,6 +94,8 @@ class ClipDataset(SourceDataset[Clip, Batch]):
         audio_transform: `audio_transform(wave, rng)` returns the sound changed, in the same shape
             [C, S]. It runs before mel and context are derived, and is seeded like `transform`.
         max_replacements: Other records to try. With 0, a failure is raised as it is.
+        max_failure_rate: Raise once clearly more than this share of the records are broken, or by
+            default more than a tenth. It is also the default of a `ClipLoader`'s.
         timeout, threads: As for `load_clip`.
         storage_options: As for `read_manifest`.
     """
@@ -102,6 +112,7 @@ class ClipDataset(SourceDataset[Clip, Batch]):
         transform: ClipTransform | None = None,
         audio_transform: WaveTransform | None = None,
         max_replacements: int = 16,
+        max_failure_rate: float | None = None,
         timeout: float | None = DEFAULT_TIMEOUT,
         threads: int | None = None,
         storage_options: StorageOptions | None = None,
@@ -116,6 +127,7 @@ class ClipDataset(SourceDataset[Clip, Batch]):
             transform=transform,
             audio_transform=audio_transform,
             max_replacements=max_replacements,
+            max_failure_rate=max_failure_rate,
             timeout=timeout,
             threads=threads,
         )

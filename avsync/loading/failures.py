@@ -5,11 +5,15 @@ from __future__ import annotations
 import logging
 import math
 from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 
+from avsync.clips.clip import Failure
 from avsync.errors import FailureBudgetError, FrameRateError, ShortClipError
 from avsync.loading.fetcher import Fetched
+from avsync.loading.source import Loaded
 
 _log = logging.getLogger("avsync")
 
@@ -84,42 +88,65 @@ class FailureBudget:
 
 
 class BrokenRecords:
-    """Raises once clearly more than a tenth of a manifest's records are broken.
+    """Raises once clearly more than `most` of a manifest's records are broken.
 
     Each record counts once, by its latest load. So later epochs add no evidence against a small
     corpus, and passing faults do not add up over a long run.
+
+    Args:
+        most: A share. None is a tenth.
     """
 
-    def __init__(self, records: int) -> None:
+    def __init__(self, records: int, most: float | None = None) -> None:
+        self._most = _MOST_BROKEN if most is None else most
         self._latest = np.zeros(records, np.uint8)
         self._tally = [records, 0, 0]  # of each outcome
         self._causes: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
+        self._logged: set[str] = set()
 
-    def charge(self, fetched: Fetched, least_records: int) -> None:
-        """Note a batch's records, and judge their share as if `least_records` had been seen."""
-        broken = {one.index: one for one in fetched.replaced if one.code not in _FILTERED}
-        for index in (key.index for key in fetched.keys):
-            self._tally[self._latest[index]] -= 1
-            self._latest[index] = outcome = _BROKEN if index in broken else _SOUND
-            self._tally[outcome] += 1
-        for failure in broken.values():
+    def charge(self, loaded: Iterable[int], failures: Sequence[Failure], least: int) -> None:
+        """Note which records were loaded and which failed, and raise if too many are broken.
+
+        Args:
+            least: Judge the share as if at least this many records had been seen.
+        """
+        broken = [failure for failure in failures if failure.code not in _FILTERED]
+        outcomes = dict.fromkeys(chain(loaded, (failure.index for failure in failures)), _SOUND)
+        for failure in broken:
+            outcomes[failure.index] = _BROKEN
             self._causes[failure.code] += 1
             self._examples[failure.code] = failure.message
+        for index, outcome in outcomes.items():
+            self._tally[self._latest[index]] -= 1
+            self._tally[outcome] += 1
+            self._latest[index] = outcome
         count, seen = self._tally[_BROKEN], self._tally[_BROKEN] + self._tally[_SOUND]
-        if broken and _chance_of(count, max(seen, least_records)) < _BY_CHANCE:
+        if broken and _chance_of(count, max(seen, least), self._most) < _BY_CHANCE:
             code, _ = self._causes.most_common(1)[0]
             raise FailureBudgetError(
-                f"{count:,} of the {seen:,} records drawn so far are broken, which is clearly more "
-                "than a tenth. Mend them or leave them out, as `avsync check` does, or set "
-                f"max_failure_rate to train on the others. The commonest cause is {code}, as in "
-                f"{self._examples[code]}"
+                f"{count:,} of the {seen:,} records tried so far are broken, which is clearly more "
+                f"than {self._most:.0%}. Mend them or leave them out, as `avsync check` does, or "
+                f"raise max_failure_rate to train on the others. The commonest cause is {code}, "
+                f"as in {self._examples[code]}"
             )
 
+    def charge_sample(self, sample: Loaded) -> None:
+        """Note a sample that was asked for by its index, and log the first failure of each cause.
 
-def _chance_of(broken: int, seen: int) -> float:
-    """Return Chernoff's bound on the chance of so many broken records, if a tenth of all are."""
-    if broken <= _MOST_BROKEN * seen:
-        return 1.0
-    outcomes = (broken, _MOST_BROKEN), (seen - broken, 1 - _MOST_BROKEN)
-    return math.exp(-sum(n * math.log(n / (share * seen)) for n, share in outcomes if n))
+        The caller's order is unknown, so only the replacements count: they are drawn at random.
+        """
+        for failure in sample.failures:
+            if failure.code not in self._logged:
+                self._logged.add(failure.code)
+                _log.warning("Records that fail like this one are replaced: %s", failure.message)
+        if sample.failures and sample.index is not None:
+            self.charge([sample.index], sample.failures[1:], min(len(self._latest), LEAST_LOADS))
+
+
+def _chance_of(broken: int, seen: int, share: float) -> float:
+    """Return Chernoff's bound on the chance of so many broken records, if `share` of all are."""
+    if broken <= share * seen or not share:
+        return float(broken <= share * seen)
+    outcomes = (broken, share), (seen - broken, 1 - share)
+    return math.exp(-sum(n * math.log(n / (chance * seen)) for n, chance in outcomes if n))

@@ -12,7 +12,7 @@ from time import perf_counter
 from typing import Any, Generic, Literal
 
 from avsync.caching import cached_property
-from avsync.errors import SpecError
+from avsync.errors import SpecError, StateError
 from avsync.fields import Size, checked, instance_of, number, one_of, optional, whole
 from avsync.loading import state
 from avsync.loading.buckets import TokenBudget
@@ -52,9 +52,9 @@ class ClipLoader(Generic[B]):
             of visits.
         elastic: Let a saved state resume under another world size or batch size.
         draw_by_length: Draw each record in proportion to its seconds, and not once an epoch.
-        max_failure_rate: Stop once this share of loads has failed. By default, training stops
-            when clearly more than a tenth of the records are broken, or when half of the loads
-            fail with those that the spec filters out. An evaluation raises its first failure.
+        max_failure_rate: Stop once this share of loads has failed. If the dataset sets none
+            either, training stops when clearly more than a tenth of the records are broken, or
+            when half of all loads fail. An evaluation without one raises its first failure.
         strict_resume: The default of `load_state_dict`'s `strict`, for frameworks that call it.
         rank, world_size: By default from `torch.distributed`, even if it is initialised later.
         workers: Whether the `num_workers` are "processes" or "threads".
@@ -119,7 +119,7 @@ class ClipLoader(Generic[B]):
         self._cursor = Cursor(sampler, evaluate=evaluate)
         self._takes_its_rank, self._joined = rank is None and world_size is None, False
         self._shared_seed: SharedSeed | None = None  # until it has been taken
-        self.strict_resume = bool(strict_resume)
+        self.strict_resume, self._was_restored = bool(strict_resume), False
 
         prefetch = prefetch_factor or (2 if sampler.batches_per_task == 1 else 1)
         in_flight = (num_workers * prefetch + 1) * sampler.batches_per_task
@@ -137,6 +137,8 @@ class ClipLoader(Generic[B]):
             persistent_workers=persistent_workers,
             multiprocessing_context=multiprocessing_context,
         )
+        if max_failure_rate is None and not evaluate:
+            max_failure_rate = self._source.max_failure_rate
         by_default = max_failure_rate is None and not evaluate
         rate = DEFAULT_FAILURE_RATE if by_default else max_failure_rate
         self._budget = FailureBudget(rate, replacing=not evaluate)
@@ -179,7 +181,8 @@ class ClipLoader(Generic[B]):
                         self._seconds[stage] += seconds
                     self._budget.charge(fetched)
                     if self._broken:
-                        self._broken.charge(fetched, least_records)
+                        drawn = (key.index for key in fetched.keys)
+                        self._broken.charge(drawn, fetched.replaced, least_records)
                     cursor.count_batch()
                     if cursor.position.batches == length:  # a framework will not ask for more
                         self._budget.report(first.epoch)
@@ -233,8 +236,7 @@ class ClipLoader(Generic[B]):
             state_dict, sampler.run, strict=strict, own_seed=self._source.seed
         )
         self._cursor.restore(sampler.continued(position, batching))
-        # Unless the run is elastic, the position holds only in the world that saved it.
-        self._takes_its_rank &= self._sampling.elastic
+        self._was_restored = True
 
     # What frameworks look for on a torch DataLoader. `frameworks.py` says how they use it.
 
@@ -274,6 +276,11 @@ class ClipLoader(Generic[B]):
         if not world or world[1] == 1:
             return
         if self._takes_its_rank and world != (self.rank, self.world_size):
+            if self._was_restored and not self._sampling.elastic:
+                raise StateError(
+                    f"The loader has the state of a run on one rank, but there are now {world[1]}. "
+                    "Pass elastic=True, or world_size=1 if this rank is to load every record."
+                )
             sampler = self._sampler_for(None, None)
             self._cursor.change_sampler(sampler)
             self._fetcher.buckets = sampler.buckets

@@ -78,6 +78,7 @@ class SampleSource(ABC, Generic[S, B]):
     max_replacements: int
     timeout: float | None
     threads: int | None
+    max_failure_rate: float | None = None
 
     def __post_init__(self) -> None:
         normalise(
@@ -86,6 +87,7 @@ class SampleSource(ABC, Generic[S, B]):
             seed=whole(0),
             text_dropout=lambda value: float(number(0, 1)(value)),
             max_replacements=whole(0),
+            max_failure_rate=optional(lambda value: float(number(0, 1)(value))),
             threads=optional(whole(1)),
         )
         self.start, self.timeout = checked_start(self.start), ReadOptions(self.timeout).timeout

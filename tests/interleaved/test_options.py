@@ -196,3 +196,11 @@ def test_a_batch_passes_through_lightnings_conversion_of_tensors():
     (batch,) = ClipLoader(InterleavedDataset([{"image_bytes": STILL, "caption": "a"}], SPEC), 1)
     converted = apply(batch, torch.Tensor, torch.Tensor.bfloat16)
     assert numbers(converted.to("cpu")[0].targets[0].clip.video) == [7]
+
+
+def test_buckets_keep_stills_and_videos_apart_at_several_resolutions():
+    rows = [{"image_bytes": STILL, "caption": "a"}, {"video_bytes": CLIP, "caption": "b"}] * 2
+    buckets = [(1, 24, 40), (1, 48, 80), (4, 24, 40)]
+    batches = ClipLoader(InterleavedDataset(rows, SPEC), 2, buckets=buckets)
+    shapes = [[sample.targets[0].shape for sample in batch] for batch in batches]
+    assert sorted(shapes) == [[(1, 24, 40)], [(1, 48, 80)], [(4, 24, 40)] * 2]

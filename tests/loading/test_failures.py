@@ -5,26 +5,26 @@ from dataclasses import replace
 from itertools import islice
 
 import pytest
+import torch
 
 import avsync
-from avsync import Record
+from avsync import ClipDataset, ClipLoader, Record
 from avsync.clips.clip import Failure
 from avsync.loading.failures import BrokenRecords
-from avsync.loading.fetcher import Fetched
-from avsync.loading.source import SampleKey
 from tests.support.media import video
 from tests.support.training import SPEC, loader, records
 
 
 def charge(counter, index, is_broken):
-    replaced = [Failure(index, "a", "timeout", "slow")] * is_broken
-    counter.charge(Fetched(None, [SampleKey(index, 0, 0)], [], [], replaced), 50)
+    counter.charge([index], [Failure(index, "a", "timeout", "slow")] * is_broken, 50)
 
 
 @pytest.mark.parametrize("options", [{}, {"shuffle": False}, {"rank": 3, "world_size": 4}], ids=str)
 def test_nearly_half_missing_stops_the_first_epoch(options):
     missing = [n for n in range(200) if n * 7 % 20 < 9]
-    with pytest.raises(avsync.FailureBudgetError, match="tenth.*max_failure_rate.*missing_file"):
+    with pytest.raises(
+        avsync.FailureBudgetError, match="more than 10%.*max_failure_rate.*missing_file"
+    ):
         list(loader(records(200, missing), 4, **options))
 
 
@@ -35,7 +35,7 @@ def test_a_few_missing_files_at_the_start_of_an_ordered_run_do_not():
 
 def test_a_rate_of_ones_own_replaces_the_default():
     assert len(list(loader(records(20, missing=range(9)), 4, max_failure_rate=0.5))) == 5
-    with pytest.raises(avsync.FailureBudgetError, match="tenth"):
+    with pytest.raises(avsync.FailureBudgetError, match="more than 10%"):
         list(loader(records(20, missing=range(9)), 4))
 
 
@@ -81,3 +81,21 @@ def test_each_epoch_logs_what_failed(caplog):
         f"In epoch {epoch}, 1 of 6 loads failed and were replaced:" for epoch in (0, 1)
     ]
     assert "1 missing_file, such as /no/such/2.mp4" in caplog.messages[0]
+
+
+def test_a_dataset_under_a_plain_dataloader_stops_too(caplog):
+    def go_through(missing, **options):
+        dataset = ClipDataset(records(200, missing), SPEC, **options)
+        return [dataset[index] for index in range(len(dataset))]
+
+    torch.manual_seed(0)
+    assert len(go_through(range(15))) == 200
+    assert len(caplog.messages) == 1 and "replaced: /no/such/0.mp4" in caplog.messages[0]
+    with pytest.raises(avsync.FailureBudgetError, match="more than 10%.*missing_file"):
+        go_through(range(90))
+    assert len(go_through(range(90), max_failure_rate=0.5)) == 200
+
+
+def test_the_datasets_rate_is_the_loaders_default():
+    dataset = ClipDataset(records(20, missing=range(9)), SPEC, max_failure_rate=0.5)
+    assert len(list(ClipLoader(dataset, 4))) == 5

@@ -217,6 +217,17 @@ def test_a_loader_that_is_older_than_the_process_group_takes_its_rank():
     assert on_ranks(2, run) == [(seen(loader(8, rank=n, world_size=2)), 4) for n in (0, 1)]
 
 
+def test_a_state_of_one_rank_does_not_make_every_later_rank_load_everything():
+    def run(rank, join):
+        early = loader(8)
+        early.load_state_dict(loader(8).state_dict())
+        join()
+        with pytest.raises(avsync.StateError, match="now 2. Pass elastic=True"):
+            next(iter(early))
+
+    on_ranks(2, run)
+
+
 def test_ranks_that_share_a_sequence_get_the_same_batches():
     def run(rank, join):
         join()
