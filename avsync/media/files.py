@@ -31,7 +31,13 @@ from avsync.media.packs.readers import PackedSound, PackedVideo
 from avsync.media.packs.stored_index import StoredIndex, read_index
 from avsync.media.video import folder
 from avsync.media.video.arrays import DenseArray
-from avsync.media.video.image import ASSUMED_RATE, Pictures, at_rate, read_image
+from avsync.media.video.image import (
+    ASSUMED_RATE,
+    Pictures,
+    at_rate,
+    read_image,
+    read_transparent_avif,
+)
 from avsync.media.video.reader import Video
 from avsync.media.video.stream import VideoStream
 from avsync.record import Embedded, Source, source_name
@@ -174,6 +180,8 @@ class Files:
             return DenseArray(self.array(source))
         if index := self._stored_index(source):
             return PackedVideo(data, index, self._threads)
+        if head[4:12] == b"ftypavis" and (animation := read_transparent_avif(data)):
+            return animation
         container = self.container(source)
         return VideoStream(container, self._threads) if container else read_image(data)
 

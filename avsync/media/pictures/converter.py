@@ -97,7 +97,8 @@ class Converter:
         turn = self._turning_steps()
         if self._mask:  # its levels are labels, so its colour tags mean nothing
             known: list[Step] = [("setparams", "colorspace=bt709")] * (frame.colorspace == YCGCO)
-            return [FilterChain([*known, *_mask_steps(box, stored_size), *turn])]
+            to_grey = _rough_grey_steps if self._rendering.rough else _mask_steps
+            return [FilterChain([*known, *to_grey(box, stored_size), *turn])]
 
         matrix, precise = self._matrix_steps(frame), self._rendering.precise
         # A rough picture is only measured, for which its gamut does not matter.
@@ -235,10 +236,19 @@ def _crop_and_scale(frame: av.VideoFrame, box: Box, size: Size, options: str = "
 
 
 def _rough_steps(frame: av.VideoFrame, box: Box, size: Size) -> list[Step]:
-    """Return steps that skip rows, since scaling costs by the rows that it reads."""
     *crop, scale = _crop_and_scale(frame, box, size)
-    halvings = max(0, (box.height // max(size[0], _ROUGH_ROWS)).bit_length() - 1)
-    return [*crop, *[("field", "")] * halvings, scale, ("format", "gbrp")]
+    return [*crop, *_row_skipping_steps(box, size), scale, ("format", "gbrp")]
+
+
+def _rough_grey_steps(box: Box, size: Size) -> list[Step]:
+    """Return steps that average the levels, for a mask that is only measured."""
+    scale = "scale", f"{size[1]}:{size[0]}:flags=area:out_range=full"
+    return [_crop(box), *_row_skipping_steps(box, size), scale, ("format", "gray")]
+
+
+def _row_skipping_steps(box: Box, size: Size) -> list[Step]:
+    """Return steps that drop rows at no cost, since scaling costs by the rows that it reads."""
+    return [("field", "")] * max(0, (box.height // max(size[0], _ROUGH_ROWS)).bit_length() - 1)
 
 
 def _sdr_steps(frame: av.VideoFrame, box: Box, size: Size, precise: bool = False) -> list[Step]:

@@ -117,7 +117,7 @@ class PictureFormat:
     transparent: bool = False
     wide_gamut: bool = False  # `Rendering.convert_gamut` changes its colours
     container_tags: ColourTags | None = None
-    starts_incomplete: bool = False  # as a cut from a stream with intra refresh does
+    starts_incomplete: bool = False  # it refers to missing frames, as a cut with intra refresh does
 
     @property
     def display_size(self) -> Size:
@@ -182,7 +182,7 @@ def read_format(
         wide_gamut=is_wide_gamut(frame),
         transparent=is_transparent(frame),
         container_tags=declared_tags if declared_tags.say_anything else None,
-        starts_incomplete=frame.is_corrupt and frame.pict_type != PictureType.I,
+        starts_incomplete=frame.pict_type in (PictureType.P, PictureType.B),
     )
     check_frame_size(*picture.display_size)
     return picture

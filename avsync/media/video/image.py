@@ -9,7 +9,7 @@ import struct
 import warnings
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
@@ -24,6 +24,7 @@ from PIL import ExifTags, Image, ImageOps
 from avsync.arrays import Ints, Pixels
 from avsync.errors import AVSyncError, CorruptMediaError, LimitError, TruncatedMediaError
 from avsync.limits import check_frame_size
+from avsync.media.containers import mp4
 from avsync.media.containers.packets import new_packet
 from avsync.media.pictures import icc
 from avsync.media.pictures.channels import is_transparent
@@ -53,7 +54,7 @@ _EXIF_ORIENTATIONS = {
     8: Orientation(transposed=True, upended=True),
 }
 _UNTIMED_FRAME = Fraction(1, 10)  # seconds for which browsers show a frame that has no duration
-_TIME_BASES = {"webp": Fraction(1, 1000), "png": Fraction(1, 90_000)}
+_TIME_BASES = {"webp": Fraction(1, 1000), "png": Fraction(1, 90_000), "avif": Fraction(1, 90_000)}
 
 
 def at_rate(video: Video, rate: Fraction) -> Video:
@@ -115,12 +116,10 @@ class StillImage(Video):
 
 
 class Animation(Video):
-    """An animated WebP, which FFmpeg cannot read, or PNG, whose palette it would drop."""
+    """An animation of which FFmpeg would read nothing (WebP), or lose the palette or the alpha."""
 
-    def __init__(self, name: str, content: bytes, codec: str) -> None:
-        self.name, self._content = name, content
-        seconds = _webp_durations(content) if codec == "webp" else _png_durations(content)
-        unit = _TIME_BASES[codec]
+    def __init__(self, name: str, content: bytes, codec: str, seconds: Iterable[Fraction]) -> None:
+        self.name, self._content, unit = name, content, _TIME_BASES[codec]
         durations = [round((each or _UNTIMED_FRAME) / unit) for each in seconds]
         stamps = np.cumsum([0, *durations[:-1]])
         self.times = FrameTimes.from_stamps(stamps, unit, last_duration=durations[-1])
@@ -179,8 +178,25 @@ def read_image(data: Input) -> Video:
         if codec == "png":
             deque(_png_chunks(content), maxlen=0)
         if codec in ("png", "webp") and getattr(image, "is_animated", False):
-            return Animation(data.label, content, codec)
+            seconds = _webp_durations(content) if codec == "webp" else _png_durations(content)
+            return Animation(data.label, content, codec, seconds)
         return StillImage(data.label, _decoded(image, content), codec)
+
+
+def read_transparent_avif(data: Input) -> Video | None:
+    """Return an animated AVIF if it has alpha, which is a second track that FFmpeg leaves out."""
+    tracks = mp4.read_tracks(data)
+    if len(tracks) < 2:
+        return None
+    content, (counts, durations) = data.read_at(0, data.size), tracks[0].durations.T
+    with _reporting_damage():
+        image = _opened(content)
+        if not image.has_transparency_data or counts.sum() != getattr(image, "n_frames", 1):
+            return None
+        seconds = (
+            Fraction(each, tracks[0].timescale) for each in durations.repeat(counts).tolist()
+        )
+        return Animation(data.label, content, "avif", seconds)
 
 
 def upright_rgb(image: Image.Image) -> Pixels:

@@ -165,7 +165,7 @@ def _assemble(
         if picture.starts_incomplete and not output.verified:
             complete = ranks[first_complete_picture(container, number, threads, keyframe)]
             entry_ranks[key:] = np.maximum(entry_ranks[key:], complete)
-        if wanted < entry_ranks[key] < high:
+        if wanted < entry_ranks[key] < high and entry_ranks[key] <= max(ranks[keyframe], 0):
             before = order[wanted : entry_ranks[key]]
             entry_ranks[key] -= count_leading_pictures(container, number, threads, keyframe, before)
         for edit, (first, stop) in zip(clock, spans, strict=True):

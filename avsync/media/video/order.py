@@ -164,9 +164,14 @@ def first_complete_picture(container: Container, number: int, threads: int, keyf
     packets = packets_from(container, number, container.table(number), keyframe)
     decoder = video_decoder(container, number, threads)
     with suppress(av.FFmpegError):
-        for frame in _decode_numbered(decoder, islice(packets, _LONGEST_REFRESH), keyframe):
-            if frame.pts is not None and (not frame.is_corrupt or frame.pict_type == PictureType.I):
-                return frame.pts
+        # The decoder is never flushed, since it would not flag the incomplete frames that come out.
+        for at, packet in enumerate(islice(packets, _LONGEST_REFRESH), keyframe):
+            packet.pts = at
+            for frame in decoder.decode(packet):
+                if frame.pts == keyframe and frame.pict_type == PictureType.I:
+                    return keyframe
+                if frame.pts is not None and not frame.is_corrupt:
+                    return frame.pts
     return keyframe  # it is damaged, which a read will report
 
 

@@ -76,7 +76,8 @@ class Frame:
 
         Args:
             geometry: Replaces the stream's own.
-            rough: Skip rows when shrinking, which is faster and aliases a little.
+            rough: Skip rows when shrinking, which is faster and aliases a little. A mask is then
+                averaged.
         """
         converter = self._converter_for(geometry, rough)
         out = np.empty(converter.shape, converter.dtype) if out is None else out

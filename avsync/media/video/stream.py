@@ -121,7 +121,8 @@ class VideoStream(Video):
         # A keyframe is trusted once it proves to be one. Those of an intra-refresh stream never
         # do, but an index that calls every packet a keyframe is simply wrong.
         grounded = first == 0 or (careful and len(index.keyframes) < len(index.packets))
-        grounded |= key_rank != ranks[keyframe]  # the index has seen which frames decode from it
+        # The index has seen its leading pictures decode, or the stream's first refresh complete.
+        grounded |= key_rank < ranks[keyframe] or (key == 0 and key_rank > ranks[keyframe])
 
         for number, packet in enumerate(chain(in_bursts(packets, self._burst), [None]), first):
             if packet is not None:

@@ -5,6 +5,9 @@ import pytest
 from PIL import Image
 
 import avsync
+from avsync.framing.geometry import plan_geometry
+from avsync.media.files import Files
+from avsync.media.pictures.picture_format import Rendering
 from tests.support.frames import encode, read
 
 SHAPE = np.zeros((48, 64), np.uint8)
@@ -49,6 +52,27 @@ def test_the_mask_of_a_transparent_video_is_its_alpha(tmp_path, name):
     assert np.abs(read(path, "mask") - alphas.astype(int)).max() <= 6
     assert np.abs(read(path) - np.where(alphas[..., None], (40, 60, 200), 255)).max() <= 8
     assert (read(path, "mask", [2]) >= 250).all()
+
+
+@pytest.mark.parametrize("name", ["a.gif", "a.webp", "a.avif"])
+def test_the_mask_of_a_transparent_animation_is_its_alpha(tmp_path, name):
+    alphas = np.stack([np.roll(SHAPE, shift, 1) for shift in (0, 24, 32)])
+    first, *rest = (Image.fromarray(rgba((40, 60, 200), alpha)) for alpha in alphas)
+    options = {"duration": 40, "disposal": 2, "lossless": True, "quality": 100}
+    path = saved(tmp_path / name, first, save_all=True, append_images=rest, **options)
+    assert (read(path, "mask") == alphas).all()
+    assert (read(path, "mask", [2]) == alphas[2]).all()
+    assert (read(path)[alphas == 0] == 255).all()
+
+
+def test_a_rough_mask_is_averaged(tmp_path):
+    stripes = np.tile(np.uint8([0, 255]), (48, 32))
+    with Files() as files:
+        video = files.video(str(saved(tmp_path / "a.png", Image.fromarray(stripes))))
+        geometry = plan_geometry((48, 64), (12, 16))
+        (frame,) = video.stream(np.array([0]), geometry, 1, Rendering())
+        assert set(frame.pixels().ravel()) <= {0, 255}
+        assert np.abs(frame.pixels(rough=True) - 127.5).max() < 2
 
 
 def test_an_opaque_alpha_channel_is_not_the_mask(tmp_path):

@@ -9,6 +9,7 @@ from av.packet import PacketSideData, packet_sidedata_type_from_literal
 from fixtures.synckit.signals import read_frame_number, render_frame
 from tests.support.frames import assert_same_from_any_start, read
 from tests.support.media import write
+from tests.support.remuxing import remux
 from tests.support.splicing import mux, split_settings, video_packets
 
 X265 = "log-level=none:bframes=0:keyint=8:open-gop=0:pools=none:frame-threads=1"
@@ -111,3 +112,15 @@ def test_a_cut_with_intra_refresh_begins_at_the_first_complete_picture(tmp_path,
     )
     assert 24 < read_frame_number(frames[0]) <= 36
     assert np.abs(frames - uncut[-len(frames) :].astype(float)).mean(axis=(1, 2, 3)).max() < 0.5
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_cut_with_intra_refresh_and_b_frames(tmp_path, name):
+    options = {"x264-params": "intra-refresh=1:keyint=24:scenecut=0"}
+    uncut = write(tmp_path / "uncut.mp4", audio=None, options=options)["video"]
+    with av.open(uncut) as file:
+        second = [n for n, packet in enumerate(file.demux()) if packet.is_keyframe][1]
+    cut = remux(uncut, tmp_path / name, move=lambda _, n, time: time if n >= second else None)
+    frames = assert_same_from_any_start(cut)
+    assert 45 <= len(frames) < 76
+    assert np.array_equal(frames, read(uncut)[-len(frames) :])
