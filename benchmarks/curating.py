@@ -13,27 +13,29 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import av
+import numpy as np
 
+from avsync.arrays import Floats
 from avsync.content.faces.networks import load_networks
-from avsync.curating.criteria import Criteria
+from avsync.curating.criteria import Criteria, Keep
 from avsync.curating.job import CurateJob
 from avsync.record import Record
 from benchmarks.footage import add_work_flag
-from benchmarks.harness import one_thread_process, print_table
+from benchmarks.harness import cpu_time, median_ratio, one_thread_process, print_table, take_turns
 
 PLAIN = "plain decoding"
 MINUTES = 6, 60
 
 
 def decode(path: Path) -> None:
-    """Every picture, with no conversion and no sound."""
+    """Decode every picture, with no conversion and no sound."""
     with av.open(path) as file:
         file.streams.video[0].thread_count = 1
         for _ in file.decode(video=0):
@@ -46,34 +48,30 @@ def curate_in_this_process(keep: str, path: Path) -> None:
         raise SystemExit(row.get("message") or f"{path} is long enough to be split.")
 
 
-def time_passes(uploads: list[Path], rounds: int) -> Counter[str]:
-    """CPU seconds of a worker that has started. The passes take turns."""
+def time_passes(uploads: list[Path], rounds: int) -> dict[str, Floats]:
+    """Return the CPU seconds of each pass in each round, in a worker that has started."""
     load_networks(None)
     passes: dict[str, Callable[[Path], None]] = {PLAIN: decode}
-    passes |= {
-        f"--keep {keep}": partial(curate_in_this_process, keep) for keep in ("shots", "speaking")
-    }
-    spent: Counter[str] = Counter()
-    for path in uploads * rounds:
-        for name, run in passes.items():
-            began = time.process_time()
-            run(path)
-            spent[name] += (time.process_time() - began) / rounds
-    return spent
+    passes |= {f"--keep {keep}": partial(curate_in_this_process, keep) for keep in get_args(Keep)}
+
+    def over_all(run: Callable[[Path], None]) -> float:
+        return sum(cpu_time(run, path) for path in uploads)
+
+    return take_turns({name: partial(over_all, run) for name, run in passes.items()}, rounds)
 
 
 def speed(options: argparse.Namespace) -> None:
     with one_thread_process() as process:
         spent = process.submit(time_passes, options.uploads, options.rounds).result()
     rows = (
-        (name, f"{seconds:.2f}", f"{seconds / spent[PLAIN]:.2f}x")
+        (name, f"{np.median(seconds):.2f}", f"{median_ratio(seconds, spent[PLAIN]):.2f}x")
         for name, seconds in spent.items()
     )
     print_table(["pass", "CPU seconds", "of plain decoding"], rows)
 
 
 def looped(clip: Path, minutes: int, fps: int, work: Path) -> Path:
-    """A small picture keeps the hour quick. No buffer that grows with time depends on its size."""
+    """Return the clip repeated, at a small size. Memory that grows with time ignores the size."""
     work.mkdir(parents=True, exist_ok=True)
     small = work / f"{clip.stem}-{fps}fps.mp4"
     long = small.with_stem(f"{small.stem}-{minutes}min")
@@ -87,7 +85,7 @@ def looped(clip: Path, minutes: int, fps: int, work: Path) -> Path:
 
 
 def peak_megabytes(command: list[str]) -> tuple[float, float]:
-    """Of the command itself, and of the largest of its workers."""
+    """Return the peak memory of the command itself, and of the largest of its workers."""
     process, peaks = subprocess.Popen(command), {}
     while process.poll() is None:
         with suppress(OSError):  # a process or a thread has just ended

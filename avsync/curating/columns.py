@@ -63,9 +63,12 @@ def describe(seen: Observations, stretch: Stretch, record: Record) -> Row:
     if stretch.cause:
         return row
 
-    samples = seen.samples_in(frames[_EDGE_FRAMES:-_EDGE_FRAMES]) or seen.samples_in(frames)
+    samples, of_shot = (
+        seen.samples_in(own[_EDGE_FRAMES:-_EDGE_FRAMES]) or seen.samples_in(own)
+        for own in (frames, stretch.shot)
+    )
     geometry, whole = seen.geometry, Box(0, 0, *seen.geometry.size)
-    content = (samples and inside_bars([sample.lines for sample in samples])) or whole
+    content = (of_shot and inside_bars([sample.lines for sample in of_shot])) or whole
     source_box = content.rescaled(geometry.size, geometry.crop)
     row["crop"] = record.crop if content == whole else _shares(source_box, geometry.source_size)
     row["sound_delay"] = -stretch.lag

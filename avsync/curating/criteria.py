@@ -70,7 +70,7 @@ MEANINGS: dict[str, str] = {
     DropCause.SOUND_GAP: "the sound starts after these frames, ends before them or has a gap",
     DropCause.SOUND_OUTSIDE_SHOT: "with the lips corrected, their sound would be another shot's",
     DropCause.NO_SPEECH: "no speech is heard",
-    DropCause.NO_FACE: "no face is found, or the main one is out of view",
+    DropCause.NO_FACE: "no face to keep is in view",
     DropCause.NOT_SPEAKING: "no face in view is found to speak the sound",
     DropCause.OVERLAPPING_SPEECH: "two faces speak at once",
     DropCause.SMALL_FACE: "the face is smaller than --min-face-size",

@@ -24,6 +24,7 @@ T = TypeVar("T")
 _STALL_SECONDS = 0.5
 _STALL_FRAMES = 3  # so that a time-lapse does not count as stalled throughout
 _SMALLEST_CORRECTION_MS = 40  # a smaller offset is within the error of its measurement
+_TRANSITIONS = {"cut": "stray frames at a cut", "dissolve": "a dissolve", "fade": "a fade"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,7 @@ class Stretch:
     """Consecutive frames that are kept or dropped together.
 
     Attributes:
+        shot: The frames of its shot.
         cause: Why it is dropped; None if it is kept.
         reason: The measurement that dropped it, in words, unless its length says it all.
         faces: All that are in its shot.
@@ -39,6 +41,7 @@ class Stretch:
     """
 
     frames: range
+    shot: range
     cause: DropCause | None = None
     reason: str | None = None
     faces: Sequence[Face] = ()
@@ -88,13 +91,11 @@ def _shots(seen: Observations, frames: range) -> Iterator[Stretch]:
         first, stop = np.clip([first, stop], reached, frames.stop).tolist()
         if shot := range(reached, first):
             lines = [sample.lines for sample in seen.samples_in(shot)]
-            yield Stretch(shot, DropCause.BLACK if lines and not inside_bars(lines) else None)
+            is_black = lines and not inside_bars(lines)
+            yield Stretch(shot, shot, DropCause.BLACK if is_black else None)
         if between := range(first, stop):
-            yield Stretch(between, cause, reason or None)
+            yield Stretch(between, between, cause, reason or None)
         reached = stop
-
-
-_TRANSITIONS = {"cut": "stray frames at a cut", "dissolve": "a dissolve", "fade": "a fade"}
 
 
 def _with_faces(seen: Observations, shot: Stretch) -> Stretch:
@@ -161,7 +162,7 @@ def _speakers(
 
     for frames, (cause, turn) in _runs(shot.frames, list(zip(causes, owners, strict=True))):
         reason = _reason(cause, turn, needed)
-        yield Stretch(frames, cause, reason, shot.faces, turn and turn.face, turn)
+        yield Stretch(frames, shot.frames, cause, reason, shot.faces, turn and turn.face, turn)
 
 
 def _reason(cause: DropCause | None, turn: Turn | None, needed: Mapping[Turn, float]) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
+from avsync.arrays import Floats
 from avsync.curating.criteria import DropCause
 from avsync.curating.faces import Face, sides
 from avsync.curating.selection import Stretch
@@ -48,7 +49,7 @@ def shown(seen: Observations, stretch: Stretch) -> Row:
     }
 
 
-def _boxed(stretch: Stretch, times: np.ndarray) -> list[Face]:
+def _boxed(stretch: Stretch, times: Floats) -> list[Face]:
     """Return the stretch's own face and any rival, or else the largest face in view."""
     if stretch.cause == DropCause.OVERLAPPING_SPEECH and stretch.turn and stretch.turn.rival:
         return [stretch.turn.face, stretch.turn.rival]

@@ -36,9 +36,8 @@ _UNUSUAL_OFFSET_COST = 2.0
 _TURN_COST = 1.0  # for a face to start or to stop speaking
 
 # Scores at the shot's own offset, where chance has one try and not one for each lag.
-_CONFIRMED = 2.33  # chance reaches it once in 100
-_SUPPORTED = 2.0  # enough for a turn of a face that is confirmed elsewhere in the shot
-_STILL_TALKING = 1.0  # enough to believe that such a face goes on, while another speaks
+_CONFIRMED = 2.0  # chance reaches it once in 44
+_STILL_TALKING = 1.0  # enough to believe that a confirmed face goes on while another speaks
 
 # Most chance matches are brief, or have an unusual offset, or lips that do not look as if they
 # speak. Such a turn needs up to this many times the least confidence.
@@ -164,7 +163,7 @@ class _Evidence:
 
     def _is_supported(self, face: int, passages: list[int]) -> bool:
         """Return whether a turn may share the confidence of the face's other turns."""
-        return self.speaks[face].sum() == len(passages) or self.score(face, passages) >= _SUPPORTED
+        return self.speaks[face].sum() == len(passages) or self.score(face, passages) >= _CONFIRMED
 
 
 def _passages(seen: Observations, speech: Speech, shot: range) -> list[range]:

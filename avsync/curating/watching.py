@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,8 @@ _SOUND_MARGIN = 3.0  # seconds: every lip offset, and enough to tell a pause fro
 _CROP_SECONDS = 4.0  # of face crops that are in memory at once
 # The networks are most of the cost, so they run less often here than in `check`.
 _PACE = Pace(search=4.0, mesh=0.11, crowded_mesh=0.19)
+# Without mouths to measure, there is time to keep up with quick moves, as dubbing needs.
+_FACES_PACE = replace(_PACE, moving_mesh=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +124,8 @@ class _FaceWatcher:
     def __init__(
         self, finder: FaceFinder, geometry: Geometry, speech: Speech | None, edges: Floats
     ) -> None:
-        self._tracker, self._cuts = Tracker(finder, _PACE, crops=bool(speech)), CutDetector()
+        self._tracker = Tracker(finder, _PACE if speech else _FACES_PACE, crops=bool(speech))
+        self._cuts = CutDetector()
         self._geometry, self._edges = geometry, edges
         self._quiet = np.zeros(len(edges), bool)
         if speech:

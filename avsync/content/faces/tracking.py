@@ -22,6 +22,7 @@ _ZOOM_SECONDS = 2.0  # between searches of a picture's halves
 # The wait between searches while a face is missing. It grows with each search that finds none.
 _EAGER_SEARCH_SECONDS = 0.4, 0.4, 0.4, 0.6, 1.0
 _SLACK = 0.03  # a region moves only when it is this far off, so that its crops stay steady
+_FAR = 0.045  # further off than this, the network finds only part of the motion
 _THUMBNAIL = 32
 _CUT_LEVELS = 12.0  # mean change of a thumbnail, of 255, beyond twice its recent changes
 
@@ -33,11 +34,13 @@ class Pace:
     Attributes:
         search: For new faces, while none is missing.
         mesh, crowded_mesh: For the landmarks of a lone face, and of one among several.
+        moving_mesh: For the landmarks of a face that has just moved far, so that they catch up.
     """
 
     search: float = 2.0
     mesh: float = 0.07
     crowded_mesh: float = 0.095
+    moving_mesh: float = math.inf
 
 
 @dataclass(eq=False)
@@ -51,6 +54,7 @@ class TrackedFace:
 
     region: Region
     lost: bool = False
+    moving: bool = False
     times: list[float] = field(default_factory=list)
     crops: list[tuple[Region, Pixels]] = field(default_factory=list)
     meshes: dict[float, Floats] = field(default_factory=dict)  # by time, in the picture
@@ -154,6 +158,7 @@ class Tracker:
         if self._keeps_crops:
             track.crops.append((old, crop := picture.crop(old)))
         wait = self._pace.crowded_mesh if len(self._active()) > 1 else self._pace.mesh
+        wait = min(wait, self._pace.moving_mesh) if track.moving else wait
         if not track.lost and time - track.last_mesh_time < wait:
             return
         landmarks = self._finder.landmarks(picture.crop(old) if crop is None else crop)
@@ -167,6 +172,7 @@ class Tracker:
             return
         track.lost, track.meshes[time] = False, old.to_picture(landmarks)
         errors = old.distance(new), abs(new.side / old.side - 1) / 2, abs(new.tilt - old.tilt) / 8
+        track.moving = max(errors) > _FAR
         if max(errors) > _SLACK:
             track.region = picture.nearest_exact(new)
 

@@ -35,7 +35,7 @@ _LEFT_CORNER, _RIGHT_CORNER = [61, 78], [291, 308]
 _CHIN = [152, 148, 377, 175, 199]
 _LIPS = [*_UPPER_INNER, *_LOWER_INNER, 0, 17, 61, 291]
 
-_CENTRE_SECONDS = 0.4  # the patches follow the lips slowly, so that they move within them
+_CENTRE_SECONDS = 0.3  # the patches follow the lips slowly, so that they move within them
 _LIP_GRID = np.linspace(-0.28, 0.28, 20) + 1j * np.linspace(-0.145, 0.145, 12)[:, None]
 _LIP_WEIGHTS = gaussian(_LIP_GRID, 0, 0.16, 0.07)
 _LUMA = np.array([0.3, 0.59, 0.11], np.float32)

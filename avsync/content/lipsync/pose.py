@@ -28,7 +28,7 @@ _WIDTHS_PER_SPREAD = 2.6  # a face's width over the RMS radius of its rigid poin
 
 _CHEEK_STEP = 0.04
 _CHEEK_GRID = _CHEEK_STEP * (np.arange(22) - 10.5 + 1j * (np.arange(16) - 12.75)[:, None])
-_REGISTRATION_BLURS = 1.6, 0.8  # in steps of the grid: a coarse pass, and a fine one
+_REGISTRATION_BLURS = 2.5, 1.4, 0.8  # of each pass, in steps of the grid
 _LANDMARK_SECONDS = 0.3  # landmarks place the face over longer times, and pixels over shorter
 
 

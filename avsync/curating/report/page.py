@@ -11,6 +11,7 @@ from heapq import nsmallest
 
 import numpy as np
 
+from avsync.arrays import Floats
 from avsync.clips.opened import OpenedRecord
 from avsync.curating.criteria import MEANINGS, Criteria, DropCause
 from avsync.curating.curation import RESULT, RESULTS, Curation
@@ -124,7 +125,7 @@ def _preview(opened: OpenedRecord, stretch: Row) -> Preview:
     """Return the stretch's stills and playable sample. This runs in a killable worker."""
     opened, (start, end) = pictured(opened), stretch["shown_times"]
     boxes = (np.reshape(rows, (-1, 5)) for rows in stretch["shown_faces"])
-    outlines = [Outline(rows[:, 1:], start + rows[:, 0]) for rows in boxes if len(rows)]
+    outlines = [_moving_box(start, rows) for rows in boxes if len(rows)]
     outlines += [Outline(stretch["crop"], colour=_CROP_COLOUR)] if stretch["crop"] else []
     segment = opened.segment
     if stretch["cause"]:
@@ -133,3 +134,9 @@ def _preview(opened: OpenedRecord, stretch: Row) -> Preview:
     play = max(start, float(segment.start)), min(end, float(segment.end))
     frames = np.clip(stretch["shown_frames"], segment.first, segment.stop - 1).tolist()
     return preview(opened, frames, None if stretch["is_still"] else play, outlines)
+
+
+def _moving_box(start: float, rows: Floats) -> Outline:
+    """Return a face's outline. It ends with its rows, so that it is not drawn on another shot."""
+    times = start + np.r_[rows[0, 0] - 2e-3, rows[:, 0] - 1e-3, rows[-1, 0]]
+    return Outline(np.pad(rows[:, 1:], ((1, 1), (0, 0)), constant_values=np.nan), times)
