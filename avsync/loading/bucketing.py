@@ -80,7 +80,7 @@ class _Sorter:
             offer_of[piece.is_still | (not self._counts)] = len(self._counts)
         groups = np.zeros(len(offer_of), np.int64)
         for number, offer in enumerate(self._offers):
-            if (own := offer_of == number).any():
+            if len(own := np.flatnonzero(offer_of == number)):
                 groups[own] = offer.groups_of(piece.height[own], piece.width[own])
         return groups
 

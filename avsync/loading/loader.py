@@ -194,7 +194,8 @@ class ClipLoader(Generic[B]):
                         )
                     began = perf_counter()
         except GeneratorExit:
-            self._budget.report(first.epoch)
+            if sys is not None and not sys.is_finalizing():  # at exit, globals may be None already
+                self._budget.report(first.epoch)
             raise
 
     @property

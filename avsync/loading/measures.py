@@ -54,7 +54,9 @@ def measure(
     opened = 0
     parts, step = as_mixture(manifest).parts, _MEASURED_AT_ONCE
     for piece in (part[at : at + step] for part in parts for at in range(0, len(part), step)):
-        values, named_still = _listed(piece), piece.selection.stills()
+        values, named_still = _listed(piece), np.zeros(len(piece), bool)
+        if len(doubtful := np.flatnonzero(~(values[2] * values[3] >= _MORE_THAN_ONE_FRAME))):
+            named_still[doubtful] = piece[doubtful].selection.stills()
         values[4] = _listed_as_still(values, named_still)
         unlisted = np.isnan(values)
         unlisted[2:4] &= values[4] != 1  # a still needs no rate and no length

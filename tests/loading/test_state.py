@@ -8,8 +8,8 @@ import pytest
 
 import avsync
 from avsync import ArrayTrack, ClipDataset, ClipLoader, ClipSpec, Record
-from tests.support.media import video
-from tests.support.training import loader, records, seen
+from tests.support.media import CORPUS, STORED, video
+from tests.support.training import SPEC, loader, records, seen
 
 
 def filling(fill):
@@ -83,3 +83,33 @@ def test_without_strict_the_position_holds_over_changed_records(options, count):
 def test_without_strict_other_settings_are_still_refused():
     with pytest.raises(avsync.StateError, match="another run: shuffle was True and is False\\."):
         loader(7, shuffle=False).load_state_dict(loader(6).state_dict(), strict=False)
+
+
+def test_a_state_of_an_older_release_may_have_spelled_out_todays_defaults():
+    state = loader(6).state_dict() | {"version": 2}
+    state["run"]["spec"] |= {"deinterlace": True, "untagged_matrix": "by_size"}
+    loader(6).load_state_dict(state)
+    with pytest.raises(avsync.StateError, match="spec.flip was unset and is 0.5"):
+        loader(6, spec=replace(SPEC, flip=0.5)).load_state_dict(state)
+
+
+def stored_run(stored):
+    parts = [avsync.read_manifest(rows, root=CORPUS) for rows in stored["parts"]]
+    mixed = avsync.mix(parts, [1, 1], epoch_size=10)
+    return loader(mixed, endless=True, **stored["options"])
+
+
+def test_a_stored_state_with_several_resolutions_resumes():
+    stored = json.loads((STORED / "loader_state_v3.json").read_text())
+    resumed = stored_run(stored)
+    resumed.load_state_dict(stored["state"])
+    batches = [[batch.ids, list(batch.video.shape)] for batch in islice(resumed, 8)]
+    assert batches == stored["batches"]
+
+
+def test_a_mixture_with_buckets_of_release_0_2_0_resumes_and_says_that_it_is_sorted_anew():
+    stored = json.loads((STORED / "loader_state_v2_mixed_buckets.json").read_text())
+    resumed = stored_run(stored)
+    with pytest.warns(UserWarning, match="sorted these records differently"):
+        resumed.load_state_dict(stored["state"])
+    assert seen(islice(resumed, 4)) == seen(islice(stored_run(stored), 2, 6))
