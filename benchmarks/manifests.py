@@ -7,6 +7,7 @@ import json
 import multiprocessing
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
@@ -70,9 +71,9 @@ def manifest_file(work: Path, count: int, kind: str, *, paths_alone: bool = Fals
     path = work / f"{'paths' if paths_alone else 'manifest'}-{count}.{kind}"
     if not path.exists():
         rows = make_rows(count).select(["video"]) if paths_alone else make_rows(count)
-        with atomically(path) as partial:
+        with atomically(path) as unfinished:
             writers = {"parquet": pq.write_table, "csv": pa.csv.write_csv, "jsonl": _write_jsonl}
-            writers[kind](rows, partial)
+            writers[kind](rows, unfinished)
     return path
 
 
@@ -93,8 +94,12 @@ def opening(work: Path, counts: list[int]) -> Iterator[list[str]]:
     """CPU seconds to read the file alone: medians of rounds in which the readers take turns."""
     for kind, count in product(("csv", "parquet", "jsonl"), counts):
         path = manifest_file(work, count, kind)
-        rounds = [[fresh(cpu_to_open, path, ours) for ours in (False, True)] for _ in range(ROUNDS)]
-        arrow, ours = np.median(rounds, axis=0)
+        readers = {"arrow": False, "ours": True}
+        laps = harness.take_turns(
+            {name: partial(fresh, cpu_to_open, path, ours) for name, ours in readers.items()},
+            ROUNDS,
+        )
+        arrow, ours = map(np.median, laps.values())
         yield [f"{kind}, {count:,}", f"{arrow:.2f} s", f"{ours:.2f} s, {ours / arrow:.2f}x"]
 
 
@@ -128,12 +133,21 @@ def _loader(path: Path, context: str = "fork", **options: Any) -> ClipLoader[Any
 
 
 def start_up(path: Path, *, buckets: bool) -> list[str]:
-    """Medians of rounds in which the readers take turns."""
-    rounds = []
-    for _ in range(ROUNDS):
-        bucketed = fresh(to_first_batch, path, BUCKETS)[0] if buckets else 0
-        rounds.append([fresh(with_pyarrow, path), *fresh(to_first_batch, path, {}), bucketed])
-    arrow, plain, peak, bucketed = np.median(rounds, axis=0)
+    """Return the medians of rounds in which the readers take turns."""
+    peaks = []
+
+    def plain_start() -> float:
+        seconds, peak = fresh(to_first_batch, path, {})
+        peaks.append(peak)
+        return seconds
+
+    contenders = {
+        "arrow": partial(fresh, with_pyarrow, path),
+        "plain": plain_start,
+        "bucketed": lambda: fresh(to_first_batch, path, BUCKETS)[0] if buckets else 0,
+    }
+    arrow, plain, bucketed = map(np.median, harness.take_turns(contenders, ROUNDS).values())
+    peak = np.median(peaks)
     ours = (f"{s:.2f} s, {s / arrow:.2f}x" if s else "" for s in (plain, bucketed))
     return [f"{path.stat().st_size / 1e6:,.0f} MB", f"{arrow:.2f} s", *ours, f"{peak:,.0f} MB"]
 

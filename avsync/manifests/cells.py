@@ -38,7 +38,7 @@ _LONGEST_TIME = 1e9  # seconds
 
 
 class BadCell(Exception):
-    """Its message has words that a user can act on, and `row` counts from the first cell."""
+    """A cell that cannot be read. `row` counts from the first cell that was given."""
 
     def __init__(self, row: int, problem: str) -> None:
         super().__init__(problem)
@@ -90,7 +90,7 @@ def names(cells: Cells) -> pa.Array:
 
 
 def _trimmed(written: pa.Array) -> pa.Array:
-    """It makes no copy of a column of printable ASCII without spaces."""
+    """Return the cells without surrounding spaces, and without a copy if they have none."""
     content, _ = text_bytes(written)
     if content.min(initial=255) > ord(" ") and content.max(initial=0) <= ord("~"):
         return written
@@ -106,7 +106,7 @@ def captions(cells: Cells) -> pa.Array:
 
 
 def paths(cells: Cells) -> pa.Array:
-    """With forward slashes, apart from absolute Windows paths."""
+    """Return the paths with forward slashes, apart from absolute Windows paths."""
     written = names(cells)
     if not may_hold(written, "\\"):
         return written
@@ -196,7 +196,7 @@ def _clocks_as_seconds(written: pa.Array) -> pa.Array:
 
 
 def _floats(written: pa.Array) -> pa.Array:
-    """NaN for a cell that is no number."""
+    """Return the cells as floats, with NaN for one that is no number."""
     with suppress(pa.ArrowInvalid):
         return written.cast(pa.float64())
     numeric = pc.match_substring_regex(written, f"^{_DECIMAL}$")
@@ -263,7 +263,7 @@ def reference_list(cell: Any, kind: str | None = None) -> list[dict[str, str]]:
 
 
 def literal(cell: Any) -> Any:
-    """A list or object written as JSON or as Python prints it. It is parsed, never run."""
+    """Return a list or object from JSON or from Python's notation. It is parsed, never run."""
     if not isinstance(cell, str):
         return cell
     with suppress(ValueError, RecursionError):
@@ -276,7 +276,7 @@ def literal(cell: Any) -> Any:
 
 
 def numbers_or_text(column: pa.ChunkedArray, *, decimal_comma: bool) -> pa.ChunkedArray:
-    """Whole numbers if all cells are, floats if all are numbers, and else the text."""
+    """Return the column as integers or floats if every cell is one, and else as it is."""
     chunks = []
     for chunk in map(_trimmed, column.chunks):
         chunks.append(_replaced(chunk, ",", ".") if decimal_comma else chunk)
@@ -296,7 +296,7 @@ def _are_numbers(written: pa.Array) -> bool:
 
 
 def _doubtful(written: pa.Array) -> pa.Array:
-    """The cells that a cast alone could misjudge. Searching all of them would be slow."""
+    """Return the cells that a cast could misjudge, so that the others need no slow search."""
     content, edges = text_bytes(written)
     if not len(content) or content.min() < ord(".") or content.max() > ord("9"):
         return written

@@ -79,7 +79,7 @@ def sources(present: Sequence[str]) -> dict[str, str]:
 
 
 def placeholders(choice: str) -> list[str]:
-    """The columns that a template names; none if `choice` is a plain column name."""
+    """Return the columns that a template names, or none for a plain column name."""
     try:
         return [name for _, name, _, _ in string.Formatter().parse(choice) if name is not None]
     except ValueError:
@@ -97,7 +97,7 @@ def is_number(text: str) -> bool:
 
 
 def flatten_choices(columns: Mapping[str, Any] | None) -> dict[str, str | None]:
-    """The `columns=` argument, with each track as "tracks.NAME"."""
+    """Return the `columns=` argument, with each track as "tracks.NAME"."""
     choices: dict[str, str | None] = {}
     for field, choice in (columns or {}).items():
         if f"{field}." in (TRACK, TRACK_OFFSET) and isinstance(choice, Mapping):
@@ -116,7 +116,7 @@ def flatten_choices(columns: Mapping[str, Any] | None) -> dict[str, str | None]:
 
 
 def header_names(choices: Mapping[str, str | None]) -> set[str]:
-    """The names that show a line to be the header."""
+    """Return the names that show a line to be the header."""
     chosen = (n for c in choices.values() if c for n in placeholders(c) or [c])
     known = (name for names in (*NAMES.values(), *FALLBACK_NAMES.values()) for name in names)
     return {*map(canonical, chosen), *known, *STILL_NAMES, *INTERLEAVED_NAMES, OWN + "video"}
@@ -154,13 +154,13 @@ def _interleaved(present: Sequence[str]) -> list[str]:
 
 
 def stand_ins(video: str, present: Sequence[str]) -> list[str]:
-    """The columns to try for a row whose cell in the column `video` is empty."""
+    """Return the columns to try for a row whose cell in the column `video` is empty."""
     others = _interleaved(present)
     return [column for column in others if column != video] if video in others else []
 
 
 def resolve(present: Sequence[str], choices: Mapping[str, str | None], name: str) -> dict[str, str]:
-    """For each field that has one, its column or template."""
+    """Return the column or template of each field that has one."""
     resolved, taken = {}, []
     for field, choice in choices.items():
         if choice is not None:

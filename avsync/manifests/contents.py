@@ -69,7 +69,7 @@ class Contents:
         cells, objects: The user's columns.
         fields: The fields, parsed. A source that is in `objects` is not here.
         origin_of: Each row's place in `origins`.
-        listed: For a folder or a glob, the file that each run of rows came from, and its length.
+        listed: For a folder or a glob, each table or folder of videos, with its number of rows.
         signed: The names of the input's files that hold a password or a signature.
     """
 
@@ -153,7 +153,7 @@ class Contents:
         )
 
     def main_column(self, row: int) -> str | None:
-        """The column that a record's video is from."""
+        """Return the column that a record's video is from."""
         tried = self.video_columns[self.origin_of[row]]
         filled = (name for name in tried if not tried[1:] or self.cell(name, row) is not None)
         return next(filled, tried[0] if tried else None)
@@ -163,7 +163,7 @@ class Contents:
         return self.located(cell, row) if isinstance(cell, str) else cell
 
     def located(self, text: str, row: int) -> Source:
-        """The source that a cell of this row names."""
+        """Return the source that a cell of this row names."""
         file, source_in = embedded.split_locator(text)
         roots = self.origins[self.origin_of[row]].roots
         if roots and places.is_relative(file):
@@ -181,7 +181,7 @@ def _popped(values: dict[str, Any], prefix: str) -> dict[str, Any]:
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """Some `rows` of the `contents`, read by the column. No record is made, and no media read."""
+    """Some `rows` of the `contents`, read by the column without making records."""
 
     contents: Contents
     rows: Ints
@@ -190,7 +190,7 @@ class Selection:
         return tables.take_cells(self.contents.fields[name], self.rows)
 
     def numbers(self, *names: str) -> NDArray[np.float64]:
-        """The first of these fields or numeric columns that exists; NaN where it has no value."""
+        """Return the first of these fields or numeric columns that exists, with NaN for gaps."""
         contents, present = self.contents, self.contents.columns
         for name in names:
             found = columns.find([OWN + name], present) or columns.find([name], present)
@@ -219,7 +219,7 @@ class Selection:
         return stills
 
     def blocks(self) -> Ints | None:
-        """For videos embedded in Parquet, a number shared by those that are fetched together."""
+        """Return a number for each record, shared by Parquet cells that are fetched together."""
         videos = self.contents.fields.get("video")
         if videos is None or not embedded.has_locators(videos):
             return None
@@ -241,7 +241,7 @@ class Selection:
         return numbers
 
     def filled(self, column: str) -> Flags:
-        """Which rows have a value in `column`."""
+        """Return which rows have a value in `column`."""
         if column in self.contents.objects:
             return embedded.filled(self.contents.objects[column])[self.rows]
         if column not in self.contents.columns:

@@ -26,7 +26,7 @@ Parser = Callable[[cells.Cells], pa.Array]
 
 
 class FieldParser:
-    """Parses one file's fields. `problems` then has the cause of each row that cannot be loaded.
+    """Parses one file's fields, and keeps the cause of each bad row in `problems`.
 
     Unless it is `tolerant`, the first bad row refuses the file.
     """
@@ -38,7 +38,7 @@ class FieldParser:
             rows.refuse_problems()
 
     def parse(self, chosen: Mapping[str, str]) -> dict[str, pa.ChunkedArray]:
-        """One array per field. A source that is embedded in `rows.objects` has none."""
+        """Return an array for each field, apart from sources that are held in `rows.objects`."""
         objects = self._rows.objects
         wanted = {f: c for f, c in chosen.items() if not (columns.is_source(f) and c in objects)}
         with ThreadPoolExecutor(thread_count()) as pool:
@@ -140,7 +140,7 @@ class FieldParser:
         return self._column(rows, column, own.get(field, parse))
 
     def _has_real_names(self, field: str, column: str) -> bool:
-        """Whether the paths came from a folder, or avsync wrote them. They are not tidied then."""
+        """Return whether the paths are from a folder or from avsync, and so are exact."""
         is_own = column == columns.OWN + field and columns.ROOT_COLUMN in self._rows.columns
         return is_own or (self._rows.verbatim and column == self._rows.columns[0])
 
@@ -163,7 +163,7 @@ class FieldParser:
         return pa.chunked_array(parsed)
 
     def _filled_template(self, template: str) -> pa.ChunkedArray:
-        """Absent wherever a cell that it names is. Names are looked up, never evaluated."""
+        """Return the template filled in for each row, or null where a cell is empty."""
         rows = self._rows
         pieces: list[Any] = []
         for literal, name, _, _ in string.Formatter().parse(template):

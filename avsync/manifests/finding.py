@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from avsync.errors import ManifestError
@@ -28,7 +29,7 @@ class Found(NamedTuple):
     Attributes:
         parts: The rows of each of its files.
         folder: The folder that the names of its shards are relative to.
-        listed: For a folder or a glob, the file that each run of rows came from, and its length.
+        listed: For a folder or a glob, each table or folder of videos, with its number of rows.
     """
 
     name: str
@@ -71,19 +72,34 @@ def _find_in_place(name: str, reading: Reading, exclude: Sequence[str]) -> Found
     if not is_folder and (not found or name.endswith("/")):
         found = folders.frame_folders(place)
     if found and formats.is_named_as_table(found[0]):
-        return _listing(_read_tables(name, found, folder, reading))
-    if is_folder and (parts := folders.with_metadata(folder, found, visible, reading)):
-        return _listing(Found(name, parts, folder))
-    if not found:
-        raise ManifestError(_nothing_found(files, visible), name)
-    if not (is_folder or is_url(place)):
+        tables = _read_tables(name, found, folder, reading)
+        parts = _without_outputs(tables.parts)
+        return tables._replace(parts=parts, listed=tuple((rows.name, len(rows)) for rows in parts))
+    parts = []
+    if is_folder:
+        parts, found = folders.described_by_metadata(folder, found, visible, reading)
+    elif not is_url(place):
         visible += filter(os.path.isfile, (folders.stem_of(file) + ".txt" for file in found))
-    rows = folders.with_captions(folders.rows_of(name, found, folder), found, set(visible), reading)
-    return Found(name, [rows], folder, tuple((file, 1) for file in found))
+    if not (found or parts):
+        raise ManifestError(_nothing_found(files, visible), name)
+    listed = [(rows.name, len(rows)) for rows in parts]
+    if found:
+        rows = folders.rows_of(name, found, folder)
+        parts.append(folders.with_captions(rows, found, set(visible), reading))
+        listed += [(parent, len(list(run))) for parent, run in groupby(found, places.parent)]
+    return Found(name, parts, folder, tuple(listed))
 
 
-def _listing(found: Found) -> Found:
-    return found._replace(listed=tuple((rows.name, len(rows)) for rows in found.parts))
+def _without_outputs(parts: list[Rows]) -> list[Rows]:
+    """Return the files of a folder or a glob without those that only repeat the others' rows.
+
+    A job's results do so, and beside shards so does a manifest that avsync wrote.
+    """
+    parts = [rows for rows in parts if rows.written_as in (None, "manifest")] or parts
+    own = [rows for rows in parts if not rows.written_as]
+    if len(own) < len(parts) and any(any(map(rows.cites_itself, rows.columns)) for rows in own):
+        return own
+    return parts
 
 
 def _nothing_found(files: Sequence[str], visible: Sequence[str]) -> str:

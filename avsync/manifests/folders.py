@@ -33,12 +33,12 @@ _ALL_VIDEOS = "To read every video and no metadata, give a glob such as 'FOLDER/
 
 
 def files_under(folder: str) -> list[str]:
-    """Every file below `folder`, apart from hidden ones, in order of their paths."""
+    """Return the files below `folder` that are not hidden, in order of their paths."""
     return places.files_under(folder) if is_url(folder) else _scan([folder], folder)
 
 
 def matching(pattern: str) -> tuple[list[str], str]:
-    """The files that a pattern names, and the folder that they have in common."""
+    """Return the files that a pattern names, and the folder that they have in common."""
     if is_url(pattern) or "::" in pattern:
         return places.matching(pattern), places.fixed_folder(pattern)
     folder = os.path.dirname(pattern)
@@ -71,7 +71,7 @@ def exclusion(excluded: Sequence[str]) -> Callable[[str], bool]:
 
 
 def _scan(tops: Sequence[str], name: str) -> list[str]:
-    """Pass each real folder once, under its own name if it has one there, and else a link's."""
+    """Return the files below `tops`. A folder that links also lead to is listed only once."""
     # A link to a folder above would bring in all that lies beside the one that was asked for.
     seen = {str(above) for top in tops for above in PurePath(os.path.realpath(top)).parents}
     seen -= set(map(os.path.realpath, tops))
@@ -124,7 +124,7 @@ def _holds_pictures(folder: str) -> bool:
 
 
 def rows_of(name: str, videos: Sequence[str], folder: str) -> Rows:
-    """A row for each file, with its real name."""
+    """Return a row for each file, with its real name."""
     paths = [places.name_under(folder, file) for file in videos]
     if odd := [path for path in paths if not places.is_utf8(path)]:
         more = f", like {len(odd) - 1:,} more" * (len(odd) > 1)
@@ -135,13 +135,10 @@ def rows_of(name: str, videos: Sequence[str], folder: str) -> Rows:
     return Rows(name, table, range(1, len(paths) + 1), folder=folder, verbatim=True)
 
 
-def with_metadata(
+def described_by_metadata(
     folder: str, videos: Sequence[str], listed: Sequence[str], reading: Reading
-) -> list[Rows] | None:
-    """Return the rows of the folder's metadata files, and of the videos that none is above.
-
-    Return None if there is no such file that names videos.
-    """
+) -> tuple[list[Rows], list[str]]:
+    """Return the rows of the folder's metadata files, and the videos that lie below none."""
     parts: dict[str, Rows] = {}
     for file in filter(is_metadata, listed):
         rows = _read_metadata(file, reading)
@@ -149,16 +146,14 @@ def with_metadata(
             problem = f"{other.name} and {file} both describe its videos. Read one of them itself."
             raise ManifestError(problem, folder)
     if not parts:
-        return None
+        return [], list(videos)
     present, named = set(listed), set[str]()
     described = [_described(rows, folder, present, named, reading) for rows in parts.values()]
     others = [video for video in videos if video not in named]
     bare = [video for video in others if not any(places.is_within(top, video) for top in parts)]
     if unlisted := set(others) - set(bare):
         warn(folder, f"its metadata has no row for {_some(list(unlisted))}. {_ALL_VIDEOS}")
-    if bare:
-        described.append(with_captions(rows_of(folder, bare, folder), bare, present, reading))
-    return described
+    return described, bare
 
 
 def is_metadata(file: str) -> bool:

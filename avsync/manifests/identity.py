@@ -27,7 +27,7 @@ _SAMPLED_ROWS, _SAMPLED_BYTES = 10_000, 1 << 30
 
 
 def fingerprint(contents: Contents, rows: Ints) -> str:
-    """A digest of these records in order, which does not depend on where their corpus is."""
+    """Return a digest of these records in order, which does not depend on where their corpus is."""
     digest = _of_fields(contents.fields, rows)
     for piece in (*_folders(contents, rows), *_media(contents, rows)):
         digest.update(piece)
@@ -51,7 +51,7 @@ def _of_fields(fields: Mapping[str, pa.ChunkedArray], rows: Ints) -> hashlib._Ha
 
 
 def _as_bytes(values: pa.ChunkedArray) -> Iterator[Any]:
-    """The same bytes for the same values, however Arrow has laid them out."""
+    """Yield the values as bytes that do not depend on how Arrow has laid them out."""
     yield np.packbits(values.is_valid())
     present = values.drop_null()
     if values.type == tables.TEXT:
@@ -62,7 +62,7 @@ def _as_bytes(values: pa.ChunkedArray) -> Iterator[Any]:
 
 
 def _folders(contents: Contents, rows: Ints) -> Iterator[Any]:
-    """Where rows have different roots, each one's root below the folder that they share."""
+    """Yield each row's root relative to their common folder, if the roots differ."""
     used, used_by_row = np.unique(contents.origin_of[rows], return_inverse=True)
     roots = [(contents.origins[at].roots or ("",))[0].partition("?")[0].split("/") for at in used]
     shared = len(list(takewhile(lambda step: len(set(step)) == 1, zip(*roots, strict=False))))
@@ -73,7 +73,7 @@ def _folders(contents: Contents, rows: Ints) -> Iterator[Any]:
 
 
 def _media(contents: Contents, rows: Ints) -> Iterator[bytes]:
-    """A digest of each video, sound and picture that is held in a cell."""
+    """Yield a digest of each video, sound and picture that is held in a cell."""
     sources = {column for field, column in contents.chosen.items() if columns.is_source(field)}
     for name, cells in sorted(contents.objects.items()):
         if name not in sources and not name.endswith(("bytes", "latents", "features")):

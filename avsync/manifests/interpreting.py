@@ -41,7 +41,10 @@ class Request:
 
 
 def interpret(name: str, files: Sequence[Rows], folder: str | None, request: Request) -> Contents:
-    """Each file is read as it would be alone. `folder` is the one that shards are cited from."""
+    """Return the files' records, each file read as it would be alone.
+
+    The names of shards are relative to `folder`.
+    """
     layout, _ = layouts.layout_choices(request.layout, request.cut)
     if request.layout is None and request.cut is None and not request.columns:
         for rows in files:
@@ -69,7 +72,7 @@ def interpret(name: str, files: Sequence[Rows], folder: str | None, request: Req
 def _with_derived_columns(rows: Rows, request: Request) -> Rows:
     """Return `rows` with one column for each field that its own columns spread or mix."""
     named = {**request.usual, **request.columns}
-    rows = _with_offset_columns(rows)
+    rows = _with_offset_columns(roots.with_names_unescaped(rows))
     if "video" not in request.columns:
         rows = _with_stills(rows)
     if "references" not in named:
@@ -148,7 +151,7 @@ def _interpret_one(rows: Rows, shard_folder: str | None, request: Request) -> Co
 
 
 def _choose(rows: Rows, request: Request, roots: Sequence[str]) -> tuple[dict[str, str], set[str]]:
-    """The column or template of each field, and the fields whose columns stay in `extra`."""
+    """Return each field's column or template, and the fields whose columns stay in `extra`."""
     _, from_layout = layouts.layout_choices(request.layout, request.cut)
     usual = request.usual
     if ROOT_COLUMN in rows.columns and usual:  # avsync wrote it, so its paths and times are meant
@@ -180,7 +183,7 @@ def _roots(rows: Rows, request: Request) -> tuple[list[Roots], NDArray[np.int32]
 def _with_shard_folder(
     roots: Roots, rows: Rows, fields: Fields, shard_folder: str | None, request: Request
 ) -> Roots:
-    """A place in a shard is cited from a folder of its own, whatever root other paths have."""
+    """Add the shard's folder to the roots, so that its locators resolve."""
     sources = [values for field, values in fields.items() if columns.is_source(field)]
     folder = rows.folder
     if shard_folder and folder != shard_folder:

@@ -14,7 +14,7 @@ Fields = Mapping[str, pa.ChunkedArray]
 
 
 def joined(name: str, parts: Sequence[Contents], cells: pa.Table) -> Contents:
-    """`cells` are those of all the parts."""
+    """Return the parts as one. `cells` holds the cells of all of them."""
     if len(parts) == 1:
         return replace(parts[0], name=name, cells=cells)
     origins: dict[Origin, int] = {}
@@ -36,6 +36,6 @@ def joined(name: str, parts: Sequence[Contents], cells: pa.Table) -> Contents:
 
 
 def _concatenated(parts: Sequence[Fields]) -> Fields:
-    """A field that only some parts have is absent in the others' rows."""
+    """Return each field over all the parts, with null for a part that lacks it."""
     table = pa.concat_tables([pa.table(dict(part)) for part in parts], promote_options="default")
     return dict(zip(table.column_names, table.columns, strict=True))

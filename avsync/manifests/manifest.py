@@ -43,7 +43,7 @@ class Manifest(Sequence[Record]):
         return f"Manifest({self._contents.name!r}, {len(self):,} records)"
 
     def _repr_html_(self) -> str:
-        """For Jupyter: the fields with their columns, and the first rows. No file is opened."""
+        """Return a table of the first records for Jupyter. No file is opened."""
         import jinja2  # a training run never needs it
 
         contents, first = self._contents, self[:_SHOWN_ROWS].selection
@@ -92,11 +92,11 @@ class Manifest(Sequence[Record]):
         return list(self._contents.columns)
 
     def row(self, index: int) -> dict[str, Any]:
-        """The cells of one row, as the user wrote them."""
+        """Return the cells of one row, as the user wrote them."""
         return {name: self._contents.cell(name, int(self._rows[index])) for name in self.columns}
 
     def filter(self, keep: Callable[[Record], bool] | Any) -> Manifest:
-        """Keep by a function of the record, or by a `pyarrow.compute` expression on columns."""
+        """Return the records that pass a function, or a `pyarrow.compute` expression on columns."""
         if callable(keep):
             return self[np.fromiter(map(keep, self), bool, len(self))]
         position = OWN + "position"
@@ -114,7 +114,7 @@ class Manifest(Sequence[Record]):
             raise ManifestError(f"the filter fails ({problem}).", self._contents.name) from None
 
     def sample(self, count: int, seed: int = 0) -> Manifest:
-        """`count` records at random, or all if there are fewer, in their own order."""
+        """Return `count` random records, or all if there are fewer, in their own order."""
         count = min(checked("count", count, whole(0)), len(self))
         return self[np.sort(np.random.default_rng(seed).choice(len(self), count, replace=False))]
 

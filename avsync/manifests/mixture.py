@@ -44,7 +44,7 @@ class Mixture(Sequence[Record]):
         return part[position - indices.start]
 
     def part_of(self, index: int) -> tuple[Manifest, range]:
-        """The part that holds a record, and the indices of all that part's records."""
+        """Return the part that holds a record, and the indices of all that part's records."""
         edges = self.edges
         number = int(edges.searchsorted(index, "right")) - 1
         return self.parts[number], range(edges[number], edges[number + 1])

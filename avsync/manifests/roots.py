@@ -9,11 +9,13 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +30,7 @@ from avsync.manifests.rows import Rows
 from avsync.manifests.shards.embedded import split_locator
 from avsync.storage import places
 from avsync.storage.tables import TEXT, first_match, take_cells, with_column
-from avsync.storage.urls import is_url
+from avsync.storage.urls import is_http, is_url
 
 Roots = tuple[str, ...]
 
@@ -177,6 +179,27 @@ def after_moving(rows: Rows) -> Rows:
                 values[row] = values[row] and once(values[row], move)
         texts = [one if isinstance(one, str | None) else json.dumps(one) for one in values]
         table = with_column(table, name, pa.array(texts, TEXT))
+    return replace(rows, table=table)
+
+
+def with_names_unescaped(rows: Rows) -> Rows:
+    """Return a manifest of format 1 with real names. Under an HTTP root, it holds them escaped."""
+    if rows.written_as != "manifest" or SIZE_COLUMN in rows.columns or not rows.is_settled:
+        return rows
+    all_roots, numbers = written(rows)
+    over_http = np.array([bool(roots) and is_http(roots[0]) for roots in all_roots])[numbers]
+    if not over_http.any():
+        return rows
+
+    def real_name(cell: str | None, is_escaped: bool) -> str | None:
+        if not (cell and is_escaped and places.is_relative(cell)):
+            return cell
+        return re.sub(r"^[^?#]*", lambda path: unquote(path[0]), cell)
+
+    table = rows.table
+    for name in filter(rows.is_text, columns.sources(rows.columns).values()):
+        names = pa.array(map(real_name, rows.values(name), over_http), TEXT)
+        table = with_column(table, name, names)
     return replace(rows, table=table)
 
 

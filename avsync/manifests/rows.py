@@ -23,7 +23,7 @@ from avsync.errors import ManifestError
 from avsync.manifests.cells import numbers_or_text
 from avsync.manifests.columns import OWN, ROOT_COLUMN, canonical
 from avsync.record import InShard
-from avsync.redaction import redact
+from avsync.redaction import printable, redact
 from avsync.storage.tables import TEXT, thread_count
 
 _JSON = {b"avsync": b"json"}  # marks a column whose cells are stored as JSON text
@@ -47,6 +47,7 @@ class Rows:
         cited: The name by which the rows point at the file itself, if it is a shard or a video.
         problems: The rows that could not be read, by position, each with its cause.
         verbatim: Whether the paths are real file names, which must not be tidied.
+        written_as: For a Parquet file that avsync wrote, "manifest" or the name of the job.
         may_be_cut: Whether its times may say where its videos were cut from, as in a tar.
     """
 
@@ -60,6 +61,7 @@ class Rows:
     problems: Mapping[int, str] = field(default_factory=dict)
     verbatim: bool = False
     may_be_cut: bool = False
+    written_as: str | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -80,7 +82,7 @@ class Rows:
         return bool(pc.any(pc.starts_with(self.table[column], f"{self.cited}#")).as_py())
 
     def is_plain(self, column: str) -> bool:
-        """Whether Arrow holds the column's values as they are."""
+        """Return whether Arrow holds the column's values as they are."""
         return column not in self.objects and not is_json(self.table.field(column))
 
     def is_text(self, column: str) -> bool:
@@ -96,7 +98,7 @@ class Rows:
         return [None if cell is None else json.loads(cell) for cell in cells]
 
     def distinct(self, column: str) -> list[str]:
-        """The column's different values as text, in order of appearance."""
+        """Return the column's different values as text, in order of appearance."""
         if self.is_plain(column) and not pa.types.is_nested(self.table[column].type):
             cells = self.table[column].unique().to_pylist()
         else:
@@ -137,12 +139,11 @@ class Rows:
 
 def warn(name: str, problem: str) -> None:
     """Warn about the file `name`, with control characters escaped for the terminal."""
-    message = f"{redact(name)}: {redact(problem)}"
-    warnings.warn("".join(c if c.isprintable() else ascii(c)[1:-1] for c in message), stacklevel=2)
+    warnings.warn(printable(f"{redact(name)}: {redact(problem)}"), stacklevel=2)
 
 
 def stacked(parts: Sequence[Rows], keep_as_text: Set[str]) -> pa.Table:
-    """The parts' cells in one table, with the numeric columns of delimited files as numbers."""
+    """Return the parts' cells in one table. Numeric columns of delimited files become numbers."""
     names = dict.fromkeys(name for part in parts for name in part.table.column_names)
     with ThreadPoolExecutor(thread_count()) as pool:
         found = list(pool.map(lambda name: _column(parts, name, name in keep_as_text), names))

@@ -165,7 +165,7 @@ def _holds_times(rows: Rows, column: str) -> bool:
 
 
 def _with_offset_as_start(times: Sequence[_Time], rows: Rows, *, has_start: bool) -> list[_Time]:
-    """Beside a duration, as in NeMo's manifests, `offset` may be the start."""
+    """Return `times` with `offset` as a start if it stands beside a duration, as in NeMo."""
     fields = {time.field for time in times}
     may_be_start = DURATION in fields and not has_start and "start" not in fields
     return [
@@ -226,7 +226,7 @@ def _unexplained(time: _Time, rows: Rows) -> ManifestError:
 
 
 def _refuse_bare_times(rows: Rows, given: Mapping[str, str], named: Choices) -> None:
-    """Beside a time in milliseconds, one that names no unit may be in either."""
+    """Raise if a time names no unit, while another is in milliseconds."""
     for field in ("start", "end", DURATION):
         if field in given and field not in named and not _unit_named(given[field], rows):
             raise _unexplained(_Time(given[field], field, None, False), rows)

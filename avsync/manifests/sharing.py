@@ -21,7 +21,7 @@ Spans = list[tuple[int, int]]
 
 
 def starting_a_worker() -> bool:
-    """Whether the running pickle goes to a new process that can inherit a descriptor."""
+    """Return whether the running pickle is for a new process that inherits descriptors."""
     return os.name == "posix" and context.get_spawning_popen() is not None
 
 

@@ -30,12 +30,12 @@ _UNDECODED_BYTE = re.compile(r"[\udc80-\udcff]")
 
 
 def _like(origin: str, place: str) -> str:
-    """`place`, which was made from `origin`, with its storage options."""
+    """Return `place` with the storage options of `origin`."""
     return with_options(place, options_of(origin))
 
 
 def _listed(place: str) -> list[str]:
-    """The parts of WebDataset's `a.tar::b.tar`. Any other `::` chains fsspec file systems."""
+    """Return the parts of WebDataset's `a.tar::b.tar`. Any other `::` is fsspec's chain."""
     parts = [""]
     for piece in place.split("::"):
         if _ENDS_IN_SHARD.search(without_query(parts[-1])):
@@ -113,7 +113,7 @@ def is_within(folder: str, place: str) -> bool:
 
 
 def parent(place: str) -> str:
-    """The folder. As in a browser, a file's query is its own, and not that of its neighbours."""
+    """Return the folder, without the file's query, which does not apply to its neighbours."""
     if not is_url(place):
         return os.path.dirname(place)
     return _like(place, without_query(place).rpartition("/")[0])
@@ -133,12 +133,12 @@ def suffix_pattern(suffixes: Iterable[str]) -> str:
 
 
 def is_utf8(name: str) -> bool:
-    """Python keeps the bytes of any other name as lone surrogates, which no table can hold."""
+    """Return whether a file name is UTF-8. Python gives any other with lone surrogates."""
     return not _UNDECODED_BYTE.search(name)
 
 
 def _kind(place: str) -> str:
-    """One of "file", "directory", "missing" and "forbidden"."""
+    """Return "file", "directory", "missing" or "forbidden"."""
     if not is_url(place):
         if not os.path.exists(place):
             return "missing"
@@ -153,12 +153,12 @@ def _kind(place: str) -> str:
 
 
 def is_visible(place: str) -> bool:
-    """For guessing at names: whether it exists, and is not forbidden."""
+    """Return whether it exists and is not forbidden."""
     return _kind(place) not in ("missing", "forbidden")
 
 
 def exists(place: str) -> bool:
-    """Raises if a server refuses to say, since a forbidden file is not a missing one."""
+    """Return whether it exists. Raise if a server refuses to say."""
     if not is_url(place):
         return os.path.exists(place)
     if is_pattern(place):
@@ -171,7 +171,7 @@ def exists(place: str) -> bool:
 
 
 def first_existing(tries: Iterable[str]) -> str | None:
-    """The first that exists, or else the first that is forbidden, or else None.
+    """Return the first that exists, or else the first that is forbidden, or else None.
 
     A server that does not let its files be listed calls the missing ones forbidden too.
     """
@@ -206,7 +206,7 @@ def read_bytes(place: str) -> bytes:
 
 
 def fixed_folder(pattern: str) -> str:
-    """The folder before a pattern's first wildcard."""
+    """Return the folder before a pattern's first wildcard."""
     return parent(_like(pattern, re.split(r"[*?\[{]", _listed(pattern)[0])[0]))
 
 
@@ -216,7 +216,7 @@ def is_pattern(place: str) -> bool:
 
 
 def matching(pattern: str) -> list[str]:
-    """The files that a glob matches, and those that `{000..127}`, `{a,b}` and `::` name."""
+    """Return the files that a glob matches, or that `{000..127}`, `{a,b}` or `::` name."""
     files = []
     for part in _listed(pattern):
         # Braces may be part of a real name.
@@ -229,7 +229,7 @@ def matching(pattern: str) -> list[str]:
 
 
 def _expanded(pattern: str) -> list[str]:
-    """The names that braces stand for, in a shell's order. Nothing is listed."""
+    """Return the names that braces stand for, in a shell's order. Nothing is listed."""
     (path, query), names = split_query(pattern), []
     pending = [path]
     while pending:
@@ -259,5 +259,5 @@ def _globbed(pattern: str) -> list[str]:
 
 
 def files_under(folder: str) -> list[str]:
-    """Every file below `folder`, apart from hidden ones."""
+    """Return every file below `folder`, apart from hidden ones."""
     return matching(join(folder if is_url(folder) else glob.escape(folder), "**/*"))

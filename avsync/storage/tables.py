@@ -16,12 +16,12 @@ TEXT = pa.large_string()
 
 
 def thread_count() -> int:
-    """As many as Arrow itself uses, up to where more only wait for the interpreter's lock."""
+    """Return how many threads to use. More than eight only wait for the interpreter's lock."""
     return min(int(pa.cpu_count()), 8)
 
 
 def with_column(table: pa.Table, name: str, values: Any) -> pa.Table:
-    """`table` with a column added or replaced."""
+    """Return `table` with a column added or replaced."""
     values = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
     if name in table.column_names:
         return table.set_column(table.column_names.index(name), name, values)
@@ -29,13 +29,13 @@ def with_column(table: pa.Table, name: str, values: Any) -> pa.Table:
 
 
 def rows_of(table: pa.Table) -> Iterator[dict[str, Any]]:
-    """Each row as a dict, without holding them all as Python objects."""
+    """Yield each row as a dict, without holding them all as Python objects."""
     for batch in table.to_batches(1024):
         yield from batch.to_pylist()
 
 
 def take(table: pa.Table, rows: Ints) -> pa.Table:
-    """`table.take(rows)`, which would first join all chunks of every column."""
+    """Return `table.take(rows)`, without first joining the chunks of every column."""
     if not len(rows) or not table.num_columns or (np.diff(rows) == 1).all():
         return table.slice(rows[0] if len(rows) else 0, len(rows))
     order = np.argsort(rows, kind="stable")
@@ -59,7 +59,7 @@ def first_match(text: pa.ChunkedArray, pattern: str) -> int | None:
 
 
 def text_bytes(text: pa.LargeStringArray) -> tuple[NDArray[np.uint8], Ints]:
-    """The cells' UTF-8 bytes end to end, and the edges of the cells in the array's buffer."""
+    """Return the cells' UTF-8 bytes end to end, and their edges in the array's buffer."""
     _, offsets, content = text.buffers()
     if not len(text) or content is None:
         return np.zeros(0, np.uint8), np.zeros(len(text) + 1, np.int64)
@@ -68,11 +68,12 @@ def text_bytes(text: pa.LargeStringArray) -> tuple[NDArray[np.uint8], Ints]:
 
 
 def one_cell(content: bytes | memoryview, kind: pa.DataType) -> pa.Array:
-    """A whole file as an array of one large string or binary, without a copy or a check."""
+    """Return a whole file as one large string or binary cell, without a copy or a check."""
     offsets = pa.py_buffer(np.array([0, len(content)], np.int64))
     return pa.Array.from_buffers(kind, 1, [None, offsets, pa.py_buffer(content)])
 
 
 def may_hold(text: pa.LargeStringArray, character: str) -> bool:
-    """False if no cell has this character. Arrow's own search is much slower."""
-    return character.encode()[0] in text_bytes(text)[0]
+    """Return False if no cell has this character, much faster than Arrow's search."""
+    content, byte = text_bytes(text)[0], character.encode()[0]
+    return bool(content.min(initial=255) <= byte and byte in content)  # the minimum is cheap

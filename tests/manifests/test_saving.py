@@ -13,7 +13,11 @@ import pytest
 from avsync import ManifestError, Record, Reference, SpecError, read_manifest
 from avsync.manifests import as_manifest, rewriting
 from avsync.record import with_sound_corrected, with_track_corrected
+from avsync.storage.sources import open_input
 from tests.support.manifests import read, write_files
+from tests.support.media import STORED
+from tests.support.servers import http_server
+from tests.support.shards import write_tar
 
 FORMATS = pytest.mark.parametrize("name", ["m.parquet", "m.csv", "m.jsonl"])
 
@@ -165,6 +169,66 @@ def test_a_root_s_secrets_are_left_out_and_a_row_s_make_the_file_private(tmp_pat
     ):
         read_manifest([row, row | own], root="https://host.invalid").save(tmp_path / name)
         assert "hunter2" in (tmp_path / name).read_text() and is_private(tmp_path / name)
+
+
+@pytest.mark.parametrize("file", ["a%20b.mp4", "s.tar", "m.csv"])
+def test_the_secrets_in_the_input_s_url_are_left_out(tmp_path, file):
+    write_files(tmp_path, {"a b.mp4": "x", "m.csv": "video\na b.mp4\n"})
+    write_tar(tmp_path / "s.tar", [("1.mp4", b"x"), ("1.wav", b"y")])
+    with http_server(tmp_path) as server:
+        url = f"{server.url.replace('//', '//me:hunter2@')}/{file}?sig=hunter2"
+        manifest = read_manifest(url)
+        assert "hunter2" in getattr(manifest[0].video, "container", manifest[0].video)
+        manifest.save(tmp_path / "out.csv")
+        assert "hunter2" not in (tmp_path / "out.csv").read_text()
+        assert content_of(read_manifest(tmp_path / "out.csv")[0].video) == b"x"
+
+
+def content_of(source):
+    with open_input(source) as data:
+        return data.read()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs odd names")
+@pytest.mark.parametrize("query", ["", "?sig=a%2Fb"])
+def test_names_under_an_http_root_are_escaped(tmp_path, query):
+    names = [
+        "take #2.mp4",
+        "why?.mp4",
+        "watch?v=a.mp4",
+        "100%.mp4",
+        "a%20b.mp4",
+        "a b.mp4",
+        "猫.mp4",
+    ]
+    write_files(tmp_path, {name: name for name in names})
+    with http_server(tmp_path) as server:
+        server.allows = lambda request: request.path.endswith(query)
+        manifest = read_manifest([{"video": name} for name in names], root=server.url + query)
+        assert [content_of(record.video).decode() for record in manifest] == names
+        assert [record.id for record in manifest] == names
+
+
+def test_a_manifest_of_the_first_format_holds_names_escaped(tmp_path):
+    row = {"video": "a%20b.mp4?v=%31", "avsync_root": "https://host.invalid"}
+    table = pa.Table.from_pylist([row], metadata={"avsync.format": "manifest"})
+    pq.write_table(table, tmp_path / "clean.parquet")
+    (record,) = read_manifest(tmp_path / "clean.parquet")
+    assert record.video == "https://host.invalid/a%20b.mp4?v=%31"
+
+
+def test_the_stored_sample_opens():
+    (record,) = read_manifest(STORED / "manifest_v2/manifest.parquet")
+    assert record.video == str(STORED / "curate_v1/talk.mp4")
+    assert (record.start, record.end, dict(record.track_offsets)) == (0.5, 2, {"control": 0.08})
+
+
+def test_a_folder_of_shards_leaves_out_what_was_written_about_them(tmp_path):
+    pq.write_table(pa.table({"video": [b"x", b"y"]}), tmp_path / "0.parquet")
+    read_manifest(tmp_path).save(tmp_path / "report/clean.parquet")
+    results = pa.table({"video": ["x"]}, metadata={"avsync.format": "check"})
+    pq.write_table(results, tmp_path / "report/results.parquet")
+    assert len(read_manifest(tmp_path)) == len(read_manifest(tmp_path / "report")) == 2
 
 
 def test_a_folder_or_a_glob_leaves_out_what_is_excluded(tmp_path):

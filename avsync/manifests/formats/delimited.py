@@ -35,7 +35,7 @@ Body: TypeAlias = bytes | memoryview
 
 
 def find_header(content: bytes, names: Set[str]) -> tuple[int, str] | None:
-    """(lines above the header, delimiter), from the line that holds most of `names`."""
+    """Return (lines above it, delimiter) for the line that holds the most of `names`."""
     best, most = None, 0
     for above, line in enumerate(islice(lines_of(content[:_HEAD_BYTES]), _HEADER_WITHIN)):
         for delimiter in _DELIMITERS:
@@ -53,7 +53,7 @@ def find_header(content: bytes, names: Set[str]) -> tuple[int, str] | None:
 def read_delimited(
     content: bytes, name: str, names: Set[str], header: Sequence[str], *, tolerant: bool
 ) -> Rows:
-    """`names` show a line to be the header. `header` names the columns of a file without one.
+    """Return the rows under the line that holds `names`, or under the given `header`.
 
     If `tolerant`, a row of another length is one of the result's `problems`, and not an error.
     """
@@ -134,7 +134,7 @@ class _Reader:
         return Rows(self.name, table, lines[kept], delimiter=self.delimiter, problems=problems)
 
     def _parse(self, body: Body, width: int, block: int, *, multiline: bool) -> pa.Table | None:
-        """Every row, blank ones too. None if one has another width, or outgrows a block.
+        """Return every row, blank ones too, or None if one is uneven or outgrows a block.
 
         Allowing for `multiline` cells doubles the time.
         """
@@ -157,7 +157,7 @@ class _Reader:
         return None
 
     def _is_tidy(self, body: Body, *, multiline: bool) -> bool:
-        """Arrow keeps the spaces before a cell, and takes an unpaired quote without a word."""
+        """Return whether no cell has a leading space or an unpaired quote, which Arrow accepts."""
         ends, in_quotes = f"{self.delimiter}\r\n", '[^"]' if multiline else '[^"\r\n]'
         first = f'[^" {ends}]' if self.quoting else f"[^ {ends}]"
         quoted = f'|"(?:{in_quotes}|"")*"' if self.quoting else ""
@@ -166,7 +166,7 @@ class _Reader:
         return bool(pc.match_substring_regex(whole, f"^(?:{cell}[{ends}])*{cell}$")[0].as_py())
 
     def _tidied(self, body: Body, width: int) -> bytes:
-        """Without spaces before cells or blank cells past `width`. Refuses other uneven rows."""
+        """Return `body` without leading spaces and blank cells past `width`. Refuse uneven rows."""
         mark, in_cell = re.escape(self.delimiter), f"[^{self.delimiter}\r\n]"
         quoted = _QUOTED if self.quoting else "(?!)"
         bare = re.sub(f"(?<!{in_cell})(?: *+({quoted})| +)".encode(), rb"\1", bytes(body))
@@ -195,7 +195,7 @@ class _Reader:
 
 
 def _in_all(columns: Iterator[pa.ChunkedArray]) -> Flags:
-    """The rows that are true in every column. It stops computing columns once there are none."""
+    """Return the rows that are true in every column, computing no more columns than needed."""
     rows = np.array(next(columns))
     while rows.any() and (flags := next(columns, None)) is not None:
         rows &= np.asarray(flags)
@@ -203,7 +203,7 @@ def _in_all(columns: Iterator[pa.ChunkedArray]) -> Flags:
 
 
 def _first_lines(table: pa.Table) -> Ints:
-    """The line on which each row begins, from 1."""
+    """Return the line on which each row begins, from 1."""
     heights = np.ones(len(table), np.int64)
     for cells in filter(has_line_breaks, table.columns):
         heights += np.asarray(pc.count_substring_regex(cells, "\r\n?|\n").fill_null(0))

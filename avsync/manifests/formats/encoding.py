@@ -39,7 +39,7 @@ def as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
 
 
 def _is_utf8(content: bytes) -> bool:
-    """Arrow checks a large file ten times as fast as Python decodes it, and makes no copy."""
+    """Return whether no decoding is needed. Arrow checks this without copying the file."""
     with suppress(pa.ArrowInvalid):
         one_cell(content, TEXT).validate(full=True)
         return True

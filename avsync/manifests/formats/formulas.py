@@ -22,7 +22,7 @@ def guarded(text: str) -> str:
 
 
 def unguarded(rows: Rows) -> Rows:
-    """The rows of a delimited file as they were, if avsync wrote it."""
+    """Return the rows of a delimited file as they were, if avsync wrote it."""
     if ROOT_COLUMN not in rows.columns:
         return rows
     restored = partial(pc.replace_substring_regex, pattern=_GUARDED, replacement=r"\1")

@@ -21,7 +21,7 @@ _BLOCK_BYTES = 1 << 22
 
 
 def read_json(content: bytes, name: str, *, lines: bool) -> Rows:
-    """An array of rows, a map of id to row, or one row per line, whatever the suffix says."""
+    """Return the rows of an array, a map of id to row, or JSON Lines, whatever the suffix."""
     if lines and not content[:_BLOCK_BYTES].lstrip().startswith(b"["):
         return _read_lines(content, name)
     try:
@@ -62,7 +62,7 @@ def _read_lines(content: bytes, name: str) -> Rows:
 
 
 def _uniform_table(content: bytes) -> pa.Table | None:
-    """The file as Arrow reads it, if each line is an object and each column has one type.
+    """Return the file as Arrow reads it, if each line is an object and each column has one type.
 
     The types come from a sample. Left to itself, Arrow would turn text that looks like a date
     into a timestamp, and follow nesting to any depth.
@@ -87,7 +87,7 @@ def _uniform_table(content: bytes) -> pa.Table | None:
 
 
 def _spread_lines(content: bytes) -> list[bytes]:
-    """Lines from all over the file, in order."""
+    """Return lines from all over the file, in order."""
     places = range(0, len(content), max(1, len(content) // _SAMPLED_LINES))
     lines, end = [], -1
     for place in (*places, len(content) - 1):
@@ -99,7 +99,7 @@ def _spread_lines(content: bytes) -> list[bytes]:
 
 
 def _with_large_text(kind: pa.DataType) -> pa.DataType:
-    """Also for a column that is empty in the sample."""
+    """Return the type with large strings, also for a column that is empty in the sample."""
     if pa.types.is_struct(kind):
         return pa.struct([(field.name, _with_large_text(field.type)) for field in kind])
     if pa.types.is_list(kind):
@@ -108,7 +108,7 @@ def _with_large_text(kind: pa.DataType) -> pa.DataType:
 
 
 def _is_as_written(values: pa.ChunkedArray) -> bool:
-    """False if Arrow may have filled in a key that one of the nested objects lacks."""
+    """Return False if Arrow may have filled in a key that one of the nested objects lacks."""
     if pa.types.is_list(values.type):
         return _is_as_written(pc.list_flatten(values))
     if not pa.types.is_struct(values.type):

@@ -163,7 +163,7 @@ def layout_choices(name: str | None, cut: bool | None) -> tuple[DatasetLayout, C
 
 
 def refuse_unnamed_layout(rows: Rows) -> None:
-    """Reading one of these as a plain manifest could apply its times twice."""
+    """Raise if the rows are a known dataset's, whose times could be applied twice."""
     for name, telltale in _TELLTALES.items():
         if telltale <= set(rows.columns) and columns.ROOT_COLUMN not in rows.columns:
             raise ManifestError(
@@ -174,7 +174,7 @@ def refuse_unnamed_layout(rows: Rows) -> None:
 
 
 def recognised_lines(head: bytes) -> str | None:
-    """The layout whose lines a file begins with."""
+    """Return the layout whose lines a file begins with."""
     lines = [line for _, line in islice(text_files.numbered_lines(head), _LINES_TO_TELL)]
     for name, layout in LAYOUTS.items():
         if (form := layout.lines) and (rows := lines[form.root_first :]):
@@ -186,7 +186,7 @@ def recognised_lines(head: bytes) -> str | None:
 
 
 def refuse_unnamed_lines(content: bytes, file: str) -> None:
-    """Read as a list of paths, these would only fail at the first load."""
+    """Raise if the lines are a known dataset's, and would be mistaken for paths."""
     if name := recognised_lines(content):
         first = next(text_files.numbered_lines(content))[1]
         if name != "wav2lip" or not places.is_visible(places.join(places.parent(file), first)):
@@ -234,7 +234,7 @@ def expand(layout: DatasetLayout, rows: Rows) -> Rows:
 
 
 def files_on_disk(name: str | None, rows: Rows, roots: Sequence[str]) -> Mapping[str, str]:
-    """Choices that depend on how the dataset was downloaded."""
+    """Return the choices that depend on how the dataset was downloaded."""
     if name == "talkvid" and (found := columns.candidates("video", rows.columns)):
         return {"video": found[0]}
     if name == "webvid" and (found := columns.find(["page_dir"], rows.columns)):

@@ -57,7 +57,7 @@ class Reading:
 
 
 def kind_of(file: str) -> str:
-    """The file's suffix in lower case, before any ".gz"."""
+    """Return the file's suffix in lower case, before any ".gz"."""
     return places.suffix(places.without_query(file).lower().removesuffix(".gz"))
 
 
@@ -66,7 +66,7 @@ def is_named_as_table(file: str) -> bool:
 
 
 def looks_like_table(file: str, reading: Reading) -> bool:
-    """For a file whose name does not tell, such as `filelist`: whether its text names media."""
+    """Return whether a file with no telling name, such as `filelist`, lists media."""
     if kind_of(file) in places.MEDIA_SUFFIXES:
         return False
     try:
@@ -83,13 +83,15 @@ def looks_like_table(file: str, reading: Reading) -> bool:
 
 
 def read_file(file: str, cited: str, reading: Reading) -> Rows:
-    """`cited` is the name by which a shard's rows point into it."""
+    """Return the file's rows. If it is a shard, they point into it by the name `cited`."""
     kind, folder = kind_of(file), places.parent(file)
     if kind in _SPREADSHEETS:
         raise ManifestError("spreadsheets are not read. Save the sheet as CSV.", file)
     if kind == ".parquet":
         table = parquet.read_table(file, cited, reading.video)
-        rows = Rows(file, table, range(1, table.num_rows + 1))
+        note = (table.schema.metadata or {}).get(b"avsync.format", b"").decode(errors="replace")
+        numbers = range(1, table.num_rows + 1)
+        rows = Rows(file, table.replace_schema_metadata(), numbers, written_as=note or None)
     elif kind in (".tar", ".tgz"):
         rows = tar_samples.read_samples(file, cited, reading.encoding)
     else:

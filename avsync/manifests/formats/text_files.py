@@ -26,12 +26,12 @@ def lines_of(content: bytes) -> io.TextIOWrapper:
 
 
 def numbered_lines(content: bytes) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, without the white space around them."""
+    """Return the lines that are not blank, without the white space around them."""
     return ((n, bare) for n, line in enumerate(lines_of(content), 1) if (bare := line.strip()))
 
 
 def read_paths(content: bytes, name: str) -> Rows:
-    """One path a line, and after a tab its caption. A line that begins with # is a comment."""
+    """Return a row for each line: a path, and after a tab its caption. # begins a comment."""
     if b"#" not in content and b"\t" not in content:
         return _whole_lines(content, name)
     items: dict[int, dict[str, str]] = {}
@@ -70,12 +70,12 @@ def with_other_lines_refused(rows: Rows) -> Rows:
 
 
 def _whole_lines(content: bytes, name: str) -> Rows:
-    """Each line as a path."""
+    """Return a row for each line, all of which is a path."""
     lines = dict(numbered_lines(content))
     paths = pa.array(list(map(_unquoted, lines.values())), TEXT)
     return Rows(name, pa.table({"video": paths}), list(lines))
 
 
 def _unquoted(path: str) -> str:
-    """Windows' "Copy as path" adds quotes."""
+    """Return the path without the quotes that Windows' "Copy as path" adds."""
     return path[1:-1] if len(path) > 1 and path[0] == path[-1] == '"' else path

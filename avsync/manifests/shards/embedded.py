@@ -36,7 +36,7 @@ _ROWS_AT_ONCE = 64
 
 
 def split_locator(text: str) -> tuple[str, Callable[[str], Source]]:
-    """The file that `text` names, and what makes its source once the file has been found."""
+    """Return the file that `text` names, and a function from its full path to the source."""
     if "#" not in text:
         return text, lambda file: file
     if member := _IN_TAR.fullmatch(text):
@@ -56,7 +56,7 @@ def has_locators(cells: pa.ChunkedArray) -> bool:
 
 
 def unstamped(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The cells as a fingerprint takes them: each locator without its stamp and its query.
+    """Return the cells for a fingerprint: each locator without its stamp and its query.
 
     States that were saved before there were stamps then match, and so do shards signed anew.
     """
@@ -71,7 +71,7 @@ def unsigned(path: str) -> str:
 
 
 def default_id(cell: str, video: Source | None) -> str:
-    """The id of a row that has none: its video's cell, without a stamp, password or signature."""
+    """Return the id of a row that has none: its video's cell, with no stamp or secret."""
     if isinstance(video, InShard):
         return redact(_LASTING_PARTS.sub(r"\1\2", cell))
     if isinstance(video, str) and is_url(video) and not is_url(cell):  # it has a URL as its root
@@ -80,7 +80,7 @@ def default_id(cell: str, video: Source | None) -> str:
 
 
 def blocks(videos: pa.ChunkedArray, locate: Callable[[str], Source]) -> Ints | None:
-    """A number for each video, shared by Parquet cells that are fetched together.
+    """Return a number for each video, shared by Parquet cells that are fetched together.
 
     None if there is no such cell. Any other video is fetched alone.
     """
@@ -103,7 +103,7 @@ def blocks(videos: pa.ChunkedArray, locate: Callable[[str], Source]) -> Ints | N
 
 
 def from_cell(cell: Any, name: str) -> Source | None:
-    """The source in a cell: a path, bytes, a Hugging Face media struct, or decoded pictures."""
+    """Return the source in a cell: a path, bytes, a Hugging Face struct, or pictures."""
     if isinstance(cell, Mapping):
         cell = cell.get("bytes") or cell.get("path")
     if isinstance(cell, os.PathLike):
@@ -118,7 +118,7 @@ def is_hugging_face(source: object) -> bool:
 
 
 def split_dataset(dataset: Any) -> tuple[pa.Table, dict[str, Sequence[Any]]]:
-    """A Hugging Face dataset's small columns, and lazy views of its media. Nothing is decoded."""
+    """Return a Hugging Face dataset's small columns, and lazy views of its media."""
     if not hasattr(dataset, "__len__"):
         raise ManifestError(
             "A streaming dataset has no random access. Load it without streaming=True, or give "
@@ -137,14 +137,14 @@ def split_dataset(dataset: Any) -> tuple[pa.Table, dict[str, Sequence[Any]]]:
 
 
 def filled(cells: Sequence[Any]) -> Flags:
-    """Which cells of a column that is not in the manifest's table have a value."""
+    """Return which cells of a column that is not in the manifest's table have a value."""
     if isinstance(cells, _DatasetColumn):
         return cells.filled()
     return np.fromiter((cell is not None for cell in cells), bool, len(cells))
 
 
 class _DatasetColumn(Sequence[Any]):
-    """The dataset stays memory-mapped, and reaches a spawned worker as its file names."""
+    """A dataset's column. It stays memory-mapped, and is pickled as its file names."""
 
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset.with_format("arrow")

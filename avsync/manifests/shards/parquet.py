@@ -90,7 +90,7 @@ def _warn_of_large_row_groups(place: str, groups: Ints) -> None:
 
 
 def read_table(place: str, cited: str, video: str | None = None) -> pa.Table:
-    """The file's columns, with each embedded cell as text that points at it in `cited`.
+    """Return the file's columns, with each embedded cell as a locator into `cited`.
 
     `video` is the column that the user chose for the videos, if any.
     """
@@ -98,7 +98,7 @@ def read_table(place: str, cited: str, video: str | None = None) -> pa.Table:
         file = shard.file
         heavy = [field for field in file.schema_arrow if shard.is_heavy(field)]
         light = [name for name in file.schema_arrow.names if name not in {f.name for f in heavy}]
-        table = shard.read(light).replace_schema_metadata()
+        table = shard.read(light).replace_schema_metadata(file.schema_arrow.metadata)
         if not heavy:
             return table
         numbers = pa.array(np.arange(file.metadata.num_rows)).cast(pa.string())
@@ -139,6 +139,6 @@ def _with_absent_videos(
 
 
 def block_numbers(place: str, column: str, rows: Ints) -> Ints:
-    """The block that each of `rows` is fetched with."""
+    """Return the block that each of `rows` is fetched with."""
     with open_shard(place) as shard:
         return np.searchsorted(shard.block_starts(column), rows, "right") - 1

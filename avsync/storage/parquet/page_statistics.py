@@ -55,7 +55,7 @@ class WithoutPageStatistics(Input):
 
 
 def _short_header(data: Input, position: int) -> tuple[bytes, range]:
-    """The header at `position` with its byte strings emptied, and the bytes of its page."""
+    """Return the header at `position` without its byte strings, and its page's range."""
     header, depth, field, page_size = b"", 1, 0, None
     for _ in range(_MOST_FIELDS):
         ahead = data.read_at(position, 1 + _LONGEST_NUMBER)
@@ -87,7 +87,7 @@ def _short_header(data: Input, position: int) -> tuple[bytes, range]:
 
 
 def _number(ahead: bytes) -> tuple[int, bytes]:
-    """The number that `ahead` starts with, stored seven bits to a byte, and its bytes."""
+    """Return the variable-length integer that `ahead` starts with, and its bytes."""
     value = 0
     for count, byte in enumerate(ahead):
         value |= (byte & 0x7F) << (7 * count)

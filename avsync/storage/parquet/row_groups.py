@@ -40,7 +40,7 @@ def _is_list(kind: pa.DataType) -> bool:
 
 
 def holds_media(kind: pa.DataType, depth: int = 0) -> bool:
-    """Bytes, Hugging Face's struct of bytes and path, or lists of either or of frames."""
+    """Return whether the type is bytes, Hugging Face's struct, or a list of those or of frames."""
     kind = getattr(kind, "storage_type", kind)
     if pa.types.is_struct(kind):
         return bool(kind.get_field_index("bytes") >= 0)
@@ -74,7 +74,10 @@ def _check_column_chunks(footer: pq.FileMetaData, size: int) -> None:
     nothing = _WithoutPages("", io.BytesIO(), size, None)
     file = pq.ParquetFile(nothing, metadata=footer, buffer_size=64, pre_buffer=False)
     types = [footer.schema.column(n).physical_type for n in range(footer.num_columns)]
-    for group in range(footer.num_row_groups):
+    # Without media or lists no chunk is looked at, and one row group shows damage to the schema.
+    kinds = footer.schema.to_arrow_schema().types
+    needs_all = any(holds_media(kind) or _is_list(kind) for kind in kinds)
+    for group in range(footer.num_row_groups)[: None if needs_all else 1]:
         if footer.row_group(group).num_columns != footer.num_columns:
             raise OSError(f"row group {group} has other columns than the file")
         with suppress(_NoPagesError):
@@ -155,7 +158,7 @@ class Shard:
             return pa.concat_tables(pool.map(read, runs))
 
     def _leaves(self, column: str) -> list[int]:
-        """The stored columns that hold the content of `column`."""
+        """Return the stored columns that hold the content of `column`."""
         paths = [self.file.schema.column(n).path for n in range(len(self.file.schema))]
         for whole in (column, f"{column}.bytes"):
             if whole in paths:
@@ -164,7 +167,7 @@ class Shard:
         return [n for n, path in enumerate(paths) if path.startswith(f"{column}.")]
 
     def groups(self, column: str) -> Ints:
-        """Rows of (rows, bytes of `column`), one for each row group."""
+        """Return the number of rows and the bytes of `column` in each row group."""
 
         def measure() -> Ints:
             leaves, footer = self._leaves(column), self._footer
@@ -181,7 +184,7 @@ class Shard:
         return int(np.searchsorted(self.groups(column)[:, 0].cumsum(), row, "right"))
 
     def stamp(self, group: int) -> str:
-        """A checksum of a row group: of each column's size, and of the bytes at its two ends.
+        """Return a checksum of a row group: of each column's size and its first and last bytes.
 
         That is all of the ids and captions as a rule, and little of the media.
         """
@@ -200,7 +203,7 @@ class Shard:
         return _footers.get((self._data.identity or object(), group), checksum, lambda _: 300)
 
     def block_starts(self, column: str) -> Ints:
-        """The first row of each block, and then the number of rows."""
+        """Return the first row of each block, and then the number of rows."""
         starts: list[int] = []
         first = 0
         for rows, size in self.groups(column).tolist():
@@ -210,7 +213,7 @@ class Shard:
         return np.array([*starts, first])
 
     def cells(self, column: str, rows: range) -> list[Any]:
-        """The bytes, or else the Arrow lists, of `rows`, which are all in one row group."""
+        """Return the bytes, or else the Arrow lists, of `rows`, which are all in one row group."""
         counts = self.groups(column)[:, 0]
         group = self.group_of(column, rows.start)
         first = rows.start - int(counts[:group].sum())
@@ -245,7 +248,7 @@ class Shard:
             yield from islice(read(self._open(shortened)), given, None)
 
     def present(self, column: str) -> Flags:
-        """Which rows have content. Statistics answer for row groups that have all or none."""
+        """Return which rows have content. The statistics settle most row groups unread."""
         flags, leaf = [np.zeros(0, bool)], self._leaves(column)[0]
         stored = self.file.schema.column(leaf)
         for group, rows in enumerate(self.groups(column)[:, 0].tolist()):
