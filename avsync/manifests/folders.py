@@ -75,7 +75,7 @@ def _scan(tops: Sequence[str], name: str) -> list[str]:
     # A link to a folder above would bring in all that lies beside the one that was asked for.
     seen = {str(above) for top in tops for above in PurePath(os.path.realpath(top)).parents}
     seen -= set(map(os.path.realpath, tops))
-    files, dangling = [], []
+    files, dangling = list[str](), list[str]()
     pending: list[str] = []
     linked = list(tops)
     while pending or linked:

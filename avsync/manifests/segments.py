@@ -136,8 +136,8 @@ def further_times(rows: Rows, chosen: Mapping[str, str], named: Choices) -> dict
         found[DURATION], given[DURATION] = time, time.column
     if any(time.unit == "milliseconds" for time in found.values()):
         _refuse_bare_times(rows, given, named)
-    if rows.may_be_cut and (field := next((f for f in ("start", "end") if f in given), None)):
-        _refuse_times_of_cut_files(rows, given[field], named)
+    if rows.may_be_cut and (column := given.get("start") or given.get("end")):
+        _refuse_times_of_cut_files(rows, column, named)
     if not {"start", "end"} & {*given, *named}:
         _refuse_spans(rows, unused)
     applied = {field: time.column for field, time in found.items()}

@@ -82,7 +82,7 @@ def _files(selection: Selection) -> tuple[list[str], Ints]:
     else:
         paths = [None] * len(selection.rows)
     numbers: dict[str | int, int] = {}
-    names, group_of = [], []
+    names, group_of = list[str](), list[int]()
     origins = contents.origin_of[selection.rows].tolist()
     for row, origin, path in zip(selection.rows.tolist(), origins, paths, strict=True):
         key: str | int = row
