@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Iterator
 from itertools import chain
@@ -13,7 +14,7 @@ import numpy as np
 from avsync.arrays import Ints
 from avsync.errors import CorruptMediaError, NoVideoError
 from avsync.media.audio.reader import Piece, Sound, joined
-from avsync.media.containers.packets import Packet
+from avsync.media.containers.packets import Packet, new_packet
 from avsync.media.packs.peaks import restore_peaks
 from avsync.media.packs.stored_index import StoredIndex, StoredPackets, StoredSound, damaged
 from avsync.media.video.order import WORTH_THREADS, set_up
@@ -22,6 +23,7 @@ from avsync.storage.sources import Input
 from avsync.timeline.exact import decimal
 
 _READ_BYTES = 1 << 18
+_BURST_PIXELS = 500_000
 _MOST_IDLE_DECODERS = 8
 
 # All files of a pack have the same extradata, so one load leaves its decoder to the next.
@@ -50,10 +52,8 @@ def _contents(data: Input, stored: StoredPackets, run: range) -> Iterator[memory
 
 def _packets(data: Input, stored: StoredPackets, run: range) -> Iterator[Packet]:
     """Yield the packets with the numbers in `run`. Each carries its number as its `pts`."""
-    content: Any
     for number, content in enumerate(_contents(data, stored, run), run.start):
-        packet: Packet = av.Packet(len(content))  # with the padding that decoders read into
-        packet.update(content)
+        packet = new_packet(content)
         packet.pts = number
         yield packet
 
@@ -80,7 +80,8 @@ class PackedVideo(Video):
 
     @property
     def _burst(self) -> int:
-        return 1  # its decoder is so light that keeping the pictures in the cache counts for more
+        # Its decoder is so light that a burst pays only while its pictures stay in the cache.
+        return min(_BURST_PIXELS // math.prod(self.picture.stored_size), super()._burst)
 
     def _runs(self, wanted: Ints) -> list[range]:
         """Return the frames that have to be decoded for the sorted `wanted`."""
