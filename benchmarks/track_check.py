@@ -37,11 +37,12 @@ _LEFT_OUT = "changes", "unrelated", "frozen", "blank"
 Clip = dict[str, np.ndarray]
 
 
-def _thumbnails(path: Path, first: int = 0) -> np.ndarray:
+def _thumbnails(path: Path, first: int = 0, channels: int = 3) -> np.ndarray:
     with OpenedRecord(path, options=NO_DEADLINE) as opened:
         geometry = plan_geometry(opened.video.picture.display_size, THUMBNAIL, "stretch")
         numbers = np.arange(first, min(first + controls.MOST_FRAMES, len(opened.video.times)))
-        return np.array([frame.pixels(rough=True) for frame in opened.frames(numbers, geometry)])
+        frames = opened.frames(numbers, geometry, channels=channels)
+        return np.array([frame.pixels(rough=True) for frame in frames])
 
 
 def _prepared(path: Path, work: Path) -> Clip:
@@ -53,7 +54,7 @@ def _prepared(path: Path, work: Path) -> Clip:
             clip = {"video": _thumbnails(path, FIRST), "size": opened.video.picture.display_size}
         for kind in (*DENSE, *SPARSE):
             if (own := controls.control_path(folder, kind)).exists():
-                clip[kind] = np.load(own) if kind in ARRAYS else _thumbnails(own)
+                clip[kind] = np.load(own) if kind in ARRAYS else _thumbnails(own, channels=1)
         np.savez(cached, **clip)
     return dict(np.load(cached))
 

@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import numpy as np
 import pytest
 
 from avsync import ClipSpec, read_manifest
@@ -22,6 +23,15 @@ def test_the_true_rate_is_found_and_written(check, tmp_path, true, shown):
     audit = check([raised], MUTE)
     assert findings_of(audit) == [["warning repeated_frames"]]
     assert read_manifest(audit.manifest)[0].extra["true_fps"] == true
+
+
+def test_repeats_that_a_coarse_encoder_has_altered_are_found(check, tmp_path):
+    def draw(n):
+        grain = np.random.default_rng(n).normal(0, 3, (36, 64, 1)).repeat(2, 0).repeat(2, 1)
+        return (SCENE.video(round(n * 5 / 6 + 0.01)) + grain).clip(0, 255).astype(np.uint8)
+
+    audit = check([film(tmp_path / "a.mp4", draw, 90, 30)], MUTE)
+    assert audit.table["true_fps"].to_pylist() == [25]
 
 
 def test_pauses_and_a_few_dropped_frames_are_no_raised_rate(check, tmp_path):

@@ -104,6 +104,15 @@ def test_a_sparse_drawing_that_matches_nowhere_is_not_condemned(check, with_trac
     assert findings_of(audit) == [[]] and audit.table["sync_tracks"].to_pylist() == ["not_measured"]
 
 
+def test_a_dot_too_small_to_see_well_is_neither_blank_nor_frozen(check, with_track):
+    def dot(n):
+        frame, (x, y) = np.zeros((360, 640, 3), np.uint8), (5 * OTHER.points(n)[0]).astype(int)
+        frame[y : y + 4, x : x + 4] = 0, 0, 255
+        return frame
+
+    assert findings_of(check([with_track(dot, "trajectory")], MUTE)) == [[]]
+
+
 def test_a_shift_that_changes_is_an_error(check, with_track):
     audit = check([with_track(lambda n: SCENE.edges(n + 3 * (n > 50)))], MUTE)
     assert findings_of(audit) == [["error track_offset"]]

@@ -69,7 +69,7 @@ class Scene:
             [np.convolve(v, np.ones(3), "same") for v in rng.normal(0, 0.8, (8, 420))]
         )
         wandered = 10 * np.sin(speeds.cumsum(1).T.reshape(-1, 4, 2) / 10)
-        self.centres = rng.permutation([[22, 24], [50, 48], [80, 24], [106, 48]]) + wandered
+        self.centres = np.c_[[22, 50, 80, 106], np.roll([22, 50, 22, 50], seed)] + wandered
         self.centres += rng.uniform(-8, 8, (4, 2))
 
     def points(self, n):

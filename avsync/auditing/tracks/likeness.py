@@ -17,7 +17,7 @@ from avsync.auditing.tracks.motion import Motion, Pair, Values, gradients, movin
 _CODING_NOISE, _KEYFRAME_NOISE = 8, 24  # by which an encoder changes a pixel that stands still
 _SETTLED = 0.1  # by which it changes a cell from frame to frame, once it has settled
 _CLEAR_CHANGE, _STRONG_CHANGE = 8, 24  # of a cell's mean
-_EDGE = 2
+_FLAT = _EDGE = 2
 
 _SAMPLED_FRAMES = 6
 _LONG_FREEZE = 24  # frames
@@ -31,11 +31,13 @@ def stillness(pairs: Sequence[Pair], *, may_be_still: bool) -> Literal["blank", 
     A mask may stand still or be all white. Only one that marks nothing is blank.
     """
     track = np.concatenate([pair.track.grey for pair in pairs])
+    if (contrast := np.ptp(track)) <= _FLAT:
+        return "blank" if track.mean() < 128 or not may_be_still else None
     settled = np.median(np.concatenate([pair.track.amount.max(1) for pair in pairs])) <= _SETTLED
-    if np.ptp(track, axis=0).max() > (_KEYFRAME_NOISE if settled else _CODING_NOISE):
+    # Small dots are faint in a thumbnail, but when they move they change by all that they have.
+    noise = min(_KEYFRAME_NOISE if settled else _CODING_NOISE, contrast / 3)
+    if np.ptp(track, axis=0).max() > noise:
         return None
-    if np.ptp(track) <= _CODING_NOISE and (track.mean() < 128 or not may_be_still):
-        return "blank"
     if may_be_still or _looks_like_a_mask(track[0]):
         return None
     # A smooth depth map of a quiet scene changes by less than coding noise, but never settles.

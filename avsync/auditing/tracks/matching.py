@@ -111,9 +111,8 @@ def match_pictures(pairs: Sequence[Pair], least_motion: float, *, may_be_still: 
         return wrong if moves else Match("unknown")
 
     match = match_motion(pairs)
-    if match.verdict != "matches" and (
-        fault := likeness.stillness(pairs, may_be_still=may_be_still)
-    ):
+    fault = match.verdict != "matches" and likeness.stillness(pairs, may_be_still=may_be_still)
+    if fault:
         return unless_quiet(Match(fault))
     if not may_be_still and (where := likeness.frozen_stretch(pairs)):
         return unless_quiet(Match("frozen", where=where))

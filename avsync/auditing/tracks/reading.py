@@ -45,36 +45,47 @@ def paired_passages(pairing: Pairing, passages: Passages) -> Iterator[Paired]:
 
 def read_pictures(opened: OpenedRecord, pairing: Pairing, wanted: list[Ints]) -> list[Motion]:
     """Return the motion in each run of `wanted` frames. All are decoded, so damage raises."""
+    needed = np.unique(np.concatenate([np.zeros(0, np.int64), *wanted]))
+    grey = grey_thumbnails(opened, pairing, needed)
+    return [Motion.of_pictures(grey[np.searchsorted(needed, run)]) for run in wanted]
+
+
+def grey_thumbnails(opened: OpenedRecord, pairing: Pairing, needed: Ints) -> Values:
+    """Decode all that the record uses of a track, and return [T, 36, 64] of the `needed` frames."""
     track, kind = pairing.source, pairing.kind
     assert isinstance(track, Video) and not isinstance(kind, ArrayTrack)
-    first, last = pairing.of(np.array([pairing.shot.first, pairing.shot.stop - 1]))[0]
-    if opened.video.is_still and not pairing.is_still:  # the track drives it
-        last = pairing.count - 1
-    deep = track.picture.pixel_format.startswith(("gray1", "grayf")) or track.picture.codec == "npy"
-    depth = isinstance(kind, DepthTrack) or (deep and not isinstance(kind, MaskTrack))
-    # A mask in an ordinary video looks the same in colour, which is converted faster.
-    plain = track.picture.pixel_format.startswith("yuv") and not track.picture.transparent
-    exact = depth or (isinstance(kind, MaskTrack) and not plain)
+    stored, is_mask = track.picture, isinstance(kind, MaskTrack)
+    is_deep = stored.pixel_format.startswith(("gray1", "grayf")) or stored.codec == "npy"
+    depth = isinstance(kind, DepthTrack) or (is_deep and not is_mask)
+    # The luma of an ordinary video will do, and is the cheapest to shrink.
+    is_ordinary = stored.pixel_format.startswith("yuv") and not stored.transparent
+    # Labels such as 0 and 1, and depths, would be lost in 8-bit means.
+    exact = depth or (is_mask and not is_ordinary)
+    channels = 1 if exact or is_ordinary else 3
     size = (_FINER * THUMBNAIL[0], _FINER * THUMBNAIL[1]) if exact else THUMBNAIL
     crop = opened.record.crop if kind.size is None else None
-    geometry = plan_geometry(track.picture.display_size, size, "stretch", box=crop)
+    geometry = plan_geometry(stored.display_size, size, "stretch", box=crop)
 
-    needed = np.unique(np.concatenate([np.zeros(0, np.int64), *wanted]))
     places = {index: at for at, index in enumerate(needed.tolist())}
-    channels = 1 if exact else 3
     thumbnails = np.empty((len(needed), channels, *THUMBNAIL), np.float32 if exact else np.uint8)
-    numbers = np.arange(first, last + 1)
-    for frame in opened.frames(numbers, geometry, of=track, channels=channels, depth=depth):
-        if (place := places.get(frame.index)) is not None and not exact:
-            frame.pixels(thumbnails[place], rough=True)
-        elif place is not None:
+    used = _used_frames(pairing)
+    for frame in opened.frames(used, geometry, of=track, channels=channels, depth=depth):
+        if (place := places.get(frame.index)) is None:
+            if frame.index == used[0]:
+                frame.pixels()  # raises if the pictures are not of this kind
+        elif exact:
             thumbnails[place] = _averaged(frame.pixels()[0])
-        elif frame.index == first:
-            frame.pixels()  # raises if the pictures are not of this kind
-    grey = grey_levels(thumbnails)
-    if depth or isinstance(kind, MaskTrack):
-        grey = _in_full_range(grey)
-    return [Motion.of_pictures(grey[np.searchsorted(needed, run)]) for run in wanted]
+        else:
+            frame.pixels(thumbnails[place], rough=True)
+    return _in_full_range(grey_levels(thumbnails)) if exact else grey_levels(thumbnails)
+
+
+def _used_frames(pairing: Pairing) -> Ints:
+    shot = pairing.shot
+    if len(shot.frames) == 1 and not pairing.is_still:  # the track drives a still
+        return np.arange(pairing.count)
+    first, last = pairing.of(np.array([shot.first, shot.stop - 1]))[0]
+    return np.arange(first, last + 1)
 
 
 def _averaged(values: NDArray[Any]) -> Values:
