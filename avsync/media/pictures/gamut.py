@@ -103,9 +103,8 @@ def _add_to_luma(luma: Pixels, changes: NDArray[Any], out: Pixels) -> None:
     block = len(luma) // len(changes)
     # A byte times 0x101 is that byte twice, much sooner than by `repeat`.
     changes = (changes * 0x101).view(np.uint8) if block == 2 else changes.astype(np.uint8)
-    falls = changes & (changes.view(np.int8) >> 7).view(np.uint8)
-    lowest, highest = -falls, ~(changes - falls)
-    for row in range(block):
-        np.add(
-            np.minimum(np.maximum(luma[row::block], lowest), highest), changes, out=out[row::block]
-        )
+    signed, blocks = changes.view(np.int8), luma.reshape(len(changes), block, -1)
+    if int(luma.min()) + int(signed.min()) < 0 or int(luma.max()) + int(signed.max()) > 255:
+        falls = (changes & (signed >> 7).view(np.uint8))[:, None]
+        blocks = np.minimum(np.maximum(blocks, -falls), ~(changes[:, None] - falls))
+    np.add(blocks, changes[:, None], out=out.reshape(blocks.shape))

@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
+from avsync.media.pictures.filters import plane_arrays
+from avsync.media.pictures.gamut import GamutMapper
 from avsync.media.pictures.picture_format import Rendering
+from avsync.media.pictures.tone_mapping import ToneMap
 from tests.support.frames import encode, read
 
 COLOURS = np.array([(200, 60, 50), (90, 170, 80), (224, 172, 140), (60, 70, 190), (120, 120, 120)])
@@ -203,3 +206,16 @@ def test_untagged_hd_is_bt709_but_bt601_in_a_track(tmp_path):
     assert np.abs(seen(path) - COLOURS).max() <= 3
     path = write_bars(tmp_path / "b.mp4", yuv_bars(COLOURS / 255, 6).repeat(8, axis=2), "libx264")
     assert np.abs(seen(path, rendering=Rendering().for_tracks()) - COLOURS).max() <= 3
+
+
+def test_the_gamut_table_does_not_overflow_or_change_greys():
+    rng, tone_map = np.random.default_rng(0), ToneMap("BT.1886", 9)
+    frame = av.VideoFrame(64, 48, "yuv420p")
+    frame.colorspace, frame.color_range = 1, 2
+    luma, blue, red = plane_arrays(frame)
+    luma[:] = rng.choice([0, 128, 255], luma.shape)
+    blue[:], red[:] = rng.choice([60, 128, 200], (2, *blue.shape))
+    mapped = plane_arrays(GamutMapper(tone_map, av.VideoFrame(64, 48, "yuv420p"))(frame))
+    assert np.abs(mapped[0] - luma.astype(int)).max() < 100
+    is_grey = (blue == 128) & (red == 128)
+    assert (mapped[0] == luma)[is_grey.repeat(2, 0).repeat(2, 1)].all()
