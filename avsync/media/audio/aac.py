@@ -15,6 +15,7 @@ from avsync.media.containers.packets import Packet, new_packet
 _SINGLE, _PAIR, _DATA, _FILL = 0, 1, 4, 6  # the ids of syntactic elements
 _MONO, _STEREO, _SURROUND = 1, 2, 6  # channel configurations
 _PLAIN_OBJECT_TYPES = {1, 2, 4, 5}  # others imply stereo, or have another syntax
+_LARGEST_MONO = 768 + 9  # bytes that one channel may take, and an ADTS header
 _ADTS_CHANNELS = 23  # the bit at which an ADTS header has its configuration
 
 
@@ -40,7 +41,7 @@ class AacDecoder:
         is_adts = len(content) > 9 and content[0] == 0xFF and content[1] >= 0xF0
         declared = _bits(content, _ADTS_CHANNELS, 3) if is_adts else self._declared
         element = _first_element(content[7 if content[1] & 1 else 9 :] if is_adts else content)
-        *guesses, last = _configurations(declared, element)
+        *guesses, last = _configurations(declared, element, len(content))
         for channels in guesses:
             try:
                 return self._decode_as(channels, packet, declared, is_adts)
@@ -68,11 +69,11 @@ class AacDecoder:
         return frames
 
 
-def _configurations(declared: int, element: int | None) -> tuple[int, ...]:
+def _configurations(declared: int, element: int | None, size: int) -> tuple[int, ...]:
     """Return those to try, in order. A decoder fails on a packet with more channels than it has."""
     if element == _SINGLE and declared == _STEREO:
         return _MONO, _SURROUND, declared
-    if element == _SINGLE and declared > _STEREO:
+    if element == _SINGLE and declared > _STEREO and size <= _LARGEST_MONO:
         return _MONO, declared
     if element == _PAIR and declared > _STEREO:
         return _STEREO, declared

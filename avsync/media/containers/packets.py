@@ -196,11 +196,6 @@ class PacketTable:
         return cls(pts, dts, durations, keyframes)
 
 
-def _new_extradata(packet: Packet) -> bytes | None:
-    has_it = packet.has_sidedata("new_extradata")
-    return bytes(packet.get_sidedata("new_extradata")) if has_it else None
-
-
 class PacketLog:
     """Collects a `PacketTable` during a scan."""
 
@@ -232,23 +227,31 @@ class PacketLog:
     def add(self, packet: Packet) -> None:
         pts, dts = packet.pts, packet.dts
         pts, dts = UNSET if pts is None else pts, UNSET if dts is None else dts
-        number = len(self._rows) // 5
-        extradata = _new_extradata(packet) if self._renews_settings else None
-        if self._extradata is not None and extradata:
-            self._extradata[number] = extradata
-        if self._video:
-            self._video.add(number, memoryview(packet), extradata)
+        if self._renews_settings and packet.has_sidedata("new_extradata"):
+            self._renew(bytes(packet.get_sidedata("new_extradata")))
+        if (video := self._video) and video.syntax.may_have_settings(memoryview(packet)):
+            video.add(self._count, memoryview(packet))
         self._rows.extend((pts, dts, packet.duration or 0, packet.is_keyframe, packet.size))
         self._last.append(packet)
         if self._places is not None:
             self._places.append(-1 if (place := packet.pos) is None else place)
         if self._heads is not None:
-            self._heads += bytes(self._frame_in(number, packet)[:8]).ljust(8)
+            self._heads += bytes(self._frame_in(packet)[:8]).ljust(8)
         if self._opus is not None:
             toc, count = bytes(memoryview(packet)[:2]).ljust(2, b"\0")
             self._opus.append(_OPUS_FRAME[toc >> 3] * (1, 2, 2, count & 0x3F)[toc & 3])
 
-    def _frame_in(self, number: int, packet: Packet) -> memoryview:
+    @property
+    def _count(self) -> int:
+        return len(self._rows) // 5
+
+    def _renew(self, extradata: bytes) -> None:
+        if self._extradata is not None:
+            self._extradata[self._count] = extradata
+        if self._video:
+            self._video.renew(self._count, extradata)
+
+    def _frame_in(self, packet: Packet) -> memoryview:
         """Return the packet without the tags that lie between the parts of a joined file."""
         content = memoryview(packet)
         if (content[0] == 0xFF and not self._tag_left) or self._codec not in syncframes.MPEG_AUDIO:
@@ -261,10 +264,10 @@ class PacketLog:
         is_whole = 0 < syncframes.frame_bytes(self._codec, frame) <= len(frame)
         # In a container, a summary has a timestamp of its own, and plays as silence.
         if not is_whole or (self._is_bare and syncframes.is_summary(frame)):
-            self._soundless.append(number)
+            self._soundless.append(self._count - 1)
             return content[:0]
         if began_earlier:
-            self._tag_ends[number] = tags
+            self._tag_ends[self._count - 1] = tags
         return frame
 
     def table(self) -> PacketTable:

@@ -109,18 +109,17 @@ class SettingsLog:
     """Collects `SettingsChanges` during a scan."""
 
     def __init__(self, codec: str, extradata: bytes | None) -> None:
-        self._codec, self._syntax = codec, Syntax(codec, extradata)
+        self._codec, self.syntax = codec, Syntax(codec, extradata)
         self._latest: list[bytes] | None = None
         self.changes = SettingsChanges()
 
-    def add(self, number: int, packet: memoryview, extradata: bytes | None) -> None:
-        if extradata:
-            self.changes.extradata[number] = extradata
-            self._syntax, self._latest = Syntax(self._codec, extradata), None
-        if not self._syntax.may_have_settings(packet):
-            return
-        units = self._syntax.settings_in(lambda at, count: packet[at : at + count])
+    def renew(self, number: int, extradata: bytes) -> None:
+        self.changes.extradata[number] = extradata
+        self.syntax, self._latest = Syntax(self._codec, extradata), None
+
+    def add(self, number: int, packet: memoryview) -> None:
+        units = self.syntax.settings_in(lambda at, count: packet[at : at + count])
         if not units or units == self._latest:
             return
-        if self._latest is not None or not self._syntax.repeat_the_header(units):
+        if self._latest is not None or not self.syntax.repeat_the_header(units):
             self.changes.units[number] = self._latest = units
