@@ -5,11 +5,12 @@ from __future__ import annotations
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
-from itertools import cycle, islice
+from functools import partial
+from itertools import cycle, islice, starmap
 from pathlib import Path
 
 import av
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -20,7 +21,7 @@ ROUNDS = 3
 
 
 def _copies(originals: list[Path], count: int, folder: Path) -> Path:
-    """Copies, so that no file's index is already in a worker's cache."""
+    """Make copies, so that no file's index is already in a worker's cache."""
     folder.mkdir()
     for number, path in enumerate(islice(cycle(originals), count)):
         shutil.copyfile(path, folder / f"{number:04}{path.suffix}")
@@ -28,7 +29,7 @@ def _copies(originals: list[Path], count: int, folder: Path) -> Path:
 
 
 def _decode(folder: Path) -> float:
-    """CPU seconds for every picture and sound, on one thread, with nothing converted."""
+    """Return the CPU seconds to decode every picture and sound, on one thread, with nothing converted."""
     began = harness.cpu_seconds()
     for path in folder.iterdir():
         with av.open(path) as file:
@@ -52,36 +53,33 @@ def _check(source: Path, quick: bool, workers: int | None) -> dict[str, float]:
 
 
 def speed(originals: list[Path], scratch: Path) -> None:
-    def rows() -> Iterator[list[str]]:
-        for name, quick, count in (("--quick", True, 1800), ("full", False, 36)):
-            folder = _copies(originals, count, scratch / name)
-            rounds = [
-                (
-                    _check(folder, quick, 1),
-                    _check(folder, quick, 2),
-                    0 if quick else _decode(folder),
-                )
-                for _ in range(ROUNDS)
-            ]
-            shutil.rmtree(folder)
-            ones, twos, plain = zip(*rounds, strict=True)
-            cpu = min(run["cpu"] for run in ones)
-            one, two = (min(run["clock"] for run in runs) for runs in (ones, twos))
-            yield [
-                name,
-                f"{count / cpu:.1f}",
-                f"{ones[0]['video'] / cpu:.0f}",
-                "" if quick else f"{cpu / min(plain):.2f}x",
-                f"{one / two:.2f}x",
-            ]
+    def row(name: str, quick: bool, count: int) -> list[str]:
+        folder, runs = _copies(originals, count, scratch / name), []
+
+        def clock(workers: int) -> float:
+            runs.append(_check(folder, quick, workers))
+            return runs[-1]["clock"]
+
+        contenders = {"one": partial(clock, 1), "two": partial(clock, 2)}
+        contenders |= {} if quick else {"plain": partial(_decode, folder)}
+        times = harness.take_turns(contenders, ROUNDS)
+        shutil.rmtree(folder)
+        cpu = np.array([run["cpu"] for run in runs[::2]])
+        return [
+            name,
+            f"{count / np.median(cpu):.1f}",
+            f"{runs[0]['video'] / np.median(cpu):.0f}",
+            "" if quick else f"{harness.median_ratio(cpu, times['plain']):.2f}x",
+            f"{harness.median_ratio(times['one'], times['two']):.2f}x",
+        ]
 
     per_second = ["files per CPU second", "seconds of video per CPU second"]
     header = ["avsync check", *per_second, "cost against plain decoding", "two workers against one"]
-    harness.print_table(header, rows())
+    harness.print_table(header, starmap(row, [("--quick", True, 1800), ("full", False, 36)]))
 
 
 def scale(counts: list[int], scratch: Path) -> None:
-    """The test corpus over and over, each record with an id and a caption of its own."""
+    """Check the test corpus over and over, each record with an id and a caption of its own."""
     files = [record.video for record in avsync.read_manifest(footage.CORPUS)]
 
     def row(count: int) -> list[str]:

@@ -7,7 +7,7 @@ in those. The method was tuned on every other clip, and the figures are for the 
 from __future__ import annotations
 
 import argparse
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -145,16 +145,20 @@ def cost(pairs: list[tuple[Path, Path]]) -> None:
                 opened.segment  # noqa: B018
                 return harness.cpu_time(TrackComparer(passages, limits).compare, opened, "control")
 
-        times = harness.take_turns(
-            {"check": check, "decode": partial(harness.cpu_time, _decode, track)}, ROUNDS
-        )
+        def read() -> float:
+            with OpenedRecord(track, options=NO_DEADLINE) as opened:
+                return harness.cpu_time(lambda: deque(opened.frames(), 0))
+
+        plain = partial(harness.cpu_time, _decode, track)
+        times = harness.take_turns({"check": check, "read": read, "plain": plain}, ROUNDS)
         with OpenedRecord(track) as opened:
             (height, width), count = opened.video.picture.display_size, len(opened.video.times)
-        ratio = harness.median_ratio(times["check"], times["decode"])
-        each = f"{1000 * np.median(times['decode']) / count:.2f} ms"
-        return [track.stem, f"{width}x{height}, {count} frames", each, f"{ratio:.2f}x"]
+        ratios = (harness.median_ratio(times["check"], times[name]) for name in ("plain", "read"))
+        each = f"{1000 * np.median(times['plain']) / count:.2f} ms"
+        return [track.stem, f"{width}x{height}", each, *(f"{ratio:.2f}x" for ratio in ratios)]
 
-    header = "track", "size", "decoding a frame", "checking it, against decoding"
+    against = "checking it, against plain decoding", "against avsync's own decoding"
+    header = "track", "size", "decoding a frame", *against
     harness.print_table(header, (row(*pair) for pair in pairs))
 
 

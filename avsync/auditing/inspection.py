@@ -41,6 +41,12 @@ class Settings:
     models: str | None
 
 
+def _for_images(spec: ClipSpec) -> ClipSpec:
+    """Return the spec as a bucket of one frame has it, which is where images go beside videos."""
+    one_frame = replace(spec, num_frames=1, min_frames=1, frame_rule=None, gaps="fill")
+    return replace(one_frame, reference_window=False, mismatch_gap=None)
+
+
 class Inspection:
     """Goes on past a fault wherever it can, so that one run shows all that is wrong.
 
@@ -85,6 +91,8 @@ class Inspection:
 
     def _check_all(self) -> None:
         settings, video, passages = self._settings, self._opened.video, None
+        if is_image := self._is_image():
+            self._opened = self._opened.beside(self._opened.record, _for_images(settings.spec))
         height, width = video.picture.display_size
         self._measured |= {"width": width, "height": height, "fps": float(video.times.rate)}
         self._measured["duration"] = float(self._segment.end - self._segment.start)
@@ -93,7 +101,7 @@ class Inspection:
         if not settings.quick:
             with self._noting_errors():
                 passages = self._watch()
-        if settings.spec.sample_rate:
+        if settings.spec.sample_rate and not is_image:
             with self._noting_errors():
                 self._check_sound()
         self._check_tracks(passages)
@@ -101,8 +109,15 @@ class Inspection:
             self._check_windows()
         if findings.status_of(self._found) != "error":
             self._compare_with_decord()
-        if settings.lipsync and all(map(self._allows_lip_sync, self._found)):
+        if settings.lipsync and not is_image and all(map(self._allows_lip_sync, self._found)):
             self._measured["lipsync"] = json.dumps(self._lip_sync().to_dict())
+
+    def _is_image(self) -> bool:
+        """Return whether the record is a still that no sound drives."""
+        opened = self._opened
+        return (
+            opened.video.is_still and opened.record.audio is None and opened.spec.clock == "video"
+        )
 
     def _watch(self) -> Passages | None:
         opened, rate = self._opened, self._measured["fps"]

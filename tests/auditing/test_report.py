@@ -131,7 +131,7 @@ def test_the_table_and_the_chart_count_the_same_undetermined_records(page):
     chart = page.locator("figure", has_text="Lips, before").locator("span").all_text_contents()
     counts = dict(zip(chart[::2], chart[1::2], strict=True))
     assert in_table.text_content() == counts["undetermined"] == "1"
-    assert counts["skipped for an error"] == "2"
+    assert counts["not measured"] == "2"
 
 
 def samples(page, code):

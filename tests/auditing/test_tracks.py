@@ -189,6 +189,16 @@ def test_stills_and_folders_of_frames_as_the_video(check, tmp_path):
     assert findings_of(audit) == [[], []] and audit.sync_hours == {}
 
 
+def test_images_beside_videos_with_sound_stay_and_load_in_their_bucket(check, tmp_path):
+    Image.fromarray(SCENE.video(0)).save(image := tmp_path / "a.jpg")
+    spec = ClipSpec(num_frames=9, fps=25, frame_rule="4n+1", min_frames=9, reference_window=True)
+    audit = check([image, video("mp4_25"), Record(image, audio=video("no_audio"))], spec)
+    assert [line["status"] for line in audit] == ["ok", "ok", "error"]
+    dataset = avsync.ClipDataset(audit.manifest, spec, max_replacements=0)
+    loader = avsync.ClipLoader(dataset, 1, buckets=[(1, 16, 16), (9, 16, 16)])
+    assert sorted(batch.video.shape[1] for batch in loader) == [1, 9]
+
+
 def test_an_audio_track_is_compared_with_the_records_sound(check, tmp_path):
     seed = CASES["mp4_25"]["seed"]
     voice = render_audio(seed, 16_000, 0, 128_000)[0]

@@ -39,7 +39,7 @@ def _lip_distributions(results: StoredTable) -> Iterator[tuple[str, Bars]]:
     verdicts: Counter[str] = Counter()
     offsets = Histogram(_OFFSET_EDGES)
     for row in results.rows(["lip_verdict", "lip_offset_ms"]):
-        verdicts[(row["lip_verdict"] or "skipped for an error").replace("_", " ")] += 1
+        verdicts[(row["lip_verdict"] or "not measured").replace("_", " ")] += 1
         if row["lip_offset_ms"] is not None:
             offsets.add(row["lip_offset_ms"])
     yield "Lips, before correction (records)", most_common(verdicts)

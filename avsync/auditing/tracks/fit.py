@@ -9,6 +9,7 @@ from avsync.auditing.thresholds import Thresholds
 from avsync.clips.opened import OpenedRecord
 from avsync.errors import TrackError
 from avsync.media.video.reader import Video
+from avsync.record import track_history
 from avsync.spec import AudioTrack
 
 
@@ -29,6 +30,8 @@ def check_length(opened: OpenedRecord, name: str, limits: Thresholds) -> Iterato
     """Report a track that is paired by time, and does not last as long as what it goes with."""
     if isinstance(opened.track_kind(name), AudioTrack):
         yield from _check_sound_length(opened, name, limits)
+        return
+    if track_history(opened.record, name).packed_as:  # a pack keeps the rows around its segment
         return
     pairing = opened.pairing(name)
     if pairing.times is None or (opened.video.is_still and pairing.origin != "audio"):

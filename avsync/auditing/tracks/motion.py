@@ -94,9 +94,12 @@ def per_cell(values: Values) -> Values:
 
 def gradients(grey: Values) -> tuple[Values, Values]:
     """Return the horizontal and the vertical differences across each pixel of [T, H, W]."""
-    across, down = np.zeros_like(grey), np.zeros_like(grey)
-    np.subtract(grey[:, :, 2:], grey[:, :, :-2], across[:, :, 1:-1])
-    np.subtract(grey[:, 2:], grey[:, :-2], down[:, 1:-1])
+    # One long row is much faster than many short ones. What wraps around an edge is cleared.
+    flat, width = grey.ravel(), grey.shape[2]
+    across, down = np.empty((2, *grey.shape), np.float32)
+    np.subtract(flat[2:], flat[:-2], across.ravel()[1:-1])
+    np.subtract(flat[2 * width :], flat[: -2 * width], down.ravel()[width:-width])
+    across[:, :, :: width - 1] = down[:, :: grey.shape[1] - 1] = 0
     return across, down
 
 
