@@ -15,7 +15,7 @@ import torch
 from avsync.clips.opened import NO_DEADLINE, OpenedRecord, ReadOptions
 from avsync.clips.randomness import Randomness
 from avsync.errors import InvalidRecordError, LimitError, SpecError
-from avsync.fields import Size, checked
+from avsync.fields import checked
 from avsync.interleaved.media import RowMedia, ViT
 from avsync.interleaved.samples import Element, InterleavedBatch, InterleavedSample
 from avsync.interleaved.stored import CHANNELS_FIRST, Latents, read_features
@@ -132,14 +132,9 @@ class RowSource(SampleSource[InterleavedSample, InterleavedBatch]):
     ) -> InterleavedBatch:
         return InterleavedBatch(tuple(samples))
 
-    def buckets(
-        self,
-        sizes: Sequence[Size] | None = None,
-        frame_counts: Sequence[int] | None = None,
-        buckets: Sequence[tuple[int, int, int]] | None = None,
-    ) -> Buckets:
+    def _sorted_into(self, kinds: Sequence[Bucket]) -> Buckets:
         """Return the buckets of the main pictures, divided by the elements that rows can give."""
-        shapes = super().buckets(sizes, frame_counts, buckets)
+        shapes = super()._sorted_into(kinds)
         needs = [frozenset(map(self._counts, own.values())) for own in self._cells_of_pattern]
         capacities = list(dict.fromkeys(needs))
         capacity_of = np.array([capacities.index(need) for need in needs])[self._pattern_of]
@@ -151,8 +146,8 @@ class RowSource(SampleSource[InterleavedSample, InterleavedBatch]):
             for group, capacity in (divmod(n, len(capacities)) for n in used.tolist())
         ]
         numbers = {pair: n for n, pair in enumerate(sorted(set(chain(*groups))))}
-        kinds = [_RowBucket(**vars(shapes.kinds[s]), capacity=capacities[c]) for s, c in numbers]
-        return Buckets(kinds, [tuple(numbers[pair] for pair in own) for own in groups], of_record)
+        divided = [_RowBucket(**vars(kinds[s]), capacity=capacities[c]) for s, c in numbers]
+        return Buckets(divided, [tuple(numbers[pair] for pair in own) for own in groups], of_record)
 
     def tokens(self, bucket: Bucket, budget: TokenBudget) -> int:
         assert isinstance(bucket, _RowBucket)

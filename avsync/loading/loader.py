@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from itertools import islice
 from time import perf_counter
 from typing import Any, Generic, Literal
+from weakref import WeakSet
 
 from avsync.caching import cached_property
 from avsync.errors import SpecError, StateError
@@ -30,6 +32,16 @@ from avsync.loading.ranks import SharedSeed, check_agreement, distributed_world,
 from avsync.loading.sampler import Sampler, Sampling
 from avsync.loading.source import B
 from avsync.loading.workers.pool import Workers, can_start_processes, fits_shared_memory
+
+_passes: WeakSet[Generator[Any, None, None]] = WeakSet()
+
+
+@atexit.register
+def _close_unfinished_passes() -> None:
+    """Stop their workers and log their failures now, before Python takes its modules apart."""
+    for batches in list(_passes):
+        with suppress(ValueError):  # another thread is waiting for a batch
+            batches.close()
 
 
 class ClipLoader(Generic[B]):
@@ -153,10 +165,12 @@ class ClipLoader(Generic[B]):
         return reported_length(self._cursor)
 
     def __iter__(self) -> Iterator[B]:
-        """Yield the rest of the epoch's batches.
+        """Return an iterator over the rest of the epoch's batches."""
+        _passes.add(batches := self._pass())
+        return batches
 
-        Nothing moves before the first `next`, since Lightning sets the epoch after `iter`.
-        """
+    def _pass(self) -> Generator[B, None, None]:
+        """Yield batches. Nothing moves until then, as Lightning sets the epoch after `iter`."""
         self._agree_with_ranks()
         limit = self._cursor.begin_pass()
         keep_run_in_trainer_checkpoints(self, self._cursor)
@@ -194,8 +208,7 @@ class ClipLoader(Generic[B]):
                         )
                     began = perf_counter()
         except GeneratorExit:
-            if sys is not None and not sys.is_finalizing():  # at exit, globals may be None already
-                self._budget.report(first.epoch)
+            self._budget.report(first.epoch)
             raise
 
     @property

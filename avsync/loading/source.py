@@ -132,7 +132,9 @@ class SampleSource(ABC, Generic[S, B]):
         buckets: Sequence[tuple[int, int, int]] | None = None,
     ) -> Buckets:
         """Return the records sorted into the buckets that `ClipLoader`'s arguments name."""
-        kinds = listed_buckets(buckets, sizes, frame_counts)
+        return self._sorted_into(listed_buckets(buckets, sizes, frame_counts))
+
+    def _sorted_into(self, kinds: Sequence[Bucket]) -> Buckets:
         return sort_into_buckets(self.manifest, self.spec, kinds, self.timeout)
 
     def tokens(self, bucket: Bucket, budget: TokenBudget) -> int:

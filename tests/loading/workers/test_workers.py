@@ -309,6 +309,17 @@ assert texts == [f"{os.getpid()} False"] * 2, texts
 
 
 @pytest.mark.slow
+def test_a_script_that_ends_inside_an_epoch_logs_its_failures_and_nothing_else(tmp_path):
+    text = """
+from tests.support.training import loader, records
+batches = iter(loader(records(8, missing=[0]), num_workers=1, shuffle=False))
+next(batches)
+"""
+    summary, cause = script(tmp_path, text).communicate(timeout=300)[1].splitlines()
+    assert summary.startswith("In epoch 0, 1 of 2 loads failed") and "missing_file" in cause
+
+
+@pytest.mark.slow
 def test_ctrl_c_ends_a_run_whose_threads_are_stalled(tmp_path):
     text = """
 import signal, threading, fsspec, avsync
