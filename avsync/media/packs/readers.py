@@ -11,9 +11,9 @@ from typing import Any
 import av
 import numpy as np
 
-from avsync.arrays import Ints
+from avsync.arrays import Ints, Wave
 from avsync.errors import CorruptMediaError, NoVideoError
-from avsync.media.audio.reader import Piece, Sound, joined
+from avsync.media.audio.reader import Piece, Sound
 from avsync.media.containers.packets import Packet, new_packet
 from avsync.media.packs.peaks import restore_peaks
 from avsync.media.packs.stored_index import StoredIndex, StoredPackets, StoredSound, damaged
@@ -156,7 +156,7 @@ class PackedSound(Sound):
             _expect(self._data, stored, _holding(stored, first, first + count))
 
     def _pieces(self, first: int, stop: int) -> Iterator[Piece]:
-        for at, wave, names in joined(self._frames(first, stop)):
+        for at, wave in self._unbroken(first, stop):
             if peaks := self._stored.peaks:
                 run = _holding(peaks, max(at, first), min(at + wave.shape[1], stop))
                 starts = peaks.starts[run.start : run.stop].tolist()
@@ -166,20 +166,27 @@ class PackedSound(Sound):
                 except _ChecksumError as error:
                     raise self._damaged(at) from error
             silence = max(self.present[0][0] - at, 0)  # which a file of sound alone may begin with
-            yield at + silence, wave[:, silence:], names
+            yield at + silence, wave[:, silence:], ()
 
-    def _frames(self, first: int, stop: int) -> Iterator[tuple[int, av.AudioFrame]]:
-        stored = self._stored.packets
+    def _unbroken(self, first: int, stop: int) -> Iterator[tuple[int, Wave]]:
+        """Yield each run of packets without a gap, with its first sample."""
+        stored, run = self._stored.packets, _holding(self._stored.packets, first, stop)
         decoder: Any = av.CodecContext.create("flac", "r")
         decoder.extradata, decoder.thread_count = self._stored.extradata, 1
-        run = _holding(stored, first, stop)
-        packets = _packets(self._data, stored, run)
+        packets, end = _packets(self._data, stored, run), None
+        runs: list[tuple[int, list[memoryview]]] = []
         for position in stored.starts[run.start : run.stop].tolist():
             try:
                 (frame,) = decoder.decode(next(packets))
             except (av.FFmpegError, ValueError, _ChecksumError) as error:
                 raise self._damaged(position) from error
-            yield position, frame
+            if position != end:
+                runs.append((position, []))
+            runs[-1][1].append(memoryview(frame.planes[0])[: 4 * self.channels * frame.samples])
+            end = position + frame.samples
+        for at, blocks in runs:  # 24 bits decode to the top of interleaved 32-bit integers
+            steps = np.frombuffer(b"".join(blocks), np.int32).reshape(-1, self.channels)
+            yield at, np.multiply(steps.T, 2.0**-31, dtype=np.float32)
 
     def _damaged(self, sample: int) -> CorruptMediaError:
         return damaged(f"the audio near {decimal(sample / self.rate)} s")
