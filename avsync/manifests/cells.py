@@ -27,7 +27,7 @@ _CLOCK = r"^(?P<sign>[+-]?)(?:(?P<h>\d{1,6}):)?(?P<m>\d{1,6}):(?P<s>[0-5]?\d)(?P
 _NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]?\d{1,2})?$"
 _STRINGS = pa.string(), pa.string_view(), pa.dictionary(pa.int32(), pa.string()), TEXT
 _FLOATS = pa.float32(), pa.float64()
-_ABSENT = ("nan", "-nan", "nat", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "\\n")
+ABSENT = ("nan", "-nan", "nat", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "\\n")
 _REFERENCE_TYPES = (
     ("image", places.IMAGE_SUFFIXES),
     ("video", places.VIDEO_SUFFIXES),
@@ -140,9 +140,20 @@ def counts(cells: Cells, *, decimal_comma: bool = False) -> pa.Array:
     return seconds(cells, decimal_comma=decimal_comma, limit=np.inf)
 
 
+def are_digits(cells: Cells) -> bool:
+    """Return True if every cell is text of digits, points and colons. It parses none of them."""
+    if isinstance(cells, list) or cells.type != TEXT or cells.null_count:
+        return False
+    content, edges = text_bytes(cells)
+    is_filled = np.diff(edges).all()
+    return bool(
+        is_filled and content.min(initial=255) >= ord(".") and content.max(initial=0) <= ord(":")
+    )
+
+
 def _without_absent(written: pa.Array) -> pa.Array:
     """Return the cells with null for each word that stands for no value, such as "n/a"."""
-    return _nulled(written, pc.is_in(pc.utf8_lower(written), pa.array(_ABSENT, TEXT)))
+    return _nulled(written, pc.is_in(pc.utf8_lower(written), pa.array(ABSENT, TEXT)))
 
 
 def _nulled(written: pa.Array, where: pa.Array) -> pa.Array:

@@ -109,11 +109,6 @@ def movable(table: pa.Table, folder: str) -> pa.Table:
     videos = columns.candidates("video", table.column_names)
     if ROOT_COLUMN not in table.column_names or not videos:
         return table
-
-    def relative(root: str) -> str:
-        return places.relative_to(folder, root) or "." if places.is_within(folder, root) else root
-
-    table = changed(table, lambda roots: list(map(relative, roots)))
     sizes, size_of = np.full(len(table), -1), cache(places.size_of)
     noted = _spread(np.arange(len(table)), _SIZES_NOTED)
     paths, roots = (take_cells(table[name], noted).to_pylist() for name in (videos[0], ROOT_COLUMN))

@@ -18,7 +18,7 @@ from avsync.errors import ManifestError
 from avsync.manifests import cells, columns
 from avsync.manifests.columns import DURATION
 from avsync.manifests.rows import Rows
-from avsync.storage import tables
+from avsync.storage import places, tables
 
 Choices = Mapping[str, str | None]
 
@@ -28,8 +28,8 @@ def _each(meaning: str, words: str) -> dict[str, str]:
 
 
 _FIELDS = {
-    **_each("start", "start begin beginning onset from in t0"),
-    **_each("end", "end stop finish until to out t1"),
+    **_each("start", "start tstart begin beginning onset from in t0 first st"),
+    **_each("end", "end tend stop finish until to out t1 last et ed"),
     **_each(DURATION, "duration dur length len"),
     "offset": "offset",
 }
@@ -40,14 +40,20 @@ _UNITS = {
     **_each("other", "us ns microseconds nanoseconds min minutes sample samples pts tc timecode"),
 }
 _FILLERS = {"time", "timestamp", "ts", "t", "at", "in", "num", "number", "n", "no"}
+_PLACES = {
+    "offset",
+    "pos",
+    "position",
+    "point",
+}  # as in `start_offset`, whose unit is anyone's guess
 # These may say where a file was cut from, as well as where to cut it.
 _PARTS = {"clip", "segment", "seg", "video", "scene", "shot", "utt", "utterance", "cut", "trim"}
-_ONLY_IN_PAIRS = {"from", "in", "t0", "until", "to", "out", "t1"}
+_ONLY_IN_PAIRS = {"from", "in", "t0", "first", "st", "until", "to", "out", "t1", "last", "et", "ed"}
 _VAGUE = {"onset", "offset", *_ONLY_IN_PAIRS}
 _SPANS = {"timestamp", "timestamps", "span", "segment", "interval", "time_range", "times"}
 _SPAN = re.compile(r"""[\[(\s'"]*[\d:.]+[\s'"]*(?:,|-|-->)[\s'"]*[\d:.]+[\])\s'"]*""")
 _NO_SPAN = re.compile(r"(19|20)\d\d-[01]\d|[\d:]+,\d+")  # a month, or a decimal comma
-_GLUED = re.compile(r"(?i:(?=time|frame))|(?<=[a-z])(?=[A-Z])")
+_GLUED = re.compile(r"(?i:(?=time|frame)|(?:(?<=start)|(?<=end))(?=m?s))|(?<=[a-z])(?=[A-Z])")
 _AUDIO_OFFSETS = [f"audio_offset_{unit}" for unit in _UNITS]
 _LEADING_NUMBER = re.compile(r"\s*(?:PT|[+\N{MINUS SIGN}.-])?(\d{1,20})")
 _DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d|\d\d?[-/.]\d\d?[-/.]\d{4})")
@@ -76,15 +82,15 @@ def _words(column: str) -> list[str]:
 
 def _named_time(column: str) -> _Time | None:
     words = _words(column)
-    units = [_UNITS[word] for word in words if word in _UNITS]
+    units = list({_UNITS[word] for word in words if word in _UNITS})
     rest = [word for word in words if word not in _UNITS and word not in _PARTS]
-    rest = [word for word in rest if word not in _FILLERS] or rest[:1]
+    rest = [word for word in rest if word not in _FILLERS | _PLACES] or rest[:1]
     if units == ["frames"] and "frames" in words and rest in ([], ["num"], ["n"]):
         rest = ["length"]
     if len(rest) != 1 or rest[0] not in _FIELDS or units[1:]:
         return None
     unit = next(iter(units), None)
-    is_vague = rest[0] in _VAGUE or (rest[0] in ("length", "len") and not unit)
+    is_vague = rest[0] in _VAGUE or (not unit and bool({"length", "len", *_PLACES} & set(words)))
     is_certain = not (is_vague or _PARTS & set(words) or unit in ("frames", "other"))
     return _Time(column, _FIELDS[rest[0]], unit, is_certain, rest[0] in _ONLY_IN_PAIRS)
 
@@ -132,10 +138,13 @@ def further_times(rows: Rows, chosen: Mapping[str, str], named: Choices) -> dict
         if field not in chosen and field not in named and (time := _only(field, times, rows)):
             found[field] = time
     given = {**chosen, **{field: time.column for field, time in found.items()}}
-    if not {"end", DURATION} & set(named) and (time := _duration(rows, given, times)):
+    if not {"end", DURATION} & set(named) and (time := _duration(rows, given, named, times)):
         found[DURATION], given[DURATION] = time, time.column
+    is_divided = any(columns.operands(given.get(field, "")) for field in ("start", "end", DURATION))
     if any(time.unit == "milliseconds" for time in found.values()):
         _refuse_bare_times(rows, given, named)
+    elif is_divided:
+        _refuse_bare_times(rows, {field: time.column for field, time in found.items()}, named)
     if rows.may_be_cut and (column := given.get("start") or given.get("end")):
         _refuse_times_of_cut_files(rows, column, named)
     if not {"start", "end"} & {*given, *named}:
@@ -148,18 +157,24 @@ def further_times(rows: Rows, chosen: Mapping[str, str], named: Choices) -> dict
     return {field: str(choice) for field, choice in converted.items()}
 
 
-def _first_cells(rows: Rows, column: str) -> list[object]:
-    values = rows.table[column]
-    filled = np.flatnonzero(values.is_valid())[:_CELLS_LOOKED_AT]
-    return replace(rows, table=tables.take(rows.table.select([column]), filled)).values(column)
+def _first_cells(rows: Rows, column: str) -> list[str]:
+    """Return the column's first few cells that hold a value, as text."""
+    table, found = rows.table.select([column]), []
+    filled = np.flatnonzero(table[0].is_valid())
+    for some in (filled[:_CELLS_LOOKED_AT], filled):  # all, if it begins with NaN or "n/a"
+        values = map(str, replace(rows, table=tables.take(table, some)).values(column))
+        if found := [text for text in values if text.strip().lower() not in ("", *cells.ABSENT)]:
+            break
+    return found[:_CELLS_LOOKED_AT]
 
 
 def _holds_times(rows: Rows, column: str) -> bool:
-    """Return False for a column of flags, words or dates that only has a time's name."""
+    """Return False for a column of words, dates or pictures that only has a time's name."""
     limit = _EPOCH_SECONDS * (1 if _unit_named(column, rows) in (None, "seconds") else 1000)
-    for cell in map(str, _first_cells(rows, column)):
+    for cell in _first_cells(rows, column):
         number = _LEADING_NUMBER.match(cell)
-        if number and not _DATE.match(cell) and int(number[1]) < limit:
+        is_other = _DATE.match(cell) or places.suffix(cell) in places.MEDIA_SUFFIXES
+        if number and not is_other and int(number[1]) < limit:
             return True
     return False
 
@@ -176,7 +191,7 @@ def _with_offset_as_start(times: Sequence[_Time], rows: Rows, *, has_start: bool
 
 
 def _has_negatives(rows: Rows, column: str) -> bool:
-    return any(str(cell).startswith("-") for cell in _first_cells(rows, column))
+    return any(cell.startswith("-") for cell in _first_cells(rows, column))
 
 
 def _only(field: str, times: Sequence[_Time], rows: Rows) -> _Time | None:
@@ -191,23 +206,37 @@ def _only(field: str, times: Sequence[_Time], rows: Rows) -> _Time | None:
     return next(iter(best), None)
 
 
-def _duration(rows: Rows, given: Mapping[str, str], times: Sequence[_Time]) -> _Time | None:
+def _duration(
+    rows: Rows, given: Mapping[str, str], named: Choices, times: Sequence[_Time]
+) -> _Time | None:
     """Return the column of the segments' lengths. Without a start, a duration is the file's."""
     start, end = (given.get(field) for field in ("start", "end"))
-    if not any(time.field == DURATION for time in times):
+    if not (lengths := [time for time in times if time.field == DURATION]):
         return None
+    if (
+        start is None
+        and end is not None
+        and "start" not in named
+        and any(t.is_certain for t in lengths)
+    ):
+        raise ManifestError(
+            "it has an end and a duration, but no start. Add a start column, or pass "
+            "columns={'duration': None} (--column duration=) if each segment starts at 0.",
+            rows.name,
+        )
     if start is None or (start in rows.table.column_names and not _holds_times(rows, start)):
         return None
     if end is not None and not (end in rows.table.column_names and _has_gaps(rows, end)):
         return None
     # Beside ends that are mostly there, a count of frames is no second way to give them.
-    return _only(DURATION, [time for time in times if end is None or time.unit != "frames"], rows)
+    return _only(DURATION, [time for time in lengths if end is None or time.unit != "frames"], rows)
 
 
 def _has_gaps(rows: Rows, column: str) -> bool:
     chunks = rows.table[column].chunks if rows.is_plain(column) else [rows.values(column)]
     with suppress(cells.BadCell):  # parsing the field will name the row
-        return any(cells.seconds(chunk, decimal_comma=True).null_count for chunk in chunks)
+        doubtful = (chunk for chunk in chunks if not cells.are_digits(chunk))
+        return any(cells.seconds(chunk, decimal_comma=True).null_count for chunk in doubtful)
     return True
 
 
@@ -226,7 +255,7 @@ def _unexplained(time: _Time, rows: Rows) -> ManifestError:
 
 
 def _refuse_bare_times(rows: Rows, given: Mapping[str, str], named: Choices) -> None:
-    """Raise if a time names no unit, while another is in milliseconds."""
+    """Raise if a time names no unit, while another is not in seconds."""
     for field in ("start", "end", DURATION):
         if field in given and field not in named and not _unit_named(given[field], rows):
             raise _unexplained(_Time(given[field], field, None, False), rows)

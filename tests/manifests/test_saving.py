@@ -139,6 +139,15 @@ def test_moved_alone_it_keeps_its_videos_even_beside_others(tmp_path, name, abso
     assert len(read_manifest(new / "out" / name, root=new)) == 2
 
 
+def test_a_manifest_above_its_videos_may_leave_them_or_take_them(tmp_path):
+    old, new = project(tmp_path / "old", "ours"), tmp_path / "new"
+    read_manifest(old / "uploads").save(old / "m.csv")
+    shutil.copy(old / "m.csv", tmp_path)
+    shutil.copytree(old, new)
+    assert read_manifest(tmp_path / "m.csv")[0].video == str(old / "uploads/a.mp4")
+    assert read_manifest(new / "m.csv")[0].video == str(new / "uploads/a.mp4")
+
+
 def test_a_curation_of_the_first_format_prefers_the_videos_beside_it(tmp_path):
     old, new = project(tmp_path / "old", "theirs"), project(tmp_path / "new", "ours")
     roots = json.dumps([str(old / "uploads"), "../uploads", "."])

@@ -55,7 +55,10 @@ def test_what_is_unambiguous_is_applied(tmp_path, header, row):
         ("clip_start,end", "10,13", "clip_start", {"start": "clip_start"}),
         ("start,end_frame", "10,325", "end_frame", {"end": "end_frame / 25"}),
         ("start,end_frame,fps", "10,325,25", "end_frame", {"end": "end_frame"}),
-        ("start_us,end", "10000000,13", "start_us", {"start": "start_us / 1e6"}),
+        ("start_frame_idx,end_s", "250,13", "start_frame_idx", {"start": "start_frame_idx / 25"}),
+        ("start_offset,end", "10,13", "start_offset", {"start": "start_offset"}),
+        ("first,last", "10,13", "first", {"start": "first", "end": "last"}),
+        ("start_us,end_s", "10000000,13", "start_us", {"start": "start_us / 1e6"}),
     ],
 )
 def test_what_only_looks_like_a_time_needs_columns(tmp_path, header, row, column, columns):
@@ -72,6 +75,7 @@ def test_what_only_looks_like_a_time_needs_columns(tmp_path, header, row, column
         ("stop,begin", "False,morning"),
         ("start_date,source_start,start_timestamp", "2024,5,1700000000"),
         ("in_frame,offset,duration", "0.9,-2,60"),
+        ("start_frame,end_frame", "001.png,002.png"),
         ("timestamp,to", "2024-01,7"),
     ],
 )
@@ -83,6 +87,17 @@ def test_other_columns_are_left_alone(tmp_path, header, row):
 def test_milliseconds_that_could_be_misread_are_refused(tmp_path, cell):
     with pytest.raises(ManifestError, match="row 2: in 'start_ms'"):
         read(tmp_path, "m.csv", f"video;start_ms\na.mp4;{cell}\n")
+
+
+def test_a_time_that_only_a_late_row_has(tmp_path):
+    assert segments(tmp_path, "begin", *["NaN"] * 30, "2")[-1] == (2, None)
+
+
+def test_a_duration_is_not_guessed_at(tmp_path):
+    with pytest.raises(ManifestError, match="an end and a duration, but no start"):
+        segments(tmp_path, "end,duration", "13,3")
+    with pytest.raises(ManifestError, match="its column 'duration' looks like"):
+        segments(tmp_path, "start_ms,duration", "10000,3000", columns={"start": "start_ms"})
 
 
 def test_rows_may_mix_an_end_with_a_duration(tmp_path):
