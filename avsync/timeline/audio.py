@@ -12,7 +12,7 @@ import numpy as np
 
 from avsync.arrays import Flags
 from avsync.errors import AudioGapError, ShortAudioError
-from avsync.timeline.exact import decimal, round_half_up
+from avsync.timeline.exact import decimal, divide_half_up, round_half_up
 from avsync.timeline.windows import StartRange
 
 # Real signal on either side of a slice, in samples of the lower rate: 25 ms at 16 kHz.
@@ -22,7 +22,7 @@ _OR_FILL = "raise max_audio_gap, or set gaps='fill' to get marked silence."
 
 def sample_count(frames: int, fps: Fraction, sample_rate: int) -> int:
     """Return the number of samples in `frames` frame periods, halves rounded up."""
-    return round_half_up(frames * sample_rate / fps)
+    return divide_half_up(frames * sample_rate * fps.denominator, fps.numerator)
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,13 @@ class AudioTimes:
         return self.origin + Fraction(sample, self.rate)
 
     def sample_at(self, time: Fraction) -> int:
-        return round_half_up((time - self.origin) * self.rate)
+        return self._sample_at(time, self.rate)
+
+    def _sample_at(self, time: Fraction, rate: int) -> int:
+        """Return the nearest sample at `rate`. Every load asks often, and fractions are slow."""
+        origin = self.origin
+        ahead = time.numerator * origin.denominator - origin.numerator * time.denominator
+        return divide_half_up(ahead * rate, time.denominator * origin.denominator)
 
     @property
     def start(self) -> Fraction:
@@ -120,7 +126,7 @@ class AudioTimes:
         # A bare slice of the native samples has to resample to `count` samples at least.
         enough = (count - 1) * self.rate // sample_rate + 1
         return AudioSpan(
-            first=round_half_up((start - self.origin) * sample_rate),
+            first=self._sample_at(start, sample_rate),
             count=count,
             sample_rate=sample_rate,
             native_first=self.sample_at(start),
@@ -134,9 +140,10 @@ class AudioTimes:
 
     def check_covers(self, start: Fraction, end: Fraction, max_gap: Fraction) -> None:
         """Raise if more than `max_gap` in one piece is missing between `start` and `end`."""
-        allowed = self._allowance(max_gap)
         first, stop = self.sample_at(start), self.sample_at(end)
-        if end - start <= allowed or any(a <= first and stop <= b for a, b in self.present[:1]):
+        if any(a <= first and stop <= b for a, b in self.present[:1]):
+            return
+        if end - start <= (allowed := self._allowance(max_gap)):
             return
         need = f"the clip needs {float(start):.2f}-{float(end):.2f} s"
         if not self.present:

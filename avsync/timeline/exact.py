@@ -30,7 +30,12 @@ def _parsed(text: str) -> Fraction:
 
 def round_half_up(value: Fraction) -> int:
     """Return the nearest integer. Unlike `round` it takes halves up, so that windows join."""
-    return (2 * value.numerator + value.denominator) // (2 * value.denominator)
+    return divide_half_up(value.numerator, value.denominator)
+
+
+def divide_half_up(numerator: int, denominator: int) -> int:
+    """Return the nearest integer to the quotient, halves rounded up."""
+    return (2 * numerator + denominator) // (2 * denominator)
 
 
 def decimal(value: Fraction | float) -> str:

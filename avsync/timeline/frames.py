@@ -58,7 +58,8 @@ class FrameTimes:
         return len(self.stamps)
 
     def time(self, index: int) -> Fraction:
-        return int(self.stamps[index]) * self.time_base
+        unit = self.time_base
+        return Fraction(int(self.stamps[index]) * unit.numerator, unit.denominator)
 
     def seconds(self, indices: Ints) -> Floats:
         """Return the times of many frames, as floats."""
