@@ -9,6 +9,7 @@ import os
 import re
 import secrets
 import tarfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from avsync.clips.opened import NO_DEADLINE, OpenedRecord
 from avsync.errors import AVSyncError, RecordError
 from avsync.jobs import Job, Row
 from avsync.jobs.job import record_names
-from avsync.manifests import read_manifest
+from avsync.manifests import columns, read_manifest
 from avsync.packing.coding import Coding, keyframe_interval_for
 from avsync.packing.folder import (
     CLIPS,
@@ -49,7 +50,7 @@ class PackJob(Job):
             ("files", pa.string()),  # JSON: the packed place of each field, relative to the folder
             ("checksums", pa.string()),  # JSON: a `Checksum` for each file
             ("history", pa.string()),
-            ("track_offsets", pa.string()),  # JSON: seconds for each track that has an offset
+            ("offsets", pa.string()),  # JSON: the seconds of each field "track_offsets.NAME"
             *((name, pa.int64()) for name in ("width", "height", "bytes")),
             *((name, pa.float64()) for name in ("fps", "duration")),
         ]
@@ -116,15 +117,23 @@ class PackJob(Job):
                 if places["video"] not in located:  # a record may be listed twice
                     for place in places.values():
                         located[place] = _add_file(tar, shard, self.folder / place)
-                    if row["text"]:
-                        name = Path(places["video"]).with_suffix(".txt").name
-                        add_member(tar, name, io.BytesIO(row["text"].encode()))
+                    for suffix, text in _notes(row):
+                        name = Path(places["video"]).with_suffix(suffix).name
+                        add_member(tar, name, io.BytesIO(text.encode()))
                 row["files"] = json.dumps({field: located[p] for field, p in places.items()})
         described = checksums(self.folder, [shard])
         for row in packed:
             row["checksums"] = described
         for place in located:
             (self.folder / place).unlink(missing_ok=True)
+
+
+def _notes(row: Row) -> Iterator[tuple[str, str]]:
+    """Yield the suffix and the text of each member that lets a shard load without its manifest."""
+    if row["text"]:
+        yield ".txt", row["text"]
+    fields = {"history": row["history"], **json.loads(row["offsets"])}
+    yield ".json", json.dumps({columns.OWN + field: value for field, value in fields.items()})
 
 
 def _add_file(tar: tarfile.TarFile, shard: str, file: Path) -> str:

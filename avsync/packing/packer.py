@@ -21,6 +21,7 @@ from avsync.errors import RecordError, ShortAudioError, TrackError
 from avsync.framing import baked, face_track
 from avsync.framing.moving import FollowedGeometry
 from avsync.jobs import Row
+from avsync.manifests.columns import TRACK, TRACK_OFFSET
 from avsync.media.array import ArrayFile
 from avsync.media.video.reader import Video
 from avsync.packing.coding import Coding
@@ -91,11 +92,11 @@ class Packer:
             for place in places.values():
                 (self._folder / place).unlink(missing_ok=True)
             raise
-        tracks = {field.removeprefix("tracks."): places[field] for field in places if "." in field}
+        tracks = {field.removeprefix(TRACK): places[field] for field in places if TRACK in field}
         return {
             "files": json.dumps(places),
             "history": packed_history(opened, plan, tracks).to_json(),
-            "track_offsets": json.dumps({name: s for name, s in offsets.items() if s}),
+            "offsets": json.dumps({TRACK_OFFSET + name: by for name, by in offsets.items() if by}),
             "height": plan.video.geometry.size[0],
             "width": plan.video.geometry.size[1],
             "bytes": sum((self._folder / place).stat().st_size for place in places.values()),
@@ -105,7 +106,7 @@ class Packer:
 
     def _place(self, field: str, ending: str) -> Path:
         """Return a new file's path, and note it as the record's `field`."""
-        role = re.sub(r"[^\w.-]", "_", field.removeprefix("tracks."), flags=re.ASCII)
+        role = re.sub(r"[^\w.-]", "_", field.removeprefix(TRACK), flags=re.ASCII)
         place = f"{self._stem}.{ending}" if field == "video" else f"{self._stem}.{role}.{ending}"
         if place.lower() in map(str.lower, self._places.values()):  # such as "a b" and "a_b"
             place = f"{self._stem}.{role}_{len(self._places)}.{ending}"
@@ -133,11 +134,11 @@ class Packer:
         if not (sound := self._sound(soundtrack, span)):
             problem = f"track {name!r} has no sound within the record's segment. Make it again."
             raise TrackError(problem, soundtrack.name)
-        self._write_mp4(f"tracks.{name}", None, sound)
+        self._write_mp4(TRACK + name, None, sound)
         return float(sound.delay)
 
     def _pack_track(self, name: str, track: Video | ArrayFile) -> None:
-        opened, field = self._opened, f"tracks.{name}"
+        opened, field = self._opened, TRACK + name
         kind, plan = opened.spec.tracks[name], self._plan.tracks[name]
         if isinstance(track, ArrayFile):
             assert isinstance(kind, ArrayTrack)
@@ -164,7 +165,7 @@ class Packer:
 
     def _pack_still(self, name: str, still: Video, kind: Track, plan: Retimed) -> None:
         """Store it whole and without loss, so that any spec crops it as it would the source."""
-        opened, field = self._opened, f"tracks.{name}"
+        opened, field = self._opened, TRACK + name
         files, source = opened.files, opened.record.tracks[name]
         is_image = still.is_still and files.container(source) is None
         if files.is_array(source):
@@ -185,10 +186,10 @@ class Packer:
         geometry, face = self._plan.video.geometry, self._plan.face
         if isinstance(geometry, FollowedGeometry):
             rows = baked.window_rows(geometry.marks(), self._follow())
-            save_rows(self._place(f"tracks.{baked.TRACK_NAME}", "npy"), [rows])
+            save_rows(self._place(TRACK + baked.TRACK_NAME, "npy"), [rows])
         if face:
             rows = np.load(io.BytesIO(face_track.encode_face_track(**vars(face))))
-            save_rows(self._place(f"tracks.{face_track.TRACK_NAME}", "npy"), [rows])
+            save_rows(self._place(TRACK + face_track.TRACK_NAME, "npy"), [rows])
 
     def _follow(self) -> Follow:
         """Return the settings of the windows. A pack of a pack keeps the first one's."""
@@ -211,5 +212,5 @@ class Packer:
     def _write_mp4(
         self, field: str, frames: FramesToPack | None, sound: SoundToPack | None
     ) -> None:
-        with atomically(self._place(field, "mp4")) as path:
+        with atomically(self._place(field, "mp4" if frames else "m4a")) as path:
             transcode(path, frames, sound, self._coding)

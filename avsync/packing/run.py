@@ -25,7 +25,6 @@ from avsync.storage.tables import rows_of, with_column
 from avsync.storage.urls import StorageOptions
 
 _APPLIED = ("audio", "start", "end", "audio_offset", "audio_stream", "crop")
-_OFFSET = "track_offsets."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -132,11 +131,8 @@ def _packed_manifest(manifest: Manifest, table: pa.Table, results: pa.Table) -> 
     # A source or an offset that the pack does not have is cleared.
     files = [json.loads(text or "{}") for text in results["files"].to_pylist()]
     table = _with_fields(table, filter(columns.is_source, fields), files, pa.string())
-    offsets = [
-        {_OFFSET + name: seconds for name, seconds in json.loads(text or "{}").items()}
-        for text in results["track_offsets"].to_pylist()
-    ]
-    earlier_offsets = (field for field in fields if field.startswith(_OFFSET))
+    offsets = [json.loads(text or "{}") for text in results["offsets"].to_pylist()]
+    earlier_offsets = (field for field in fields if field.startswith(columns.TRACK_OFFSET))
     table = _with_fields(table, earlier_offsets, offsets, pa.float64())
     for field in ("id", "history"):
         table = rewriting.with_field(table, field, results[field])

@@ -56,7 +56,7 @@ def test_tracks_segments_offsets_and_crops_are_applied(tmp_path, shard_size):
         "control": VideoTrack(),
         "mask": MaskTrack(),
         "ref": ImageTrack(),
-        "times": ArrayTrack(rate=100),
+        "times": ArrayTrack(rate=100, origin="audio"),
         "dot": ArrayTrack(align="frame", holds="points", normalized=True),
     }
     tracks = {"control": video("mp4_50"), "mask": mask, "ref": tmp_path / "ref.png"}
@@ -87,9 +87,10 @@ def test_tracks_segments_offsets_and_crops_are_applied(tmp_path, shard_size):
     if shard_size:
         (shard,) = (tmp_path / "moved/shards").iterdir()
         with tarfile.open(shard) as tar:
-            assert len(tar.getnames()) == 7 and not (tmp_path / "moved/clips").exists()
+            assert len(tar.getnames()) == 8 and not (tmp_path / "moved/clips").exists()
         (plain,) = avsync.read_manifest(shard)
         assert (plain.text, sorted(plain.tracks)) == ("hi", sorted(tracks))
+        torch.testing.assert_close(avsync.load_clip(plain, spec).tracks, after.tracks)
 
 
 def test_without_an_fps_the_specs_stride_still_applies(tmp_path):

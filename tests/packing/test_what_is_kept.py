@@ -12,7 +12,7 @@ import avsync
 from avsync import ArrayTrack, ClipSpec, Follow, ImageTrack, MaskTrack, Record, VideoTrack
 from fixtures.synckit.signals import render_audio, render_frame
 from tests.support.faults import run_jobs_in_this_process
-from tests.support.media import NTSC, heard_at, numbers, write
+from tests.support.media import NTSC, STORED, heard_at, numbers, write
 from tests.support.packing import packed_one
 
 SPEC = ClipSpec(fps=25, size=(96, 96))
@@ -209,3 +209,23 @@ def test_a_higher_crf_takes_less_disk(tmp_path, movie):
         avsync.pack([movie], tmp_path / str(crf), SPEC, crf=crf).bytes for crf in (1, 12, 24, 51)
     ]
     assert sizes == sorted(set(sizes), reverse=True)
+
+
+def test_a_track_keeps_its_frames_through_stalls(tmp_path):
+    times = [n / 25 for n in (*range(20), *range(40, 60))]
+    movie = write(tmp_path / "a.mp4", times=times, seconds=2.4)["video"]
+    tracks = {"control": movie, "n": saved(tmp_path / "n.npy", np.arange(40))}
+    spec = replace(SPEC, fps=20, gaps="fill", tracks={"control": VideoTrack(), "n": ArrayTrack()})
+    before, after = both(tmp_path, Record(movie, tracks=tracks), spec)
+    assert numbers(after.video) == numbers(after.tracks["control"]) == after.tracks["n"].tolist()
+    assert not after.frames_valid[20:30].any() and not before.frames_valid[20:30].any()
+
+
+@pytest.mark.parametrize("name", ["pack_v2", "pack_v2_followed"])
+def test_an_earlier_pack_can_be_packed_again(tmp_path, name):
+    (record,) = avsync.read_manifest(STORED / name / "manifest.parquet")
+    follow = Follow(scale=0.6) if "followed" in name else None
+    spec = ClipSpec(size=(48, 48), follow=follow)
+    before, after = both(tmp_path, record, spec)
+    assert numbers(after.video) == numbers(before.video)
+    torch.testing.assert_close(after.follow_transforms, before.follow_transforms)
