@@ -152,3 +152,26 @@ def test_a_record_that_is_listed_often_goes_into_every_shard(tmp_path):
     packed = avsync.pack(records, tmp_path, ClipSpec(size=(16, 16)), shard_size=1, workers=4)
     assert packed.counts == {"ok": 24, "error": 0}
     assert {file.name for file in tmp_path.glob("[!.]*")} == {"manifest.parquet", "parts", "shards"}
+
+
+def test_the_stored_pack_keeps_every_kind_of_track():
+    (record,) = avsync.read_manifest(STORED / "pack_v3/manifest.parquet")
+    kinds = {
+        "control": VideoTrack(),
+        "mask": MaskTrack(),
+        "ref": ImageTrack(),
+        "n": ArrayTrack(),
+        "depth": avsync.DepthTrack(size="native"),
+        "voice": avsync.AudioTrack(),
+    }
+    spec = {"size": (48, 48), "follow": avsync.Follow(inside=True), "face": True, "tracks": kinds}
+    clip, frames = load(record, **spec), list(range(50, 60))
+    tracks = clip.tracks
+    assert numbers(tracks["control"]) == numbers(tracks["mask"].expand(-1, 3, -1, -1)) == frames
+    assert tracks["n"].tolist() == (tracks["depth"][:, 0, 0, 0] / 300).tolist() == frames
+    assert numbers(tracks["ref"][None]) == [999]
+    assert heard_at(tracks["voice"], seed=3) == pytest.approx(2, abs=1e-5)
+    assert tracks["voice"].max() > 1.5
+    assert clip.face_boxes[0].tolist() == pytest.approx([9, 9, 39, 39], abs=0.3)
+    with pytest.raises(avsync.TrackError, match="inside=True"):
+        load(record, **spec | {"follow": avsync.Follow()})
