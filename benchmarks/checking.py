@@ -29,7 +29,7 @@ def _copies(originals: list[Path], count: int, folder: Path) -> Path:
 
 
 def _decode(folder: Path) -> float:
-    """Return the CPU seconds to decode every picture and sound, on one thread, with nothing converted."""
+    """Return the CPU seconds to decode all pictures and sound on one thread, converting nothing."""
     began = harness.cpu_seconds()
     for path in folder.iterdir():
         with av.open(path) as file:

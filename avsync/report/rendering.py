@@ -54,9 +54,9 @@ def without_folders(text: str, files: Record | Iterable[Source]) -> str:
         references = (reference.path for reference in files.references)
         files = [files.video, files.audio or "", *files.tracks.values(), *references]
     names = (source_name(f.container if isinstance(f, InShard) else f) for f in files)
-    for name in sorted(names, key=len, reverse=True):
+    for name in sorted((name.rstrip("/") for name in names), key=len, reverse=True):
         if os.path.isabs(name.removeprefix("file://")):
-            text = text.replace(name, os.path.basename(name.rstrip("/")))
+            text = text.replace(name, os.path.basename(name))
     return text
 
 

@@ -1,5 +1,7 @@
 """`check` on files behind a login."""
 
+from pathlib import Path
+
 import pyarrow.parquet as pq
 import pytest
 
@@ -41,3 +43,14 @@ def test_a_signature_in_a_url_stays_out_of_the_results(server, tmp_path, monkeyp
     assert audit.counts == {"ok": 0, "warning": 1, "error": 3}
     assert "frozen_video" in everything_shown(audit) and SECRET not in everything_shown(audit)
     assert SECRET not in repr(pq.read_table(tmp_path / "parts").to_pylist())
+
+
+def test_a_roots_signature_is_in_no_file_that_a_check_writes(server, tmp_path):
+    manifest = avsync.read_manifest(["rotated.mp4"], root=f"{server.url}/?token={SECRET}")
+    audit = avsync.check(manifest, tmp_path, quick=True, formats=["csv", "jsonl"], workers=1)
+    assert findings_of(audit) == [["warning rotated"]]
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        is_table = path.suffix == ".parquet"
+        assert SECRET not in (
+            str(pq.read_table(path).to_pylist()) if is_table else path.read_text()
+        )
