@@ -1,7 +1,8 @@
 """How well `check` finds shifted and swapped tracks, and what checking a track costs.
 
 Controls are made from the given clips, encoded, and decoded to thumbnails once. Faults are planted
-in those. The method was tuned on every other clip, and the figures are for the rest.
+in those. The method was tuned on every other clip, and the figures are for the rest. `--skip` takes
+them from later in each clip.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ from benchmarks.controls import ARRAYS, DENSE, FIRST, SPARSE
 SHIFTS = range(-5, 6)
 ROUNDS = 5
 _MARGIN = 5  # frames kept on either side, for the shifts
+_SHORTEST = 33 + 2 * _MARGIN
 _NOT_FOOTAGE = "pose", "inpaint_video_mask", "soni_dub"  # two are controls, and one is a copy
 _LEFT_OUT = "changes", "unrelated", "frozen", "blank"
 
@@ -59,6 +61,12 @@ def _prepared(path: Path, work: Path) -> Clip:
     return dict(np.load(cached))
 
 
+def _without_start(clip: Clip, frames: int) -> Clip:
+    return {kind: clip[kind][frames:] for kind in ("video", *DENSE, *SPARSE) if kind in clip} | {
+        "size": clip["size"]
+    }
+
+
 def _motion(clip: Clip, kind: str, count: int, late: int = 0) -> Motion:
     values = clip[kind][_MARGIN - late :][:count]
     if kind not in ARRAYS:
@@ -82,6 +90,8 @@ def _count(clips: list[Clip], kind: str, frames: int) -> Counter[str]:
         if kind not in clip:
             continue
         video, right = _motion(clip, "video", length), _motion(clip, kind, length)
+        if kind not in ARRAYS and not right.grey.any():  # no face is in view
+            continue
         for late in SHIFTS:
             match = _judge(video, _motion(clip, kind, length, late), kind)
             counts["shifts"] += 1
@@ -167,6 +177,7 @@ def main() -> None:
     parser.add_argument("folders", nargs="+", type=Path, help="of real clips")
     parser.add_argument("--only", choices=("accuracy", "cost"))
     parser.add_argument("--frames", type=int, nargs="+", default=[81])
+    parser.add_argument("--skip", type=int, default=0, help="frames to leave out at the start")
     parser.add_argument("--tuning", action="store_true", help="report on the tuning clips instead")
     footage.add_work_flag(parser)
     options = parser.parse_args()
@@ -174,7 +185,8 @@ def main() -> None:
     paths = [p for p in found if p.suffix in VIDEO_SUFFIXES and p.stem not in _NOT_FOOTAGE]
     paths, work = paths[not options.tuning :: 2], options.work / "controls"
     if options.only != "cost":
-        clips = [_prepared(path, work) for path in paths]
+        clips = [_without_start(_prepared(path, work), options.skip) for path in paths]
+        clips = [clip for clip in clips if len(clip["video"]) >= _SHORTEST]
         for frames in options.frames:
             accuracy(clips, frames)
     if options.only != "accuracy":

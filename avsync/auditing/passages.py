@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ _WHOLE = 320  # frames up to which a segment is one passage
 _LENGTH, _MOST = 160, 16
 
 
-def grey_levels(thumbnails: NDArray[np.generic]) -> NDArray[np.float32]:
+def grey_levels(thumbnails: NDArray[Any]) -> NDArray[np.float32]:
     """Return the mean over the channels of [T, C, H, W]."""
     grey = thumbnails[:, 0].astype(np.float32)
     for channel in range(1, thumbnails.shape[1]):

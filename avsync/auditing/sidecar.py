@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from fractions import Fraction
 from itertools import combinations
 
@@ -154,7 +153,7 @@ def check_audio_track(
 def _was_corrected(record: Record) -> bool:
     """Return whether the record's offset is one that check or curate measured for this sound."""
     noted = record.history and record.history.sound and record.history.sound.correction
-    return bool(noted and math.isclose(noted[1], record.audio_offset, abs_tol=1e-6))
+    return bool(noted and abs(float(noted[1]) - float(record.audio_offset)) < 1e-6)
 
 
 def _drift(shifts: Floats, limits: Thresholds) -> tuple[str, dict[str, float]] | None:

@@ -113,6 +113,21 @@ def test_a_dot_too_small_to_see_well_is_neither_blank_nor_frozen(check, with_tra
     assert findings_of(check([with_track(dot, "trajectory")], MUTE)) == [[]]
 
 
+def test_a_jittery_edge_map_of_a_quiet_video_is_not_condemned(check, tmp_path):
+    def quiet(n):
+        frame = SCENE.video(0)
+        frame[30:33, 60:63] = 100 + 6 * (n % 20)
+        return frame
+
+    def edges(n):
+        return SCENE.edges(0) * (np.random.default_rng(n).random((72, 128, 1)) > 0.1)
+
+    record = Record(
+        film(tmp_path / "a.mp4", quiet), tracks={"edges": film(tmp_path / "b.mp4", edges)}
+    )
+    assert findings_of(check([record], MUTE)) == [[]]
+
+
 def test_a_shift_that_changes_is_an_error(check, with_track):
     audit = check([with_track(lambda n: SCENE.edges(n + 3 * (n > 50)))], MUTE)
     assert findings_of(audit) == [["error track_offset"]]

@@ -20,9 +20,9 @@ _CLEAR_CHANGE, _STRONG_CHANGE = 8, 24  # of a cell's mean
 _FLAT = _EDGE = 2
 
 _SAMPLED_FRAMES = 6
-_LONG_FREEZE = 24  # frames
+_LONG_FREEZE = _LIVELY_STEPS = 24  # frames
 _SAME_OUTLINES, _EDGE_MAP = 0.25, 0.3  # correlations
-_LEAST_COVER, _DENSE = 0.2, 0.33  # shares of the cells
+_LEAST_COVER, _DENSE, _VERY_DENSE = 0.2, 0.33, 0.45  # shares of the cells
 
 
 def stillness(pairs: Sequence[Pair], *, may_be_still: bool) -> Literal["blank", "frozen"] | None:
@@ -72,7 +72,12 @@ def is_clearly_another(pairs: Sequence[Pair], *, may_be_still: bool) -> bool:
         np.concatenate([motion.amount for motion in side]).mean(0)
         for side in zip(*pairs, strict=True)
     )
-    if cover < _LEAST_COVER or video_activity.max() < 0.5 or track_activity.max() < 0.1:
+    # In a quiet video, failing to match says little, so only a dense track's outlines can tell.
+    moving = sum(int(((pair.video.amount > 1).mean(1) >= 0.03).sum()) for pair in pairs)
+    is_lively = moving >= _LIVELY_STEPS
+    if cover < (_LEAST_COVER if is_lively else _VERY_DENSE):
+        return False
+    if video_activity.max() < 0.5 or track_activity.max() < 0.1:
         return False
     if (may_be_still or _looks_like_a_mask(track[0])) and not any(
         _changed_share(pair.track.grey, _CLEAR_CHANGE) for pair in pairs
@@ -82,10 +87,9 @@ def is_clearly_another(pairs: Sequence[Pair], *, may_be_still: bool) -> bool:
     if _correlation(np.sqrt(video_activity), np.sqrt(track_activity)) > 2 * (cover - 0.15):
         return False
     (video_strength, video_direction), (strength, direction) = map(_outlines, (video, track))
-    if _correlation(video_strength, _detail(np.sqrt(track))) >= _EDGE_MAP and cover >= _DENSE:
-        return (
-            True  # an edge map of this scene follows its pixels closely, so it is of another time
-        )
+    # An edge map of this scene follows its pixels closely, so this one is of another time.
+    if _correlation(video_strength, _detail(np.sqrt(track))) >= _EDGE_MAP:
+        return moving >= 2 * _LIVELY_STEPS and cover >= _DENSE
     alike = _correlation(video_strength, strength), _correlation(video_direction, direction)
     return max(alike) < _SAME_OUTLINES
 
@@ -103,7 +107,7 @@ def _looks_like_a_mask(grey: Values) -> bool:
 
 def _is_dense_control(grey: Values) -> bool:
     covers = _covers(grey)
-    return bool(covers.max() >= 0.5) and not _looks_like_a_mask(grey[covers.argmax()])
+    return bool(covers.max() >= _VERY_DENSE) and not _looks_like_a_mask(grey[covers.argmax()])
 
 
 def _sampled(motions: Sequence[Motion]) -> Values:

@@ -51,7 +51,8 @@ class Motion:
     @classmethod
     def of_points(cls, points: NDArray[np.floating]) -> Motion:
         """Measure it in [T, N, 2] points, as (x, y) in shares of the picture. NaN is unseen."""
-        inside = ((points >= 0) & (points < 1)).all(2) & points.any(2)  # (0, 0) often means unseen
+        # Many tools write (0, 0) for a point that they did not find.
+        inside = np.asarray(((points >= 0) & (points < 1)).all(2) & points.any(2))
         step, point = np.nonzero(inside[1:] & inside[:-1])
         after, before = (points[step + n, point] * GRID[::-1] for n in (1, 0))
         column, row = after.astype(np.int64).T
@@ -64,7 +65,8 @@ class Motion:
 
         moves, count = after - before, np.maximum(total(None), 1)
         flow = [total(axis) / count for axis in moves.T]
-        return cls(total(np.hypot(*moves.T)) / count, np.hstack(flow * 2), np.zeros(0, np.float32))
+        amount = np.asarray(total(np.hypot(*moves.T)) / count, np.float32)
+        return cls(amount, np.hstack(flow * 2), np.zeros(0, np.float32))
 
     @cached_property
     def signature(self) -> list[Values]:
