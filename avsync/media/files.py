@@ -17,6 +17,7 @@ from avsync.errors import (
     MissingFileError,
     NoAudioError,
     NoVideoError,
+    RecordError,
     TrackError,
     UnreadableFileError,
     blaming,
@@ -88,8 +89,11 @@ class Files:
     def _once(self, role: Hashable, source: Source, open_it: Callable[[], T]) -> T:
         key = role, id(source) if isinstance(source, bytes) else source  # hashing bytes is slow
         if key not in self._opened:
-            with blaming(source_name(source)):
+            try:
                 self._opened[key] = open_it(), source
+            except RecordError:  # naming the source is too slow to do for every call
+                with blaming(source_name(source)):
+                    raise
         opened: T = self._opened[key][0]
         return opened
 

@@ -257,7 +257,8 @@ def _sdr_steps(frame: av.VideoFrame, box: Box, size: Size, precise: bool = False
         # The writer averages each block's chroma, so interpolating it would blur every copy.
         return [("scale", "flags=neighbor+accurate_rnd+full_chroma_int"), ("format", "gbrp"), crop]
     if box.size == size:
-        return [*_to_rgb(frame.format.name, frame.height, frame.width), crop]
+        steps = _to_rgb(frame.format.name, frame.height, frame.width)
+        return steps if size == (frame.height, frame.width) else [*steps, crop]
     pixels = height * width
     cheap = pixels <= _SMALL_PICTURE or box.height * box.width >= _STRONG_SHRINK * pixels
     if cheap or precise or (height | width) % 2 or frame.format.name not in _SUBSAMPLED:

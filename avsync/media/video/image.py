@@ -280,6 +280,6 @@ def _reporting_damage() -> Iterator[None]:
         raise
     except Image.DecompressionBombError as error:
         raise LimitError(f"{error} Scale the file down.") from error
-    except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error) as error:
         kind = TruncatedMediaError if "truncated" in str(error).lower() else CorruptMediaError
         raise kind(f"the image does not decode ({error}). Fetch it again.") from error
