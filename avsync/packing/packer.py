@@ -48,7 +48,8 @@ def _packing_spec(opened: OpenedRecord) -> ClipSpec:
         kinds = {name: kind for name, kind in kinds.items() if not _needs_sound(kind)}
     if (follow := opened.spec.follow) and follow.track in opened.spec.tracks:
         kinds[follow.track] = opened.spec.tracks[follow.track]
-    spec = ClipSpec(**values | {"tracks": kinds})
+    values["tracks"] = kinds
+    spec = ClipSpec(**values)
     # Without an fps the source's rate is kept, so that the spec's stride still applies.
     return spec if spec.fps else replace(spec, stride=1, max_fps=None, fps_tolerance=None)
 

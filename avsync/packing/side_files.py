@@ -16,7 +16,7 @@ from avsync.arrays import Pixels
 from avsync.media.packs.checked_arrays import write_array
 from avsync.storage.output import atomically
 
-_NARROW_TYPES = np.dtype("u1"), np.dtype("<u2")
+_NARROW_TYPES = "u1", "<u2"
 # Pillow's modes whose alpha, palette or 16 bits would be lost in RGB, and which PNG can hold.
 _MODES_BEYOND_RGB = {"LA", "RGBA", "P", "I;16", "I;16B"}
 

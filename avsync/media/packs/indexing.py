@@ -24,7 +24,7 @@ from avsync.media.video.stream import VideoStream
 from avsync.storage.output import atomically
 from avsync.storage.sources import Input, open_input
 
-_CHUNK_OFFSETS = {b"stco": np.dtype(">u4"), b"co64": np.dtype(">u8")}
+_CHUNK_OFFSETS = {b"stco": ">u4", b"co64": ">u8"}
 _TABLE_SLACK = 32  # bytes; another checksum in the JSON changes the compressed size a little
 
 
