@@ -80,7 +80,8 @@ class MediaInfo:
 def describe(opened: OpenedRecord) -> MediaInfo:
     container = opened.files.container(opened.record.video)
     if container is None:
-        return MediaInfo(file=opened.name, format="image", video=_video_info(opened.video))
+        kind = "image" if opened.video.is_still else "images"
+        return MediaInfo(file=opened.name, format=kind, video=_video_info(opened.video))
     video, picture = opened.video if container.streams("video") else None, None
     sounds = [(stream.index, stream.language) for stream in container.streams("audio")]
     used = [index for index, _ in sounds]

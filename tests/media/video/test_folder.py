@@ -11,6 +11,8 @@ import pytest
 from PIL import Image
 
 import avsync
+from avsync.clips.describe import describe
+from avsync.clips.opened import OpenedRecord
 from avsync.media.files import Files
 from fixtures.synckit.signals import read_frame_number, render_frame
 from tests.support.frames import read
@@ -35,6 +37,12 @@ def test_frames_come_in_natural_order(tmp_path, pattern):
         (folder / other).write_bytes(b"other")
     assert shown(folder) == list(range(1, 13))
     assert numbers(load(folder, 0.32, num_frames=3, sample_rate=None).video) == [9, 10, 11]
+
+
+def test_info_counts_a_folders_frames(tmp_path):
+    with OpenedRecord(str(write_frames(tmp_path))) as opened:
+        info = describe(opened)
+    assert (info.format, info.video.frames) == ("images", 12)
 
 
 def test_a_folder_has_the_rate_that_it_is_given(tmp_path):
