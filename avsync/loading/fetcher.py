@@ -25,7 +25,8 @@ from avsync.storage.remote.read_ahead import ReadAhead
 from avsync.tensors.batch import BatchMemory, Empty, empty_tensor
 from avsync.tensors.clip import default_threads
 
-Task: TypeAlias = list[list[SampleKey]]  # batches that are loaded together
+WorkerTask: TypeAlias = list[list[SampleKey]]  # batches that are loaded together
+Task = WorkerTask
 _Taking: TypeAlias = Callable[[Hashable], AbstractContextManager[object]]
 
 _TIMEOUTS_FOR_ONE_SAMPLE = 4  # after this long, the disk or server is to blame, not the records
@@ -80,14 +81,14 @@ class Fetcher(Generic[S]):
     empty: Empty = empty_tensor
     watch: Callable[[int, Sequence[Draw]], AbstractContextManager[None]] = _unwatched
 
-    def announce(self, tasks: Iterable[Task], ahead: ReadAhead) -> None:
+    def announce(self, tasks: Iterable[WorkerTask], ahead: ReadAhead) -> None:
         """Have `ahead` fetch the bytes of coming tasks, in the order in which they will be read."""
         for task in tasks:
             for visit in sorted(_visits(task), key=lambda visit: len(visit) == 1):
                 keys = [task[batch][place] for batch, place in visit]
                 ahead.announce(_name(keys[0]), partial(self._rehearse, keys, task[visit[0][0]]))
 
-    def fetch(self, task: Task, ahead: ReadAhead | None = None) -> list[Fetched]:
+    def fetch(self, task: WorkerTask, ahead: ReadAhead | None = None) -> list[Fetched]:
         """Return the task's batches, up to the first one with a place that cannot be filled.
 
         Args:
@@ -125,7 +126,7 @@ class Fetcher(Generic[S]):
         return None
 
     def _read_visits(
-        self, task: Task, memories: list[BatchMemory], taking: _Taking
+        self, task: WorkerTask, memories: list[BatchMemory], taking: _Taking
     ) -> list[dict[int, S]]:
         """Read each record that the task has several keys of in one decode.
 
@@ -226,7 +227,7 @@ class Fetcher(Generic[S]):
         return Draw(start, self._randomness(key, attempt), allocate)
 
 
-def _visits(task: Task) -> list[list[tuple[int, int]]]:
+def _visits(task: WorkerTask) -> list[list[tuple[int, int]]]:
     """Return the (batch, place) of the task's keys, grouped by their record and bucket."""
     visits: dict[object, list[tuple[int, int]]] = {}
     for batch, keys in enumerate(task):

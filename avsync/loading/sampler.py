@@ -14,7 +14,7 @@ from avsync.caching import cached_property
 from avsync.clips.randomness import Randomness
 from avsync.fields import Size, checked, whole
 from avsync.loading.buckets import TokenBudget
-from avsync.loading.fetcher import Task
+from avsync.loading.fetcher import WorkerTask
 from avsync.loading.measures import record_seconds
 from avsync.loading.order import Order
 from avsync.loading.schedule import Batches, epoch_length, split_into_batches, split_into_steps
@@ -113,7 +113,7 @@ class Sampler:
         _, batches = self._epoch(position)
         return position.batches_in_history + len(batches) * self._how.clips_per_visit
 
-    def tasks(self, position: Position) -> Iterator[Task]:
+    def tasks(self, position: Position) -> Iterator[WorkerTask]:
         """Yield the tasks of the rest of the epoch. Skipping its first batches costs nothing."""
         draws, batches = self._epoch(position)
         group = self._visit_batches(self.batching)
@@ -198,9 +198,9 @@ class Sampler:
         steps = tasks * group + min(within, group)
         return batches.left_after(steps * (1 if self._by_steps(batching) else batching.world_size))
 
-    def _task(self, draws: _Draws, visits: list[Ints]) -> Task:
+    def _task(self, draws: _Draws, visits: list[Ints]) -> WorkerTask:
         """Return the batches of `visits` once for each clip of a visit, regrouped each time."""
-        task: Task = []
+        task: WorkerTask = []
         for clip in range(self._how.clips_per_visit):
             batches = visits
             if clip and self._how.shuffle:

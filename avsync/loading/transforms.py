@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import os
-import random
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -18,6 +15,7 @@ from avsync.arrays import Wave
 from avsync.clips.randomness import Randomness
 from avsync.clips.sound import AudioTransform
 from avsync.errors import SpecError
+from avsync.loading.generators import GlobalGenerators
 from avsync.tensors.clip import Clip
 
 ClipTransform: TypeAlias = Callable[[Clip, np.random.Generator], Clip]
@@ -29,34 +27,18 @@ _DERIVED_FROM = {
     "mismatched_audio": ("mismatched_mel",),
 }
 
-_lock = threading.RLock()
-
-
-def _renew_lock() -> None:
-    """Replace the lock, which another thread may have held during the fork."""
-    global _lock
-    _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
-
 
 class Transforms:
-    """Runs `transform` and `audio_transform` so that their draws depend on the sample alone.
-
-    The global generators of torch, `random` and numpy are seeded for each call, and then restored.
-    Threads share them with each other and with the training loop. So in threads a transform takes
-    turns, unless its first call showed that it leaves them alone.
-    """
+    """Runs `transform` and `audio_transform` so that their draws depend on the sample alone."""
 
     def __init__(self) -> None:
-        self._draws_globally: dict[str, bool] = {}  # by name, once it has run in a thread
+        self._for_clips, self._for_waves = GlobalGenerators(), GlobalGenerators()
 
     def on_clip(self, transform: ClipTransform, clip: Clip, randomness: Randomness) -> Clip:
         """Return the transformed clip. Raise if what is derived from its sound is now stale."""
         before = _sounds_and_derived(clip)
-        with self._seeded("transform", randomness.for_("global generators"), _in_a_thread()):
+        seeds = randomness.for_("global generators")
+        with self._for_clips.seeded(seeds, in_a_thread=_in_a_thread()):
             clip = transform(clip, randomness.for_("transform"))
         if not isinstance(clip, Clip):
             raise SpecError(f"`transform` returned {type(clip).__name__}. Return the clip.")
@@ -70,26 +52,9 @@ class Transforms:
     def _on_wave(
         self, transform: WaveTransform, in_a_thread: bool, wave: Wave, rng: np.random.Generator
     ) -> Wave:
-        with self._seeded("audio_transform", rng.spawn(1)[0], in_a_thread):
+        with self._for_waves.seeded(rng.spawn(1)[0], in_a_thread=in_a_thread):
             result = transform(torch.from_numpy(wave), rng)
         return result.float().numpy(force=True) if isinstance(result, Tensor) else result
-
-    @contextmanager
-    def _seeded(self, name: str, rng: np.random.Generator, in_a_thread: bool) -> Iterator[None]:
-        draws_globally = self._draws_globally.get(name)
-        if in_a_thread and draws_globally is False:
-            yield
-            return
-        with _lock:
-            before = _states()
-            _seed(rng)
-            seeded = _comparable(_states()) if in_a_thread and not draws_globally else None
-            try:
-                yield
-                if seeded:
-                    self._draws_globally[name] = _comparable(_states()) != seeded
-            finally:
-                _restore(before)
 
 
 def _in_a_thread() -> bool:
@@ -120,25 +85,3 @@ def _check_not_stale(before: dict[str, Tensor], clip: Clip) -> None:
                 "would not hear the change there. Change the sound in ClipDataset's "
                 "`audio_transform(wave, rng)`, which runs before anything is derived from it."
             )
-
-
-def _seed(rng: np.random.Generator) -> None:
-    seeds = rng.integers(1 << 32, size=5).tolist()
-    torch.default_generator.manual_seed(seeds[0])  # `torch.manual_seed` would seed the GPUs too
-    random.seed(seeds[1] << 32 | seeds[2])
-    np.random.seed(seeds[3:])
-
-
-def _states() -> tuple[Any, ...]:
-    return torch.get_rng_state(), random.getstate(), np.random.get_state()
-
-
-def _comparable(states: tuple[Any, ...]) -> tuple[Any, ...]:
-    of_torch, of_python, (_, key, *of_numpy) = states
-    return of_torch.numpy().tobytes(), of_python, key.tobytes(), of_numpy
-
-
-def _restore(states: tuple[Any, ...]) -> None:
-    torch.set_rng_state(states[0])
-    random.setstate(states[1])
-    np.random.set_state(states[2])

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import cycle, islice, tee
 from typing import NamedTuple
 
-from avsync.loading.fetcher import Task
+from avsync.loading.fetcher import WorkerTask
 
 
 class Briefing(NamedTuple):
@@ -18,12 +18,12 @@ class Briefing(NamedTuple):
         is_first: Whether the worker is to forget what it was told in an earlier run.
     """
 
-    task: Task
-    announced: tuple[Task, ...] = ()
+    task: WorkerTask
+    announced: tuple[WorkerTask, ...] = ()
     is_first: bool = False
 
 
-def briefings(tasks: Iterable[Task], workers: int, clips_ahead: int) -> Iterator[Briefing]:
+def briefings(tasks: Iterable[WorkerTask], workers: int, clips_ahead: int) -> Iterator[Briefing]:
     """Yield a briefing for each task, for workers that take the tasks in turn.
 
     Args:
@@ -39,7 +39,7 @@ def briefings(tasks: Iterable[Task], workers: int, clips_ahead: int) -> Iterator
         yield briefing
 
 
-def _for_one_worker(tasks: Iterator[Task], clips_ahead: int) -> Iterator[Briefing]:
+def _for_one_worker(tasks: Iterator[WorkerTask], clips_ahead: int) -> Iterator[Briefing]:
     known = deque(islice(tasks, 1))
     announced, is_first = list(known), True
     clips = sum(map(_clips, known))
@@ -53,5 +53,5 @@ def _for_one_worker(tasks: Iterator[Task], clips_ahead: int) -> Iterator[Briefin
         announced, is_first = [], False
 
 
-def _clips(task: Task) -> int:
+def _clips(task: WorkerTask) -> int:
     return sum(map(len, task))

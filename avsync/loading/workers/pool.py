@@ -22,7 +22,7 @@ import torch
 from avsync.caching import cached_property
 from avsync.fields import checked, one_of, optional
 from avsync.loading.buckets import Bucket, bucket_spec
-from avsync.loading.fetcher import Fetched, Fetcher, Task
+from avsync.loading.fetcher import Fetched, Fetcher, WorkerTask
 from avsync.loading.workers.lookahead import Briefing, briefings
 from avsync.loading.workers.process import Finish, WorkerProcess, stop_all
 from avsync.loading.workers.shared_memory import SHARED_MEMORY
@@ -69,7 +69,7 @@ class Workers:
         processes, self._processes = self._processes, []
         stop_all(processes)
 
-    def run(self, tasks: Iterable[Task]) -> Generator[Fetched, None, None]:
+    def run(self, tasks: Iterable[WorkerTask]) -> Generator[Fetched, None, None]:
         """Yield the batches of `tasks`. Closing the result stops the work."""
         finish: Finish = list
         if self._pin:
@@ -95,13 +95,13 @@ class Workers:
         """Yield each task's batches, loaded in threads or else in the caller's."""
         ahead = ReadAhead() if self._clips_ahead else None
 
-        def tasks() -> Iterator[Task]:
+        def tasks() -> Iterator[WorkerTask]:
             for briefing in briefed:
                 if ahead:
                     self._fetcher.announce(briefing.announced, ahead)
                 yield briefing.task
 
-        def fetch(task: Task) -> list[Fetched]:
+        def fetch(task: WorkerTask) -> list[Fetched]:
             return finish(self._fetcher.fetch(task, ahead))
 
         with ahead or nullcontext():

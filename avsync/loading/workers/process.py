@@ -23,7 +23,7 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeAlias
 
 from avsync.errors import WorkerError
-from avsync.loading.fetcher import Fetched, Fetcher, Task
+from avsync.loading.fetcher import Fetched, Fetcher, WorkerTask
 from avsync.loading.workers.lookahead import Briefing
 from avsync.loading.workers.main import Parcel, Status, serve
 from avsync.loading.workers.transfer import Receiver
@@ -51,7 +51,7 @@ Finish: TypeAlias = Callable[[list[Fetched]], list[Fetched]]
 class _Assignment:
     """A task that was sent and is not answered yet. Reads are named as in `Status.read`."""
 
-    task: Task
+    task: WorkerTask
     deaths: Counter[int] = field(default_factory=Counter)
     crashed: dict[int, str] = field(default_factory=dict)  # reads not to try again, and why
     wanted: bool = True
