@@ -25,7 +25,7 @@ MAX_NAMED_FILES = 1_000_000
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}")
 _ENDS_IN_SHARD = re.compile(r"\.(tar|parquet)\}?$", re.IGNORECASE)
 _QUERY = re.compile(r"\?[\w.%-]+=[^?]*$")
-_SAFE_IN_URL = "/!$&'()*+,;=:@"
+_SAFE_IN_URL = "/!$&'()*+,;=:@{}"  # with the braces of a pattern
 _UNDECODED_BYTE = re.compile(r"[\udc80-\udcff]")
 
 
@@ -255,7 +255,9 @@ def _globbed(pattern: str) -> list[str]:
         filesystem, path = remote.locate(pattern)
         folder, inner = fixed_folder(pattern), fixed_folder(path)
         found = retrying(pattern, lambda: filesystem.glob(path))
-        return sorted(join(folder, relative_to(inner, file)) for file in found)
+        names = (relative_to(inner, file) for file in found)
+        # The links of an HTTP listing are escaped already.
+        return sorted(join(folder, unquote(name) if is_http(folder) else name) for name in names)
 
 
 def files_under(folder: str) -> list[str]:
