@@ -26,7 +26,7 @@ from avsync.loading import state
 from avsync.loading.buckets import Buckets
 from avsync.loading.dataset import ClipDataset, source_of
 from avsync.loading.failures import FailureBudget
-from avsync.loading.fetcher import Fetched, Fetcher, Task
+from avsync.loading.fetcher import Fetched, Fetcher, WorkerTask
 from avsync.loading.ranks import place_in_world
 from avsync.loading.sweep import SWEPT_TOGETHER, window_key
 from avsync.loading.workers.pool import Workers
@@ -157,7 +157,7 @@ def _refuse_another_run(writer: StoreWriter, spec: ClipSpec, folder: str) -> Non
 
 def _tasks(
     windows: NDArray[np.float64], samples: Ints, buckets: Buckets, batch_size: int
-) -> Iterator[Task]:
+) -> Iterator[WorkerTask]:
     """Yield tasks of neighbouring windows, which share one pass through their file."""
     by_bucket = np.argsort(buckets.of_record[windows[samples, 0].astype(np.int64)], kind="stable")
     samples, step = samples[by_bucket], batch_size * max(1, SWEPT_TOGETHER // batch_size)
