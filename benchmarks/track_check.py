@@ -34,7 +34,7 @@ ROUNDS = 5
 _MARGIN = 5  # frames kept on either side, for the shifts
 _SHORTEST = 33 + 2 * _MARGIN
 _NOT_FOOTAGE = "pose", "inpaint_video_mask", "soni_dub"  # two are controls, and one is a copy
-_LEFT_OUT = "changes", "unrelated", "frozen", "blank"
+_LEFT_OUT = "changes", "displaced", "unrelated", "frozen", "blank"
 
 Clip = dict[str, np.ndarray]
 
@@ -97,7 +97,9 @@ def _count(clips: list[Clip], kind: str, frames: int) -> Counter[str]:
             counts["shifts"] += 1
             counts["exact"] += match.verdict == "matches" and match.shift == late
             counts["wrong"] += match.verdict == "matches" and match.shift != late
-            counts["lost"] += match.verdict in _LEFT_OUT
+            is_rough = bool(late) and match.verdict == "displaced"
+            counts["rough"] += is_rough
+            counts["lost"] += match.verdict in _LEFT_OUT and not is_rough
         for other, own in zip(clips, lengths, strict=True):
             if other is not clip:
                 track = right if own >= length else _motion(clip, kind, own)
@@ -119,7 +121,7 @@ def accuracy(clips: list[Clip], frames: int) -> None:
             return f"{counts[part]} of {counts[whole]} ({counts[part] / (counts[whole] or 1):.0%})"
 
         faults = f"{counts['frozen']}, {counts['black']} of {counts['clips']}"
-        shifts = share("exact", "shifts"), counts["wrong"], counts["lost"]
+        shifts = share("exact", "shifts"), counts["rough"], counts["wrong"], counts["lost"]
         return [name, *shifts, share("caught", "swaps"), counts["fooled"], faults]
 
     def rows() -> Iterator[list[object]]:
@@ -130,7 +132,7 @@ def accuracy(clips: list[Clip], frames: int) -> None:
                 yield row(kind, counts)
             yield row(group, total)
 
-    shifts = "exact shift", "wrong shift", "right track left out"
+    shifts = "exact shift", "left out as inexact", "wrong shift", "right track left out"
     swaps = "swap left out", "swap taken for a match", "frozen, black left out"
     harness.print_table([f"{len(clips)} clips, up to {frames} frames", *shifts, *swaps], rows())
 

@@ -135,6 +135,12 @@ def test_a_shift_that_changes_is_an_error(check, with_track):
     assert (measured["first_frames"], measured["later_frames"]) == (0, -3)
 
 
+def test_a_shift_between_two_frames_is_an_error_and_no_guess(check, with_track):
+    audit = check([with_track(lambda n: SCENE.mask(n - 4) // 2 + SCENE.mask(n - 5) // 2)], MUTE)
+    assert findings_of(audit) == [["error track_offset"]]
+    assert "cannot be measured to the frame" in next(iter(audit))["findings"][0]["message"]
+
+
 def test_a_long_record_is_compared_in_passages_up_to_its_end(check, tmp_path):
     def small(draw):
         return lambda n: draw(n)[::2, ::2]

@@ -23,7 +23,7 @@ from avsync.record import Record, with_sound_corrected
 from avsync.report import Preview, Still, look_at, preview
 from avsync.spec import ArrayTrack, AudioTrack, ClipSpec
 
-Span = tuple[float, float]
+Interval = tuple[float, float]
 
 _PICTURED = 40  # records
 _SURE_PLAYED = 24  # of those, if as many have a finding about sync
@@ -48,9 +48,9 @@ class Look:
     """A filmstrip with timelines, or samples that play as recorded and as corrected."""
 
     stills: list[Still] = field(default_factory=list)
-    lanes: dict[str, list[Span]] = field(default_factory=dict)
-    stalls: list[Span] = field(default_factory=list)
-    segment: Span | None = None
+    lanes: dict[str, list[Interval]] = field(default_factory=dict)
+    stalls: list[Interval] = field(default_factory=list)
+    segment: Interval | None = None
     samples: dict[str, Preview] = field(default_factory=dict)
     track: str | None = None  # the one that is laid over the samples
 
@@ -103,13 +103,13 @@ def film(opened: OpenedRecord) -> Look:
     return look
 
 
-def _spans(soundtrack: Soundtrack) -> list[Span]:
+def _spans(soundtrack: Soundtrack) -> list[Interval]:
     times = soundtrack.times
     spans = times.present if len(times.present) <= _MOST_SPANS else [(0, times.present[-1][1])]
     return [(float(times.time(first)), float(times.time(stop))) for first, stop in spans]
 
 
-def _track_spans(opened: OpenedRecord, name: str) -> list[Span]:
+def _track_spans(opened: OpenedRecord, name: str) -> list[Interval]:
     if isinstance(kind := opened.track_kind(name), AudioTrack):
         return _spans(opened.track_sound(name))
     if kind is None or isinstance(kind, ArrayTrack) or (pairing := opened.pairing(name)).is_still:

@@ -91,7 +91,7 @@ def _finding(pairing: Pairing, match: Match, step: float, at: float) -> Finding:
     if match.verdict == "matches":
         return findings.correction(
             "track_offset",
-            f"{subject} is {_late_or_early(match.shift)} against its video.",
+            f"{subject} is {_frames_late(match.shift)} against its video.",
             -match.shift * step,
             track=name,
             shift_frames=match.shift,
@@ -100,11 +100,18 @@ def _finding(pairing: Pairing, match: Match, step: float, at: float) -> Finding:
     if match.verdict == "changes":
         return findings.error(
             "track_offset",
-            f"{subject} drifts or jumps against its video: it is {_late_or_early(match.shift)} at "
-            f"first, and {_late_or_early(match.later_shift)} at {at:.1f} s. Make the track again.",
+            f"{subject} drifts or jumps against its video: it is {_frames_late(match.shift)} at "
+            f"first, and {_frames_late(match.later_shift)} at {at:.1f} s. Make the track again.",
             track=name,
             first_frames=match.shift,
             later_frames=match.later_shift,
+        )
+    if match.verdict == "displaced":
+        return findings.error(
+            "track_offset",
+            f"{subject} is about {_frames_late(match.shift)} against its video, but the shift "
+            "cannot be measured to the frame. Make the track again, or set its track_offsets.",
+            track=name,
         )
     since = f" from {at:.1f} s" if any(match.where) else ""
     problem = {
@@ -120,6 +127,6 @@ def _finding(pairing: Pairing, match: Match, step: float, at: float) -> Finding:
     )
 
 
-def _late_or_early(frames: int) -> str:
+def _frames_late(frames: int) -> str:
     count = f"{abs(frames)} frame{'s' * (abs(frames) != 1)}"
     return f"{count} {'late' if frames > 0 else 'early'}" if frames else "in step"

@@ -87,9 +87,9 @@ def is_clearly_another(pairs: Sequence[Pair], *, may_be_still: bool) -> bool:
     if _correlation(np.sqrt(video_activity), np.sqrt(track_activity)) > 2 * (cover - 0.15):
         return False
     (video_strength, video_direction), (strength, direction) = map(_outlines, (video, track))
-    # An edge map of this scene follows its pixels closely, so this one is of another time.
-    if _correlation(video_strength, _detail(np.sqrt(track))) >= _EDGE_MAP:
-        return moving >= 2 * _LIVELY_STEPS and cover >= _DENSE
+    if (traced := _correlation(video_strength, _detail(np.sqrt(track)))) >= _EDGE_MAP / 2:
+        # A clear edge map of this scene would follow its pixels closely, so it is of another time.
+        return traced >= _EDGE_MAP and moving >= 2 * _LIVELY_STEPS and cover >= _DENSE
     alike = _correlation(video_strength, strength), _correlation(video_direction, direction)
     return max(alike) < _SAME_OUTLINES
 

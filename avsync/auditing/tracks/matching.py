@@ -12,7 +12,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from avsync.auditing.tracks import likeness
 from avsync.auditing.tracks.motion import Pair, Values
 
-Verdict: TypeAlias = Literal["matches", "changes", "unrelated", "frozen", "blank", "unknown"]
+TrackVerdict: TypeAlias = Literal[
+    "matches", "changes", "displaced", "unrelated", "frozen", "blank", "unknown"
+]
 
 FEWEST_FRAMES = 12
 _FARTHEST = 75  # frames either way, and at most half of a passage
@@ -21,6 +23,7 @@ _FEWEST_TO_REJECT = 24  # steps
 # In standard errors: how far the best shift must lead every other, step by step. Less will do
 # if the track is plainly this video's, since it then only has to beat its neighbours.
 _DECISIVE_LEAD, _LEAD_IF_PLAIN = 2.5, 2.0
+_SURELY_DISPLACED = 4.0  # the lead over no shift at all
 _TINY = 1e-9
 
 
@@ -30,12 +33,13 @@ class Match:
 
     Attributes:
         shift: The frames by which the track is late, if it "matches". If the shift "changes",
-            it is the first one, and `later_shift` another.
+            it is the first one, and `later_shift` another. A "displaced" track is surely out of
+            step, but its shift is known only roughly.
         scores: How well it matches at each shift from `-reach` to `reach`.
         where: The passage and the frame in it around which the finding shows best.
     """
 
-    verdict: Verdict
+    verdict: TrackVerdict
     shift: int = 0
     later_shift: int = 0
     scores: tuple[float, ...] = ()
@@ -47,11 +51,12 @@ class Match:
 
 
 class _Peak(NamedTuple):
-    """The best shift. `height` is over chance, and `lead` over any other, in standard errors."""
+    """The best shift, and in standard errors its height and its leads over others and over 0."""
 
     shift: int
     height: float
     lead: float
+    lead_over_none: float
     steps: int
 
     @property
@@ -94,6 +99,8 @@ def match_motion(pairs: Sequence[Pair]) -> Match:
     where = max(windows, key=lambda window: window[1].lead)[0]
     if peak.is_decisive:
         return Match("matches", peak.shift, scores=scores, where=where)
+    if peak.over_chance >= 1 and abs(peak.shift) > 1 and peak.lead_over_none >= _SURELY_DISPLACED:
+        return Match("displaced", peak.shift, scores=scores, where=where)
     is_related = bool(decided) or peaks[0].over_chance >= 0 or peak.steps < _FEWEST_TO_REJECT
     return Match("unknown" if is_related else "unrelated", scores=scores, where=where)
 
@@ -136,7 +143,8 @@ def _products(pair: Pair, reach: int) -> Values:
 def _peak(products: Values) -> _Peak:
     steps, best = len(products), int(products.sum(0).argmax())
     own = products[:, best]
-    leads = np.delete(own[:, None] - products, best, 1)
-    lead = (leads.mean(0) / (leads.std(0) + _TINY)).min() * np.sqrt(steps)
+    gaps, none = own[:, None] - products, products.shape[1] // 2
+    leads = gaps.mean(0) / (gaps.std(0) + _TINY) * np.sqrt(steps)
     height = own.sum() / np.sqrt(own @ own + _TINY)
-    return _Peak(best - products.shape[1] // 2, float(height), float(lead), steps)
+    lead = float(np.delete(leads, best).min())
+    return _Peak(best - none, float(height), lead, float(leads[none]), steps)
