@@ -26,7 +26,6 @@ from avsync.tensors.batch import BatchMemory, Empty, empty_tensor
 from avsync.tensors.clip import default_threads
 
 WorkerTask: TypeAlias = list[list[SampleKey]]  # batches that are loaded together
-Task = WorkerTask
 _Taking: TypeAlias = Callable[[Hashable], AbstractContextManager[object]]
 
 _TIMEOUTS_FOR_ONE_SAMPLE = 4  # after this long, the disk or server is to blame, not the records
