@@ -32,7 +32,7 @@ class AVSyncError(Exception):
 
 
 class SpecError(AVSyncError, ValueError):
-    """The request is invalid whatever the data, so it is never retried."""
+    """A spec or an argument is wrong whatever the data, so the load is never retried."""
 
     code = "invalid_spec"
 
@@ -68,7 +68,7 @@ class WorkerError(AVSyncError, RuntimeError):
 
 
 class OutputError(AVSyncError):
-    """A result cannot be written."""
+    """A result cannot be written, as when the disk is full or it would overwrite an input."""
 
     code = "output"
 
@@ -92,13 +92,17 @@ class MissingFileError(RecordError):
 
 
 class UnreadableFileError(RecordError):
-    """The file exists, but the operating system or the server does not hand it over."""
+    """The file exists, but cannot be read.
+
+    The cause may be permissions (also 401 and 403), a failing disk or server, a shard that was
+    rewritten, or a file that changed during the load.
+    """
 
     code = "unreadable_file"
 
 
 class ReadTimeoutError(RecordError):
-    """The load did not finish before its deadline."""
+    """The load ran past its `timeout`, or the server throttled it until then."""
 
     code = "timeout"
 
@@ -110,13 +114,13 @@ class EmptyFileError(RecordError):
 
 
 class NotMediaError(RecordError):
-    """The bytes are not a video, a sound or an image."""
+    """The file is not a video, a sound or an image, but for example a playlist or an archive."""
 
     code = "not_media"
 
 
 class TruncatedMediaError(RecordError):
-    """The file ends before its own headers say it does."""
+    """The file ends before its own headers say it does. No part of it is loaded."""
 
     code = "truncated"
 
@@ -128,13 +132,21 @@ class CorruptMediaError(RecordError):
 
 
 class UnsupportedMediaError(RecordError):
-    """The file is sound, but uses a feature that avsync cannot reproduce faithfully."""
+    """The file is valid, but uses a feature that avsync cannot reproduce faithfully.
+
+    The message names the feature, such as encryption, a speed change or a codec with no decoder.
+    """
 
     code = "unsupported"
 
 
 class LimitError(RecordError):
-    """The frame size, clip size or channel count is over a stated limit."""
+    """The input is over a limit, and was refused before any memory was allocated for it.
+
+    A frame may have the area of 8192 x 8192 pixels, a clip with its tracks 4 GiB, and a sound 16
+    channels. An MP4 may nest its boxes 16 deep, and have 10,000 in one place. Its edit list may
+    have 10,000 entries, and repeat a million frames. An array may have 16 dimensions and 1 TiB.
+    """
 
     code = "over_limit"
 
@@ -170,7 +182,7 @@ class ShortClipError(RecordError):
 
 
 class FrameRateError(RecordError):
-    """The source's frame rate fails the spec's gate."""
+    """The source's frame rate is further from the spec's `fps` than `fps_tolerance` allows."""
 
     code = "frame_rate"
 
@@ -182,7 +194,7 @@ class FrameGapError(RecordError):
 
 
 class TrackError(RecordError):
-    """A track is absent, malformed or does not cover the clip."""
+    """A track is absent, malformed or too short, or the target to follow is not in view."""
 
     code = "track"
 

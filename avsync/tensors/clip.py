@@ -157,9 +157,28 @@ class Clip(ClipData[Tensor], Tensors):
     Attributes:
         video: uint8 [T, 3, H, W], RGB, as a player would show it.
         audio: float32 [C, S], with S = T / fps * sample_rate, halves rounded up.
-        mel_windows: With the spec's `mel_windows`, [T, C, bands, columns]: each frame's features.
+        frames_valid, audio_valid: bool [T] and [S].
+        fps, sample_rate: The clip's rates. `fps` is an exact fraction.
+        id, text, extra: The record's.
         plan: The source frames, the audio span and the geometry.
-        follow_transforms: With `follow`, [T, 2, 3] from (x, y, 1) in each frame to the source.
+        tracks, tracks_valid: The spec's tracks, by name.
+        references: Each has a `type`, and a `video` at its `fps` or `audio` at its `sample_rate`.
+        failures: The records that a dataset tried before this one.
+
+    The following parts are None unless the spec or the dataset asks for them.
+
+    Attributes:
+        motion, motion_valid: The frames at the ticks before the clip, oldest first. They are black
+            where there is no frame.
+        reference_window, reference_window_valid: T frames from elsewhere in the segment.
+        audio_with_context, audio_with_context_valid: `audio` with real sound on either side.
+        mel: [C, bands, columns]. Each column is centred on its own instant.
+        mel_windows, mel_windows_valid: [T, C, bands, columns]: each frame's own window of `mel`.
+        mismatched_audio, mismatched_audio_valid, mismatched_mel: The sound of another moment in
+            the segment, for training a sync network.
+        inpaint_mask: bool [T, 1, H, W], True where hidden.
+        follow_transforms: With `follow`, [T, 2, 3] from (x, y, 1) in each frame to the source's
+            displayed pixels. The top left corner is (0, 0) in both.
         follow_found, follow_inside: [T]. False where the target was lost, and where the window
             reaches past the picture and is black there.
         face_points: [T, 16, 2], a curated face's key points in the frames' pixels, if the spec
@@ -203,9 +222,10 @@ def load_clip(
     Args:
         source: A record, or the path, URL or bytes of a video.
         start: Seconds from the file's first frame, or "first", "center", "random" or "keyframe".
-        seed: Fixes the random start, crop and flip.
-        timeout: Seconds for the whole load.
-        threads: Decoder threads for large frames. By default torch's count, and 1 in a worker.
+        seed: Fixes the random start, crop and flip. By default each call draws anew.
+        timeout: Seconds for the whole load. None is no limit.
+        threads: Decoder threads, used for frames from 640x360 up. By default it is torch's count,
+            up to 8, which is 1 in a worker and under `torchrun`.
         storage_options: Arguments of the fsspec back end, for the source's URLs.
     """
     source = with_options(source, storage_options)

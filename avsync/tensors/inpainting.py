@@ -1,4 +1,16 @@
-"""Masks for inpainting and image-to-video training. True is hidden."""
+"""Masks for inpainting and image-to-video training. True is hidden.
+
+These are the kinds, with the chance of each under `inpaint="mixed"`:
+
+- `everything` (0.2) hides the whole clip.
+- `after_head` (0.2) shows only the first 1 to 4 frames, and `after_first` (0) only the first.
+- `between_ends` (0.2) shows only 1 to 4 frames at each end.
+- `ellipse` (0.1), `circle` (0.05) and `box` (0.05) hide that shape on every frame.
+- `timed_box` (0.05) hides a box over a range of frames.
+- `small_boxes` (0.05) hides small boxes on some frames.
+- `noise` (0.05) hides half of the pixels, and `frames` (0.05) half of the frames.
+- `lower_half` (0) hides the lower half of every frame, as Wav2Lip does.
+"""
 
 from __future__ import annotations
 

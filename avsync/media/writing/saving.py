@@ -44,15 +44,22 @@ class _AbandonedError(Exception):
 class ClipWriter:
     """Saves consecutive windows as one MP4, holding none of them in memory.
 
-    Use it in a `with` block. The file appears when the block ends, and not at all if it fails.
+    Use it in a `with` block. The file appears when the block ends. If the block fails, an older
+    file at `path` stays as it was.
+
+    The file holds H.264 in limited-range BT.709, and its sound begins with its first frame, to the
+    sample. A side may have 16,384 pixels. An odd width or height needs 4:4:4, which some players
+    cannot show.
 
     Args:
-        path: Ends in ".mp4". A file that is already there is replaced.
-        fps: Frames a second. Pass `clip.fps`, since 29.97 is not quite 30000/1001.
-        sample_rate: Of the sound, if there is any.
-        range: What black and white are in float frames, such as (-1, 1). Floats need it.
+        path: A local file that ends in ".mp4". Missing folders are made, and a file is replaced.
+        fps: From 0.01 to 1,000. Pass `clip.fps`, since 29.97 is not quite 30000/1001.
+        sample_rate: Of the sound, if there is any. From 1,000 to 384,000.
+        range: What black and white are in float frames, such as (-1, 1). Floats need it,
+            because a bright picture from -1 to 1 cannot be told from one from 0 to 1.
         layout: Any order of "TCHW". By default that one, or "THWC" if only that fits.
-        crf: x264's quality, from 0 to 51. Lower is better and larger. Under 1 counts as 1.
+        crf: x264's quality, from 0 to 51. Lower is better and larger. Under 1 counts as 1,
+            since many players refuse x264's lossless profile.
         audio_codec: By default "aac", or the lossless "flac" at a sample rate that AAC lacks.
     """
 
@@ -89,12 +96,18 @@ class ClipWriter:
         return self
 
     def write(self, video: Any, audio: Any = None) -> None:
-        """Add the next window. If it is refused, nothing of it has been written.
+        """Add the next window, which may differ from the others in length but not in size.
 
         Args:
-            video: A tensor or array [T, 3, H, W], of uint8 or floats.
-            audio: [C, S], which lasts as long as the frames. If it is short or long by less than
-                a frame, its end is padded or cut, so the next window's sound starts on time.
+            video: A tensor or array [T, 3, H, W] of uint8 or floats, or a list of frames. One
+                channel is grey. Floats slightly outside `range` are clipped.
+            audio: [C, S], [S, C] or [S], mono or stereo, as floats from -1 to 1 or as int16. If it
+                is shorter or longer than the frames by less than a frame, its end is padded or cut.
+
+        Raises:
+            SpecError: The sound's length is off by a frame or more, a value is NaN or infinite,
+                float sound exceeds 16, or over 1% of the pixels lie half a range outside `range`.
+                Nothing of the window has then been written.
         """
         if self._closing is None:
             raise OutputError("its writer is not open. Write in a `with` block.", str(self._path))
