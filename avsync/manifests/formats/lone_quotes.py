@@ -27,16 +27,18 @@ def first_joined_row(rows: Rows) -> int | None:
     names_media = rf"(?i)[\r\n][^\r\n]*{_MEDIA}{mark}|{mark}[^{mark}\r\n]*{_MEDIA}[\r\n]"
     # In a sentence, a space follows the comma.
     has_cells = rf"[\r\n][^\r\n]*{mark}\S|{mark}\S[^\r\n]*[\r\n]"
-    found = []
-    for at, cells in enumerate(rows.table.columns):
+    # A row has one line if the next one begins on the line below.
+    tall = np.flatnonzero(np.diff(rows.numbers, append=0) != 1)
+    table, found = tables.take(rows.table, tall), []
+    for at, cells in enumerate(table.columns):
         if not has_line_breaks(cells):
             continue
         found.append(tables.first_match(cells, names_media if rows.columns[1:] else r"[\r\n]"))
         doubtful = np.flatnonzero(pc.match_substring_regex(cells, has_cells).fill_null(False))
-        values = (list(row.values()) for row in tables.rows_of(tables.take(rows.table, doubtful)))
-        joined = (_splits_into_rows(row, at, str(rows.delimiter)) for row in values)
-        found.append(next((int(row) for row, yes in zip(doubtful, joined) if yes), None))  # noqa: B905
-    return min((row for row in found if row is not None), default=None)
+        values = (list(row.values()) for row in tables.rows_of(tables.take(table, doubtful)))
+        joined = [_splits_into_rows(row, at, str(rows.delimiter)) for row in values]
+        found += doubtful[np.array(joined, bool)][:1].tolist()
+    return min((int(tall[row]) for row in found if row is not None), default=None)
 
 
 def _splits_into_rows(row: Sequence[str | None], quoted: int, delimiter: str) -> bool:
