@@ -162,14 +162,16 @@ class Record:
     """One video and what belongs to it. A source is a path, an fsspec URL or bytes.
 
     Attributes:
-        video: A video or a still.
+        video: A video, a still, or a folder of numbered frames.
         audio: A sidecar, used in place of the embedded sound.
         id: The name that clips carry. Without one they carry the video's path.
         text: The caption.
         start, end: The half-open segment to use, in seconds from the first frame.
         audio_offset: Seconds by which to delay the sound.
-        audio_stream: Which of several audio streams: a number from 0, or a language tag.
-        crop: (left, top, right, bottom) of the displayed picture, each from 0 to 1.
+        audio_stream: Which of several audio streams: a number from 0, or a language tag. By
+            default, the one that a player picks.
+        crop: (left, top, right, bottom) of the displayed picture, each from 0 to 1. It is
+            applied before the spec's `size`.
         tracks: Sources on the video's clock, by name.
         references: Sources on their own clocks.
         extra: Anything else; passed through to the clip.

@@ -58,18 +58,20 @@ def _frame_rule(value: Any) -> str:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ClipSpec:
-    """What a clip holds. Frozen and hashable; survives JSON and pickle.
+    """What a clip holds. A spec is frozen and hashable, and can be stored as JSON or pickled.
 
     Attributes:
         num_frames: Frames in the clip. None takes all that fit.
-        fps: The exact grid that any source is placed on. None follows the source.
+        fps: The clip's exact frame rate, to which any source is retimed. None keeps the source's.
         stride: Source frames per clip frame. With `fps`, it needs `fps_tolerance`.
         max_fps: The stride is raised until the rate is at most this.
         fps_tolerance: Refuse sources whose rate / stride is further than this from `fps`.
             With `max_fps` and no `fps`, sources this far over the cap are retimed, not strided.
-        frame_rule: The allowed frame counts, such as "4n+1".
-        short_clip: For a source that is too short: "error", "shorten", "hold" its last frame, or
-            "spread" the clip over it at a higher rate.
+        frame_rule: The allowed frame counts, such as "4n", "4n+1" or "17n+5".
+        short_clip: What to do if the source is too short. "error" raises `ShortClipError`.
+            "shorten" takes the most frames that `frame_rule` allows. "hold" repeats the last frame
+            with silence, and marks both. "spread" raises the clip's rate so that it runs from the
+            first frame to the last, and cannot be used with `fps`.
         min_frames: The fewest real frames that "shorten", "hold" and "spread" accept.
         trim_head, trim_tail: Shares of the segment to leave out at either end.
         max_frame_error: Seconds that a frame may lie from its tick.
@@ -80,7 +82,7 @@ class ClipSpec:
         short_video: With that clock, "hold" a video's last frame, or "loop" it back and forth.
         size: (height, width), a short side, or None for the display size.
         portrait_size: The (height, width) for pictures that are no wider than high.
-        crop: How to reach a (height, width): "center", "random", "pad" or "stretch".
+        crop: How to reach a (height, width): "center", "random", "pad" (black) or "stretch".
         upscale: False keeps a picture whose short side is already under a short-side `size`.
         follow: A window that moves with a face or a box, in place of `crop`.
         flip: The chance of a horizontal flip.
@@ -102,7 +104,7 @@ class ClipSpec:
         mel: Mel features, for `clip.mel`.
         mel_windows: Frames (before, after) that each frame's own window of `mel` also covers,
             for `clip.mel_windows`.
-        mismatch_gap: Least shift in seconds of `clip.mismatched_audio`. None loads none.
+        mismatch_gap: Load `clip.mismatched_audio`, from at least this many seconds away.
         motion_frames: Frames before the clip, for `clip.motion`.
         reference_window: Load a second window that does not overlap the clip.
         tracks: The record's tracks to load, by name.

@@ -73,7 +73,9 @@ class _MovingTrack(_PictureTrack):
 
 @dataclass(frozen=True, kw_only=True)
 class VideoTrack(_MovingTrack):
-    """A side video on the clip's clock: uint8 [T, 3, H, W]. A still may stand in for it.
+    """A side video on the clip's clock: uint8 [T, 3, H, W].
+
+    The source is a video, a folder of numbered frames, or a still that is shown throughout.
 
     Attributes:
         size: None shares the video's crop and size. Anything else gives the track its own
@@ -96,8 +98,9 @@ class MaskTrack(_MovingTrack):
 class DepthTrack(_MovingTrack):
     """Like `MaskTrack`, for values such as depth: float32 [T, 1, H, W], exactly as stored.
 
-    The source is a video, a still or a folder of frames with up to 16 bits, or a `.npy` array
-    [T, H, W]. An array has no rate, so it needs one row for each frame.
+    The source may be 16-bit PNG or TIFF, float TIFF, a folder of those, or grey video such as FFV1.
+    An 8-bit video gives its levels from 0 to 255. The source may also be an array [T, H, W] in
+    `.npy` or `.npz`, which needs one row for each frame.
     """
 
     fill: float | None = None  # type: ignore[assignment]
@@ -133,7 +136,10 @@ class ImageTrack(_PictureTrack):
 
 @dataclass(frozen=True, kw_only=True)
 class ArrayTrack:
-    """An array with one row per time step: [T, ...]. It is a `.npy`, `.npz` or camera file.
+    """An array with one row per time step: [T, ...].
+
+    The source is a `.npy` file, a `.npz` file with one array, or a camera file with 19 numbers a
+    line. Nothing is unpickled.
 
     Attributes:
         rate: Rows per second. It is not needed if there is one row for each frame.
@@ -200,10 +206,11 @@ class Follow:
         track: An `ArrayTrack` of the spec that holds boxes or points. Without one named "box",
             that name means the face that `curate` chose.
         scale: The window's shorter side over the box's longer side.
-        smoothing: Seconds over which the window's motion is smoothed. 0 is none.
+        smoothing: The standard deviation, in seconds, of the Gaussian that smooths the window's
+            motion. 0 is none.
         level: Turn the window so that the eyes are level. Of your own points, the first two are
             the eyes, from the picture's left to its right.
-        shift: (right, down) from the box's centre to the window's, in the box's longer side.
+        shift: (right, down) from the box's centre to the window's. 1 is the box's longer side.
         inside: Keep the window within the picture. It is moved, and shrunk if it does not fit.
         required: False gives a record with nothing to follow a centre crop, not an error.
     """
@@ -231,11 +238,12 @@ class Follow:
 
 @dataclass(frozen=True, kw_only=True)
 class Mel:
-    """Mel features. By default log10 power, with `steps_per_frame` columns for each frame.
+    """A mel spectrogram with librosa's filters. By default it is log10 power.
 
     Attributes:
-        hop: Samples between columns, in place of `steps_per_frame`. The columns are then those
-            of the whole sound, from the last one that is not after the clip's start.
+        steps_per_frame: Columns for each frame.
+        hop: Samples between columns, in place of `steps_per_frame`. The spectrogram is then that
+            of the whole sound, sliced from the column at or before the clip's start.
         preemphasis: The coefficient of the filter that is applied first. 0 is none.
         scale: "log_power", or "wav2lip": decibels of the magnitude, mapped to -4 to 4.
         sample_rate: Refuse a spec at any other rate.
@@ -267,7 +275,11 @@ class Mel:
 
     @classmethod
     def preset(cls, name: str) -> Mel:
-        """Return the features of a published model: "wav2lip", or "latentsync", which equal it."""
+        """Return the spectrogram of "wav2lip" or of "latentsync", which are the same.
+
+        It has 16 kHz, pre-emphasis 0.97, FFT 800, hop 200, and 80 bands of magnitude from 55 to
+        7600 Hz, with -100 to 0 dB mapped to -4 to 4.
+        """
         checked("mel preset", name, one_of("wav2lip", "latentsync"))
         return cls(
             n_fft=800,
