@@ -16,7 +16,7 @@ from avsync.errors import CorruptMediaError, NoVideoError
 from avsync.media.audio.reader import Piece, Sound
 from avsync.media.containers.packets import Packet, new_packet
 from avsync.media.packs.peaks import restore_peaks
-from avsync.media.packs.stored_index import StoredIndex, StoredPackets, StoredSound, damaged
+from avsync.media.packs.stored_index import StoredIndex, StoredPackets, StoredSound, checksum_error
 from avsync.media.video.order import WORTH_THREADS, set_up
 from avsync.media.video.reader import DecodedFrame, Video
 from avsync.storage.sources import Input
@@ -106,7 +106,7 @@ class PackedVideo(Video):
             except (av.FFmpegError, _ChecksumError):
                 frame = None
             if frame is None or frame.pts != number or frame.is_corrupt:
-                raise damaged(f"the video near {decimal(self.times.time(number))} s")
+                raise checksum_error(f"the video near {decimal(self.times.time(number))} s")
             if number in shown:
                 yield DecodedFrame(number, frame)
         self._leave_decoder(decoder)  # one that met damage or was interrupted is not used again
@@ -189,4 +189,4 @@ class PackedSound(Sound):
             yield at, np.multiply(steps.T, 2.0**-31, dtype=np.float32)
 
     def _damaged(self, sample: int) -> CorruptMediaError:
-        return damaged(f"the audio near {decimal(sample / self.rate)} s")
+        return checksum_error(f"the audio near {decimal(sample / self.rate)} s")

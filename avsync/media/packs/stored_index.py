@@ -110,7 +110,7 @@ def _from_columns(columns: Ints, base: int) -> StoredPackets:
     return StoredPackets(steps.cumsum(), places, sizes, checksums, keyframes, base)
 
 
-def damaged(part: str) -> CorruptMediaError:
+def checksum_error(part: str) -> CorruptMediaError:
     """Return the error for a `part` of a packed file whose checksum fails."""
     return CorruptMediaError(
         f"{part} is damaged: it does not match the pack's checksum. Fetch the file again, or run "
@@ -161,7 +161,7 @@ def _read(data: Input, head: bytes, at: int) -> StoredIndex | None:
     if zlib.crc32(table, zlib.crc32(head[:checksum_at])).to_bytes(4) != head[checksum_at:table_at]:
         if table_size < box_size:  # the sizes agree, so a short file is no damaged number
             data.check_size(table_at + table_size)
-        raise damaged("its index")
+        raise checksum_error("its index")
     if version > FORMAT_VERSION:
         raise UnsupportedMediaError("it was packed by a newer avsync. Upgrade to read it.")
     text, _, columns = zlib.decompress(table).partition(b"\n")
@@ -190,7 +190,7 @@ def _read_version_1(data: Input, head: bytes, at: int, box_size: int) -> StoredI
     header_size = OPENING.size + _VERSION_1_SIZES.size
     content = data.read_at(at + header_size, covered)
     if zlib.crc32(content, box_size) != checksum or content[text_size - 1 : text_size] != b"}":
-        raise damaged("its index")
+        raise checksum_error("its index")
     facts = json.loads(content[:text_size])
     numbers = np.frombuffer(content[text_size : box_size - header_size], "<i8")
     counts = 3 * facts["video"]["frames"], facts["video"]["keyframes"]
