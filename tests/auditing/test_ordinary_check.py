@@ -65,7 +65,7 @@ def test_what_gaps_fill_loads_is_no_error(found):
 
 
 def test_a_track_is_as_long_as_what_it_begins_with(found, tmp_path):
-    short = write(tmp_path / "short.mp4", seconds=2, audio=None)["video"]
+    short = write(tmp_path / "short.mp4", seconds=2, first=75, audio=None)["video"]
     (rows := tmp_path / "rows.npy").write_bytes(npy(np.zeros((200, 3))))
 
     def codes(source, kind):

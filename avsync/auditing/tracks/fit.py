@@ -21,6 +21,8 @@ def check_shape(opened: OpenedRecord, name: str) -> Iterator[Finding]:
     try:
         opened.track_geometry(name)
     except TrackError as failure:
+        if failure.source != track.name:  # it is about a pack's baked windows
+            raise
         own, main = (video.picture.display_size for video in (track, opened.video))
         aspects = {"track_aspect": own[1] / own[0], "video_aspect": main[1] / main[0]}
         yield error("track_aspect", str(failure), track=name, **aspects)
