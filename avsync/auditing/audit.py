@@ -48,7 +48,7 @@ class Cause:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
-    """Iterating gives one dict per record, as `avsync check --json` prints them.
+    """The result of `check`. Iterating gives one dict per record, as `--json` prints them.
 
     The rows stay on disk until `table` is asked for.
 
@@ -78,11 +78,12 @@ class Audit:
 
     @property
     def manifest(self) -> Path:
-        """The clean manifest."""
+        """The path of the clean manifest, for `ClipDataset`."""
         return self.folder / f"{CLEAN}.parquet"
 
     @property
     def report(self) -> Path:
+        """The path of report.html."""
         return self.folder / REPORT
 
     @cached_property

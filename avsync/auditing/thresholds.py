@@ -20,8 +20,9 @@ class Thresholds:
         stream_offset: Seconds between the start of the sound and of the picture.
         silence_db: Sound whose peak stays under this many dBFS is silent.
         clipped_share: The share of samples at full scale.
-        frozen_levels: A picture that nowhere changes by more than this, of 255, is frozen,
-        frozen_share: unless more than this share of it changes in most frames, as a camera's does.
+        frozen_levels: A picture that nowhere changes by more than this, of 255, is frozen.
+        frozen_share: A picture is not frozen if more than this share of it changes in most frames,
+            as the noise of a camera on a quiet scene does.
         decord_error: Seconds by which decord's frames may miss their sound.
         lip_offset: Seconds between the lips and the voice.
         track_motion: A track is called blank, frozen or unrelated only if a part of its video

@@ -130,6 +130,7 @@ class ClipPlan:
 
     @property
     def end(self) -> Fraction:
+        """The time at which the clip's last frame and its audio end."""
         return self.start + len(self.frame_indices) / self.fps
 
     def __repr__(self) -> str:

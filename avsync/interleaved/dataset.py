@@ -41,11 +41,14 @@ class InterleavedDataset(SourceDataset[InterleavedSample, InterleavedBatch]):
         spec: For the videos. Images take only its size, crop and flip.
         tasks: By name, the weight of a built-in task ("generate", "describe", "edit", "answer"),
             or a mapping with `elements` and any of weight, target, targets, end, aligned and
-            spread_fps. "edit" also takes instruction_first.
+            spread_fps. "edit" also takes `instruction_first`, which puts the instruction before
+            the input. By default, "generate", "edit" and "answer" have equal weights.
         tokenizer: A Hugging Face tokenizer, for each text's `input_ids`.
         latent_stride: The (frames, height, width) of pixels behind one latent. With it, a column
             of stored latents is loaded in place of pixels.
-        latent_layout: The order of the stored latents' axes, such as "CTHW" or "THWC".
+        latent_layout: The order of the stored latents' axes, such as "CTHW" or "THWC". An image's
+            may lack the T. Without it they are read as "CTHW", and an array that could also be
+            "THWC" is an error.
         vit_size: A (height, width) or a square's side at which conditions are loaded too, for
             their `vit_video`.
         vit_patch: The (frames, height, width) of pixels that make one of that ViT's tokens.

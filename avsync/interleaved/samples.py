@@ -67,10 +67,12 @@ class InterleavedSample:
 
     @property
     def conditions(self) -> tuple[Element, ...]:
+        """The elements that the model is given."""
         return tuple(element for element in self.elements if not element.is_target)
 
     @property
     def targets(self) -> tuple[Element, ...]:
+        """The elements that the model has to produce."""
         return tuple(element for element in self.elements if element.is_target)
 
     def tokens(self, budget: TokenBudget) -> int:

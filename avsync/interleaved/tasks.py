@@ -93,11 +93,16 @@ class Task:
 
     Attributes:
         elements: Columns in order. "a|b" is the first that the row has, and "a?" may be absent.
+            The words image, video, bytes, path and latents in a name give its kind, and any other
+            column is text. "image:COLUMN" states the kind, and "features:COLUMN" marks stored
+            ViT features.
         target: The kind of the targets. By default, that of the last element.
-        targets: How many of the last elements of that kind are targets, or "random".
+        targets: How many of the last elements of that kind are targets, or "random". The
+            other elements before the last target are conditions, and later ones are not loaded.
         end: "random" ends the sample at any element of that kind, in place of the last.
-        aligned: Whether the videos show the same moments, as those of an edit pair do.
-        spread_fps: Spread the frames over the whole video, at about this rate.
+        aligned: Whether the videos share their start, crop and flip, as those of an edit do.
+        spread_fps: Take frames from the whole video at about this rate, and not from one window.
+            The spec's `num_frames` is then the most, and `clip.fps` is the exact rate.
         fallback: The elements for a row that fits no task otherwise.
     """
 

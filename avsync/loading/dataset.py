@@ -86,6 +86,7 @@ class ClipDataset(SourceDataset[Clip, Batch]):
 
     Args:
         manifest: Anything that `read_manifest` takes, its result, or a `mix` of several.
+        seed: Fixes the order of the records and every random choice.
         start: Where clips begin, as for `load_clip`.
         text_dropout: The chance that a clip's text becomes "".
         inpaint: The kind of `clip.inpaint_mask`: "mixed", one kind, or weights by kind.

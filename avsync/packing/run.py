@@ -48,6 +48,7 @@ class Pack:
 
     @property
     def bytes(self) -> int:
+        """The size of the packed files."""
         return int(pc.sum(self._results["bytes"]).as_py() or 0)
 
     def __len__(self) -> int:
@@ -91,8 +92,8 @@ def pack(
         source: A file, folder, glob or manifest: anything that `read_manifest` takes or gives.
         out: The folder for the files and manifest.parquet. With Ray, every node must see it.
         shard_size: Bundle the files into tar shards of this many records.
-        crf: The pictures' quality, from 1 to 51. Lower is better and larger. As in x264, 6 more
-            makes the quantiser twice as coarse.
+        crf: The pictures' quality, from 1 to 51. Lower is better and larger. The default gives
+            about 41 dB, and 6 more makes the quantiser twice as coarse.
         keyframe_interval: Frames from one keyframe to the next. By default it is what loads
             `spec.num_frames` fastest, and at most 12.
         workers, ray, timeout, progress, storage_options: As for `check`.
