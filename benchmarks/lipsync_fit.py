@@ -31,7 +31,7 @@ _MOUTH_RIDGE, _VOICE_RIDGE = 1.0, 0.2
 _WEIGHT_POWER = 0.85  # of a pair's correlation; weak pairs hold the detail that tells phrases apart
 _ROUNDS = 3
 _PLAUSIBLE_MS = 250  # a larger estimate is more likely wrong than true of a training clip
-_SWAPS_REFUSED = 0.995
+_SWAPS_REFUSED = 0.997
 
 
 def fit(clips: Sequence[Clip]) -> CorrelationScorer:

@@ -56,7 +56,7 @@ _DIGITS = 4
 def describe(seen: Observations, stretch: Stretch, record: Record) -> Row:
     """Return the fields of `STRETCH`, and the encoded "face_track" of a kept face."""
     frames, (start, end) = stretch.frames, seen.span(stretch.frames)
-    row = {"start": start, "end": end, "cause": stretch.cause, "reason": stretch.reason}
+    row: Row = {"start": start, "end": end, "cause": stretch.cause, "reason": stretch.reason}
     row |= {"is_still": seen.is_still} | shown(seen, stretch)
     after_break = {change.stop for change in seen.transitions}
     row["begins_shot"] = frames.start in after_break

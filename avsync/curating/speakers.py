@@ -42,8 +42,9 @@ _STILL_TALKING = 1.0  # enough to believe that a confirmed face goes on while an
 # Most chance matches are brief, or have an unusual offset, or lips that do not look as if they
 # speak. Such a turn needs up to this many times the least confidence.
 _SURE = 1.4
-_SUSTAINED_SECONDS = 5.0
-_SAME_OFFSET_MS = 40  # as the record's typical offset; a brief match hardly lands there by chance
+# The seconds of speech that are no longer brief. A record with a sure match is known not to be
+# dubbed, so fewer are enough there.
+_SUSTAINED_SECONDS, _SUSTAINED_IF_NOT_DUBBED = 3.5, 2.0
 _USUAL_OFFSET_MS = 200  # from zero, or from the record's typical offset
 _LIVELY_LIPS = 0.045  # their median speed in face widths a second; a smile is slower
 
@@ -85,17 +86,18 @@ def find_turns(
     lags = _lag_of_each_passage(at_every_lag, seconds)
     evidence = _Evidence(at_every_lag[:, np.arange(len(lags)), lags], seconds)
     lively = seconds * [[_is_lively(face, span, speech) for span in spans] for face in faces]
+    spoken_shares = np.array([speech.spoken[speech.between(*span)].mean() for span in spans])
 
     turns = []
     for numbers, speakers in evidence.turns(lags):
         speaker, rival = speakers[0], faces[speakers[1]] if speakers[1:] else None
         said = evidence.speaks[speaker] & (lags == lags[numbers[0]])
-        peak = peak_of(whole := combined([curves[speaker][n] for n in np.flatnonzero(said)]))
+        peak = peak_of(combined([curves[speaker][n] for n in np.flatnonzero(said)]))
         in_step = lively[speaker] @ evidence.speaks[speaker] >= lively[speaker].sum() / 2
         looks_spoken = bool(in_step and lively[speaker, numbers].any())
         frames = range(passages[numbers[0]].start, passages[numbers[-1]].stop)
         scores = tuple(evidence.score(one, numbers) for one in speakers[:2])
-        match = peak.lag_ms, peak.confidence, whole.seconds
+        match = peak.lag_ms, peak.confidence, float((seconds[speaker] * spoken_shares) @ said)
         turns.append(Turn(faces[speaker], frames, *match, looks_spoken, rival, scores))
     return turns
 
@@ -104,14 +106,13 @@ def needed_confidences(turns: Sequence[Turn], least: float) -> dict[Turn, float]
     """Return the confidence at which each of a record's turns is unlikely to be a chance match."""
     sure = [turn.offset_ms for turn in turns if turn.confidence >= _SURE * least]
     typical = float(np.median(sure)) if sure else math.inf
+    sustained = _SUSTAINED_IF_NOT_DUBBED if sure else _SUSTAINED_SECONDS
 
     def needed(turn: Turn) -> float:
         from_typical = abs(turn.offset_ms - typical)
         if not turn.looks_spoken or min(abs(turn.offset_ms), from_typical) > _USUAL_OFFSET_MS:
             return _SURE * least
-        if from_typical <= _SAME_OFFSET_MS:
-            return least
-        return least * float(np.clip(math.sqrt(_SUSTAINED_SECONDS / turn.seconds), 1, _SURE))
+        return least * float(np.clip(math.sqrt(sustained / (turn.seconds + TINY)), 1, _SURE))
 
     return {turn: needed(turn) for turn in turns}
 

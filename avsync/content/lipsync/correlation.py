@@ -20,7 +20,7 @@ from avsync.errors import SpecError
 
 _DELAYS = np.arange(0, 30, 2)  # in steps; a feature's autocorrelation is gone after these
 _BURST_STEPS = 8
-_OVERLAP_SHARE = 0.9  # the rest keeps a lag at which nothing overlaps from dividing by zero
+_OVERLAP_SHARE = 0.5  # more would inflate the scores of lags at which little overlaps
 
 
 @dataclass(frozen=True, eq=False)

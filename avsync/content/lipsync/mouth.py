@@ -40,7 +40,7 @@ _LIP_GRID = np.linspace(-0.28, 0.28, 20) + 1j * np.linspace(-0.145, 0.145, 12)[:
 _LIP_WEIGHTS = gaussian(_LIP_GRID, 0, 0.16, 0.07)
 _LUMA = np.array([0.3, 0.59, 0.11], np.float32)
 _JAW_STEP = 0.028
-_JAW_GRID = _JAW_STEP * (np.arange(30) - 14.5 + 1j * (np.arange(30) - 13)[:, None])
+_JAW_GRID: Points = _JAW_STEP * np.add.outer(1j * (np.arange(30) - 13), np.arange(30) - 14.5)
 
 
 class _FlowScale(NamedTuple):
@@ -167,7 +167,7 @@ def _travel(times: Floats, pose: Pose, centres: Points) -> list[Floats]:
     def along(slopes: Floats, change: Floats, weights: Floats) -> Floats:
         texture = slopes**2 @ weights
         steps = -(slopes * change) @ weights / (texture + 0.1 * texture.mean(0) + 1e-4)
-        return _JAW_STEP * np.pad(steps.cumsum(0), ((1, 0), (0, 0)))
+        return np.asarray(_JAW_STEP * np.pad(steps.cumsum(0), ((1, 0), (0, 0))))
 
     def at(scale: _FlowScale) -> tuple[Floats, Floats]:
         change, down, right = differences(times, patches, scale.blur)
