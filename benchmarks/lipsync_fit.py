@@ -32,6 +32,7 @@ _WEIGHT_POWER = 0.85  # of a pair's correlation; weak pairs hold the detail that
 _ROUNDS = 3
 _PLAUSIBLE_MS = 250  # a larger estimate is more likely wrong than true of a training clip
 _SWAPS_REFUSED = 0.997
+_UNSEEN_MARGIN = 1.05  # chance matches score a little higher with speakers outside the fit
 
 
 def fit(clips: Sequence[Clip]) -> CorrelationScorer:
@@ -39,7 +40,8 @@ def fit(clips: Sequence[Clip]) -> CorrelationScorer:
     scorer = fit_mixes(clips)
     chance = [_curve(clip, scorer, voice) for clip, voice in swaps(clips, clips)]
     confidences = [peak_of(curve).confidence if curve else 0.0 for curve in chance]
-    return replace(scorer, threshold=round(float(np.quantile(confidences, _SWAPS_REFUSED)), 2))
+    threshold = _UNSEEN_MARGIN * round(float(np.quantile(confidences, _SWAPS_REFUSED)), 2)
+    return replace(scorer, threshold=round(threshold, 2))
 
 
 def fit_mixes(clips: Sequence[Clip]) -> CorrelationScorer:

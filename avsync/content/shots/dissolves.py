@@ -22,6 +22,8 @@ _LEAST_RELATIVE_CHANGE = 0.25  # of the edges' energy; it is 1 between unrelated
 # dissolve, 0 in a pan, and up to 2 where the picture blurs.
 _LEAST_LOSS, _MOST_LOSS = 0.6, 1.4
 _MOST_MOVED_LIKENESS = 0.27  # unrelated pictures reach about 0.12 at the best of the shifts
+# Two talking heads may be framed alike, but their histograms differ by more than this.
+_OTHER_LEVELS, _MOST_IF_OTHER_LEVELS = 10.0, 0.4
 _GAIN_BY_MOVING = 0.15  # in likeness; beyond it, a shift explains the change
 _EXACT_BLEND = 0.2  # a deviation
 
@@ -75,7 +77,10 @@ def _are_two_shots(thumbnails: Thumbnails, old: int, new: int) -> bool:
     unrelated = thumbnails.likeness(old, new) < _MOST_LIKENESS
     if change.mean() < _LEAST_CHANGE or not (widespread or unrelated):
         return False
-    if (moved := thumbnails.moved_likeness(old, new)) < _MOST_MOVED_LIKENESS:
+    moved = thumbnails.moved_likeness(old, new)
+    before, after = thumbnails.histograms(slice(old, new + 1, new - old))
+    other_levels = np.abs(after - before).mean() > _OTHER_LEVELS
+    if moved < (_MOST_IF_OTHER_LEVELS if other_levels else _MOST_MOVED_LIKENESS):
         return True
     if moved > thumbnails.likeness(old, new) + _GAIN_BY_MOVING:
         return False
