@@ -30,7 +30,8 @@ def shown(seen: Observations, stretch: Stretch) -> Row:
     frames, (start, end) = stretch.frames, seen.span(stretch.frames)
     spare = max(0.0, end - start - _PLAYED_SECONDS)
     # What matters of a stall is where it begins, and of anything else its middle.
-    start += 0 if stretch.cause == DropCause.STALL else spare / 2
+    if stretch.cause != DropCause.STALL:
+        start = float(seen.edges[seen.edges.searchsorted(start + spare / 2, "right") - 1])
     end = min(end, start + _PLAYED_SECONDS)
     stills = [frames[len(frames) // 2]]
     if stretch.cause == DropCause.TRANSITION:
