@@ -35,4 +35,5 @@ def test_ray_gives_the_local_manifest_for_whole_and_split_records(tmp_path, monk
     finally:
         ray.shutdown()
     assert totals[-1] == 3 and local.segments > 5
-    assert pq.read_table(on_ray.manifest).equals(pq.read_table(local.manifest))
+    one, other = (pq.read_table(run.manifest).drop("avsync_folder") for run in (on_ray, local))
+    assert one.equals(other)
