@@ -54,11 +54,12 @@ class Curation:
 
     @property
     def manifest(self) -> Path:
-        """The kept segments, for `ClipDataset`."""
+        """The path of the manifest of kept segments, for `ClipDataset`."""
         return self.folder / MANIFEST
 
     @property
     def report(self) -> Path:
+        """The path of report.html."""
         return self.folder / REPORT
 
     @property
@@ -73,6 +74,7 @@ class Curation:
 
     @property
     def kept_hours(self) -> float:
+        """The length of all kept segments."""
         return self._totals.kept_seconds / 3600
 
     @property

@@ -21,7 +21,8 @@ class LipSync:
             offset halfway through the stretch that `reason` names.
         confidence: The peak's height plus half of its lead over any other lag. An answer needs
             `threshold`. It grows with the record's length, and `score` does not.
-        verdict: "undetermined" is not a pass.
+        verdict: "in_sync", "offset" or "undetermined", which is not a pass.
+        reason: The offset in words, or why there is none.
         drift_ms_per_s: Positive when the sound gets later. Set only when drift is detected.
         correctable: The offset is confident and constant, so subtracting `offset_ms / 1000` from
             the record's `audio_offset` removes it. Also true within the tolerance.
