@@ -143,6 +143,7 @@ def traffic(server: Server, sources: list[Any]) -> list[str]:
 
 def row(folder: Path, corpus: str, server: Server, root: str, clips: int, rounds: int) -> list[str]:
     here, there = records_of(folder, corpus, str(folder)), records_of(folder, corpus, root)
+    single_load = traffic(server, there[:12])  # first, while no other request is on its way
     ways = {"disk": partial(ours, here, clips)}
     ways |= {str(wait): delayed(server, wait, partial(ours, there, clips)) for wait in DELAYS}
     if corpus != "shards":
@@ -166,7 +167,7 @@ def row(folder: Path, corpus: str, server: Server, root: str, clips: int, rounds
         corpus,
         f"{1000 * np.median(spent['disk']):.1f} ms",
         *ratios,
-        *traffic(server, there[:12]),
+        *single_load,
     ]
 
 

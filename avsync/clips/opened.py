@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from fractions import Fraction
 from functools import partial
 from itertools import chain
@@ -54,8 +54,8 @@ from avsync.spec import AudioTrack, ClipSpec
 from avsync.storage.deadline import DEFAULT_TIMEOUT, run_guarded
 from avsync.storage.inputs import requesting_together
 from avsync.storage.remote.file import saving_round_trips
-from avsync.storage.remote.read_ahead import is_rehearsed
-from avsync.storage.urls import is_remote
+from avsync.storage.remote.read_ahead import computed_once, is_rehearsed
+from avsync.storage.urls import is_remote, sources_of
 from avsync.timeline.frames import Segment
 from avsync.timeline.windows import Window
 
@@ -159,6 +159,18 @@ class OpenedRecord(RecordSources):
         with blaming(self.name):
             return self._planner.plan(start, randomness)
 
+    def plans(self, draws: Sequence[tuple[Start, Randomness]]) -> list[ClipPlan]:
+        """Return a plan for each of `draws`. Those that reading ahead has made are used again."""
+
+        def plan_all() -> list[ClipPlan]:
+            return [self.plan(*draw) for draw in draws]
+
+        if not all(map(is_remote, sources_of(self.record))):
+            return plan_all()
+        # Not the whole record, whose `extra` may hold values that cannot be compared.
+        record = [getattr(self.record, f.name) for f in fields(Record) if f.name != "extra"]
+        return computed_once((record, self.spec, list(draws)), plan_all, self.name)
+
     def window_starts(self) -> list[Fraction]:
         """Return the starts of windows that follow each other through the record, and all load."""
         with blaming(self.name):
@@ -220,7 +232,7 @@ class OpenedRecord(RecordSources):
         audio_transform: AudioTransform | None = None,
     ) -> list[ArrayClip]:
         """Plan and read a clip for each of `draws`. A named start moves away from damage."""
-        plans = [self.plan(*draw) for draw in draws]
+        plans = self.plans(draws)
         movable = [number for number, (start, _) in enumerate(draws) if isinstance(start, str)]
         read = partial(self.read, plans, allocators, audio_transform=audio_transform)
         for _ in range(_MOST_MOVES):
@@ -372,7 +384,7 @@ def expect_clips(
 ) -> None:
     """Request the bytes that `read_clips` will need for `draws`, and decode nothing."""
     with OpenedRecord(source, spec, options) as opened:
-        opened.run(lambda _: opened.expect([opened.plan(*draw) for draw in draws]))
+        opened.run(lambda _: opened.expect(opened.plans(draws)))
 
 
 def read_clip(

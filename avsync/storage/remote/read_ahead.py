@@ -1,8 +1,8 @@
 """Fetch the bytes of coming loads while the present one is decoded.
 
 A load is rehearsed in a background thread: it opens its files, makes its plan and requests the
-ranges that it will read. The real load then finds those files open, with their bytes at hand. It
-does all of its own work again, so a rehearsal that fails or is dropped changes only the speed.
+ranges that it will read. The real load then finds those files open, with their bytes at hand, and
+does whatever is still to do. So a rehearsal that fails or is dropped changes only the speed.
 """
 
 from __future__ import annotations
@@ -12,13 +12,15 @@ import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Self
+from typing import Self, TypeVar, cast
 
 from avsync.record import InShard, Source
 from avsync.storage import retries
 from avsync.storage.deadline import cancel_loads_on, check_deadline
 from avsync.storage.remote.file import RemoteFile
 from avsync.storage.threads import Pool
+
+T = TypeVar("T")
 
 LOADS_AHEAD = 64  # enough for two round trips of 100 ms, at a few milliseconds a clip
 MOST_BYTES = 128 << 20
@@ -32,6 +34,7 @@ class _Rehearsal:
     def __init__(self, owner: ReadAhead, key: Hashable, work: Callable[[], object]) -> None:
         self.key, self.work, self._owner = key, work, owner
         self.files: dict[str, RemoteFile] = {}
+        self.results: list[tuple[object, object]] = []
         self.requested_bytes = 0
         self.is_taken = self.has_succeeded = False
         self.ended, self.dropped = threading.Event(), threading.Event()
@@ -40,6 +43,11 @@ class _Rehearsal:
         if url not in self.files:
             self.files[url] = RemoteFile(url, near, self._before_request)
         return self.files[url]
+
+    def wait(self, name: str) -> None:
+        """Wait for the rehearsal's end, within the deadline of the load of the file `name`."""
+        while not self.ended.wait(_POLL_SECONDS):
+            check_deadline(name)
 
     def _before_request(self, size: int) -> None:
         self._owner.wait_for_room(self, size)
@@ -61,8 +69,8 @@ def shared_file(url: str, near: int) -> RemoteFile | None:
     if (current := _current.get()) is None:
         return None
     rehearsal, is_real = current
-    while is_real and not rehearsal.ended.wait(_POLL_SECONDS):
-        check_deadline(url)
+    if is_real:
+        rehearsal.wait(url)
     return None if is_real and url not in rehearsal.files else rehearsal.file(url, near)
 
 
@@ -77,6 +85,25 @@ def is_rehearsed(source: Source) -> bool:
         and isinstance(url, str)
         and url in rehearsal.files
     )
+
+
+def computed_once(arguments: object, compute: Callable[[], T], name: str) -> T:
+    """Return `compute()`, or what it gave in this load's rehearsal for equal `arguments`.
+
+    The result must depend only on those and on remote files. `name` is the file that a timeout
+    names. A second call in one load computes again.
+    """
+    if (current := _current.get()) is None:
+        return compute()
+    rehearsal, is_real = current
+    if not is_real:
+        rehearsal.results.append((arguments, result := compute()))
+        return result
+    rehearsal.wait(name)
+    for place, (known, _) in enumerate(rehearsal.results):
+        if known == arguments:
+            return cast(T, rehearsal.results.pop(place)[1])
+    return compute()
 
 
 class ReadAhead:

@@ -1,16 +1,21 @@
 """Rehearsals save the real load its requests, stay within bounds, and change nothing else."""
 
+import shutil
 import threading
 import time
 from functools import partial
 
 import pytest
+import torch
 
 import avsync
+from avsync.clips.opened import OpenedRecord, expect_clips, read_clips
+from avsync.clips.randomness import UNSEEDED
 from avsync.storage import retries
 from avsync.storage.remote import read_ahead
 from avsync.storage.remote.read_ahead import ReadAhead
 from avsync.storage.sources import open_input
+from tests.support.media import numbers, video
 from tests.support.servers import http_server
 
 CONTENT = bytes(range(256)) * 4096
@@ -111,3 +116,17 @@ def test_a_stalled_rehearsal_counts_against_the_loads_own_timeout(server):
         with ahead.taking("a"), pytest.raises(avsync.ReadTimeoutError, match="file"):
             avsync.load_clip(url, avsync.ClipSpec(), timeout=0.3)
         go_on.set()
+
+
+def test_a_load_uses_its_rehearsals_plan_only_for_the_same_draw(server, tmp_path, monkeypatch):
+    shutil.copy(video("mp4_25"), tmp_path / "a.mp4")
+    url, spec = f"{server.url}/a.mp4", avsync.ClipSpec(num_frames=2)
+    planned, plan = [], OpenedRecord.plan
+    monkeypatch.setattr(OpenedRecord, "plan", lambda *a: planned.append(a[1]) or plan(*a))
+    with ReadAhead() as ahead:
+        for start in (1, 2):
+            ahead.announce(start, partial(expect_clips, url, spec, [(1, UNSEEDED)]))
+            with ahead.taking(start):
+                (clip,) = read_clips(url, spec, [(start, UNSEEDED)])
+            assert numbers(torch.from_numpy(clip.video)) == [25 * start, 25 * start + 1]
+    assert planned == [1, 1, 2]
