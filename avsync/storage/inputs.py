@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -150,6 +150,18 @@ class Input(io.RawIOBase):
             content = self._read_file(self._offset + position, count)
         timing.charge("read", began)
         return content
+
+    def read_each(self, positions: Sequence[int], count: int) -> list[bytes]:
+        """Return `count` bytes from each of `positions`, much sooner than `read_at` would."""
+        if isinstance(self._file, RemoteFile) or not (self._status and hasattr(os, "pread")):
+            return [self.read_at(position, count) for position in positions]
+        check_deadline(self.label)
+        with reporting_io(self._place):
+            number = self._file.fileno()
+            return [
+                os.pread(number, max(0, min(count, self.size - position)), self._offset + position)
+                for position in positions
+            ]
 
     def _read_file(self, position: int, count: int) -> bytes:
         if isinstance(self._file, RemoteFile):
