@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 from bisect import bisect_right
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from fractions import Fraction
 from functools import partial
@@ -34,6 +34,7 @@ from avsync.media.containers.streamed import with_true_sizes
 from avsync.storage import cache, disk_cache
 from avsync.storage.deadline import check_deadline
 from avsync.storage.disk_cache import Index
+from avsync.storage.remote.file import SMALL_FILE
 from avsync.storage.sources import CallbackInput, Input, requesting_together
 from avsync.timeline.exact import decimal
 
@@ -259,6 +260,16 @@ class Container:
     def is_remote(self) -> bool:
         return self._data.is_remote
 
+    @property
+    def is_small(self) -> bool:
+        """Whether all of the file takes about as long to fetch as a part of it."""
+        return self._data.size <= SMALL_FILE
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether any part of the file can be read without a request."""
+        return self._data.at_hand(0, self._data.size) == self._data.size
+
     def sample_readers(self, number: int, samples: list[int]) -> Iterator[Read]:
         """Yield for each of these samples of an MP4 stream a function that reads a part of it."""
         entries = self.stream(number).index_entries
@@ -268,14 +279,20 @@ class Container:
 
         return (partial(read, entry.pos, entry.size) for entry in map(entries.__getitem__, samples))
 
-    def expect_heads(self, number: int, samples: list[int], count: int) -> None:
-        """Start fetching the first `count` bytes of these samples of an MP4 stream."""
-        if not self.is_remote:
-            return
+    def sample_heads(
+        self, number: int, samples: list[int], count: int
+    ) -> Sequence[bytes | memoryview]:
+        """Return `count` bytes from the start of each of these samples of an MP4 stream."""
         entries = self.stream(number).index_entries
+        places = [entries[sample].pos for sample in samples]
+        if self.is_small:
+            low = min(places)
+            span = memoryview(self._data.read_at(low, max(places) + count - low))
+            return [span[place - low : place - low + count] for place in places]
         with requesting_together():
-            for sample in samples:
-                self._data.expect(entries[sample].pos, entries[sample].pos + count)
+            for place in places if self.is_remote else ():
+                self._data.expect(place, place + count)
+        return self._data.read_each(places, count)
 
     def expect_first_packets(self) -> None:
         """Start fetching the first sample of each stream of a remote MP4, which opening decodes."""

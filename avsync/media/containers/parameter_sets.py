@@ -41,10 +41,18 @@ class Syntax:
         has_lengths = at and len(self._extradata) > at and self._extradata[0] == 1
         self._length_size = (self._extradata[at] & 3) + 1 if at and has_lengths else 0
 
-    def may_have_settings(self, packet: memoryview) -> bool:
-        """Return False for most packets that have none, much sooner than `settings_in` does."""
+    def may_have_settings(self, packet: bytes | memoryview) -> bool:
+        """Return False if the packet, or its first bytes, reach a picture without any settings.
+
+        This is much faster than `settings_in`.
+        """
         if width := self._length_size:
-            return len(packet) > width and packet[width] not in self._of_picture
+            at = width
+            while at < len(packet) and (kind := packet[at]) not in self._of_settings:
+                if kind in self._of_picture:
+                    return False
+                at += width + int.from_bytes(packet[at - width : at])
+            return True
         code = _FIRST_CODE[self._codec].search(packet)
         return code is not None and code[0][3] in self._of_settings
 

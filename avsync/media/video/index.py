@@ -38,9 +38,9 @@ _FINEST_TIME_BASE = Fraction(1, 1_000_000)
 
 @dataclass
 class SettingsSurvey:
-    """How many of an MP4's first keyframes were found to bring no new decoder settings."""
+    """How far an MP4 was searched for new decoder settings."""
 
-    plain_keyframes: int = 0
+    plain: int = 0  # none were found before this packet
 
 
 @dataclass(frozen=True, eq=False)

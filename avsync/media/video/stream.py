@@ -21,7 +21,7 @@ from avsync.media.video import ffv1
 from avsync.media.video import index as video_index
 from avsync.media.video.order import damaged, video_decoder
 from avsync.media.video.reader import DecodedFrame, StaleIndexError, Video
-from avsync.media.video.settings import changes_for
+from avsync.media.video.settings import changes_for, first_needed
 from avsync.timeline.exact import decimal
 
 # Decoders that obey `skip_frame` packet by packet and leave the other frames bit-exact.
@@ -61,7 +61,8 @@ class VideoStream(Video):
         if self.picture.interlaced:
             wanted = self._with_neighbours(wanted)
         for run, key in self._runs(wanted):
-            first, stop = int(index.keyframes[key]), self._packet_after(run)
+            first = first_needed(self._container, index, int(index.keyframes[key]))
+            stop = self._packet_after(run)
             self._container.expect_packets(index.stream, index.packets, first, stop - 1)
 
     def _runs(self, wanted: Ints) -> list[tuple[Ints, int]]:

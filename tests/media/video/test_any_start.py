@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from av.packet import PacketSideData, packet_sidedata_type_from_literal
 
+from avsync.storage.remote.file import SMALL_FILE
 from fixtures.synckit.signals import read_frame_number, render_frame
 from tests.support.frames import assert_same_from_any_start, read
 from tests.support.media import write
@@ -89,14 +90,63 @@ def test_a_header_that_the_container_renews(tmp_path, name):
     assert_shows(assert_same_from_any_start(tmp_path / name), range(40))
 
 
-@pytest.mark.parametrize("sent", ["once", "new ones repeated"])
-def test_settings_that_change_in_a_remote_file(tmp_path, sent):
+def recoloured(path, carrier, frames=40, keyframes="8"):
+    """Write H.264 whose chroma quantiser changes at frame 16. A miss decodes without an error."""
+    parts = [
+        packet
+        for numbered, offset in [(range(16), 0), (range(16, frames), -12)]
+        for packet in video_packets(
+            "libx264", numbered, qp="24", g=keyframes, chromaoffset=str(offset)
+        )
+    ]
+    settings, pictures = zip(*(split_settings("libx264", part) for part, _ in parts), strict=True)
+    packets = [
+        (settings[16] * (n == carrier) + pictures[n], is_keyframe, 1)
+        for n, (_, is_keyframe) in enumerate(parts)
+    ]
+    facts = {"height": 96, "width": 160, "pix_fmt": "yuv420p", "extradata": settings[0]}
+    return mux(path, "libx264", packets, **facts)
+
+
+@pytest.fixture
+def remote():
     store, url = fsspec.filesystem("memory"), "memory://settings-test.mp4"
-    store.pipe(url, joined(tmp_path / "a.mp4", "libx264", (96, 160), sent).read_bytes())
-    try:
-        assert_shows(assert_same_from_any_start(url), range(40))
-    finally:
-        store.rm(url)
+
+    def upload(path):
+        store.pipe(url, path.read_bytes())
+        return url
+
+    yield upload
+    store.rm(url)
+
+
+def with_padding(path):
+    """Append a box that makes the file too large to be surveyed in full."""
+    with path.open("ab") as file:
+        file.write((SMALL_FILE + 8).to_bytes(4) + b"free" + bytes(SMALL_FILE))
+    return path
+
+
+@pytest.mark.parametrize("sent", ["once", "new ones repeated"])
+def test_settings_that_change_in_a_large_remote_file(tmp_path, remote, sent):
+    url = remote(with_padding(joined(tmp_path / "a.mp4", "libx264", (96, 160), sent)))
+    assert_shows(assert_same_from_any_start(url), range(40))
+
+
+@pytest.mark.parametrize("carrier", [16, 15], ids=["keyframe", "other frame"])
+def test_a_change_that_causes_no_error_in_a_small_file(tmp_path, remote, carrier):
+    path = recoloured(tmp_path / "a.mp4", carrier)
+    whole = read(recoloured(tmp_path / "b.mkv", carrier))
+    assert not np.array_equal(read(recoloured(tmp_path / "lost.mp4", None))[33], whole[33])
+    for source in (path, remote(path)):
+        assert np.array_equal(read(source, indices=[33]), whole[33:34])
+        assert np.array_equal(assert_same_from_any_start(source), whole)
+
+
+def test_a_change_that_causes_no_error_in_a_long_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("avsync.media.video.settings._SECONDS_FOR_MANY", 60)
+    path = with_padding(recoloured(tmp_path / "a.mp4", 16, frames=300, keyframes="1"))
+    assert np.array_equal(read(path, indices=[299])[0], read(path)[299])
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
