@@ -26,6 +26,8 @@ class PartHistory:
         file: That file's name, without its folder so that a corpus can move.
         source: That file's whole source, once the history belongs to a record. It is not stored.
         correction: The part's offset before and after steps corrected it.
+        sidecar_shift: The seconds by which a sidecar, without its offset, was behind the video's
+            own sound when it was corrected. If that changes, the file has been overwritten.
         segment: The record's start and end before a step narrowed them.
         packed_as: The JSON of the kind that a pack stored it as, on the pack's own clock.
         uncropped: Whether it is a still that a pack has kept whole, in the original's picture.
@@ -35,6 +37,7 @@ class PartHistory:
     file: str
     source: object = field(default=None, compare=False, repr=False)
     correction: tuple[Number, Number] | None = None
+    sidecar_shift: Number | None = None
     segment: tuple[Number | None, Number | None] | None = None
     packed_as: str | None = None
     uncropped: bool = False
