@@ -82,8 +82,9 @@ class VideoTrack(_MovingTrack):
             centre crop: (height, width), a short side, or "native".
         fill: The level for a record without this track, which is otherwise an error.
         align: "frame" pairs frames by number, and needs equal counts. "time" gives each video
-            frame the track's nearest one. "auto" pairs by number if the counts are equal, and
-            otherwise by time.
+            frame the track's nearest one. "auto" pairs by number if the counts are equal, or
+            if a video's count is within 2% while its duration is further off. Otherwise it
+            pairs by time.
         origin: What the track begins with: the "video", or the record's "segment". "auto" means
             the segment if the track has its length and not the video's.
     """
@@ -196,6 +197,10 @@ class ArrayTrack:
 
 PictureTrack: TypeAlias = VideoTrack | MaskTrack | DepthTrack | ImageTrack
 Track: TypeAlias = PictureTrack | ArrayTrack | AudioTrack
+
+
+def is_made_from_sound(kind: Track) -> bool:
+    return isinstance(kind, AudioTrack) or (isinstance(kind, ArrayTrack) and kind.origin == "audio")
 
 
 @dataclass(frozen=True, kw_only=True)

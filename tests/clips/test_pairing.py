@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import avsync
 from avsync import ArrayTrack, MaskTrack, Record, VideoTrack
@@ -31,6 +32,25 @@ def test_equal_counts_pair_by_frame_unless_the_spec_says_by_time(control):
     assert numbers(clip.tracks["control"]) == clip.tracks["rows"].tolist() == [236, 237, 238, 239]
     timed = load(record, 7.9, tracks={"control": VideoTrack(align="time")})
     assert numbers(timed.tracks["control"])[-1] == 231
+
+
+@pytest.mark.parametrize(("frames", "fps"), [(239, 29), (237, 29), (242, 29), (239, 25), (239, 60)])
+def test_a_control_at_a_wrong_rate_pairs_by_frame_though_it_lost_a_few(control, frames, fps):
+    clip = load(Record(FAST, tracks=control(frames, fps)), 7.7, tracks=CONTROL, sample_rate=None)
+    shown = list(range(230, min(frames, 240)))
+    assert numbers(clip.tracks["control"]) == numbers(clip.video) == shown
+
+
+def test_so_does_one_that_was_made_from_the_segment(control):
+    record = Record(PLAIN, start=1.6, end=5.6, tracks=control(99, 30, first=40))
+    clip = load(record, 5.4, num_frames=4, tracks=CONTROL)
+    assert numbers(clip.tracks["control"]) == numbers(clip.video) == [135, 136, 137, 138]
+
+
+def test_a_resampled_control_with_nearly_the_count_pairs_by_time(control):
+    sources = control(196, Fraction(49, 2), draw=lambda n: render_frame(round(n / 0.98), 160, 96))
+    clip = load(Record(PLAIN, tracks=sources), 7.8, num_frames=2, tracks=CONTROL)
+    assert numbers(clip.tracks["control"]) == numbers(clip.video) == [195, 196]
 
 
 def test_rows_without_a_rate_need_equal_counts():
@@ -143,3 +163,16 @@ def test_a_track_shares_the_crop_only_if_it_has_the_videos_shape(main, own, fits
 def test_a_square_control_is_not_stretched(control):
     with pytest.raises(avsync.TrackError, match="control.mp4: .*96 wide and 96 high"):
         load(Record(PLAIN, tracks=control(5, size=(96, 96))), num_frames=2, tracks=CONTROL)
+
+
+def test_the_control_of_a_still_is_a_resized_copy_and_no_photograph():
+    picture = render_frame(5, 640, 360)
+
+    def loaded(size):
+        tracks = {"control": png(np.asarray(Image.fromarray(picture).resize(size)))}
+        return load(Record(png(picture), tracks=tracks), tracks=CONTROL, sample_rate=None)
+
+    clip = loaded((640, 368))
+    assert (clip.video.float() - clip.tracks["control"]).abs().mean() < 1
+    with pytest.raises(avsync.TrackError, match="cannot share a crop"):
+        loaded((512, 512))

@@ -27,6 +27,8 @@ _ENCODER_ROWS = 2  # convolutional encoders give a row or two less than their in
 _RAGGED_SOUND = Fraction(1, 20)  # seconds
 _SAME_LENGTH = Fraction(1, 4)  # seconds; tools that cut a segment miss it by a few frames
 _SAME_RATE = 0.002  # which takes 29.97 for 30
+# Tools lose a video's last frames, or add some to fill a batch, and optical flow has one less.
+_SPARE_FRAMES, _SPARE_SHARE = 2, 0.02
 
 
 def segment_of_track(record: Record, name: str, frames: FrameTimes) -> Segment:
@@ -103,12 +105,25 @@ class Pairing:
     def _place(self, origin: str, align: str, segment: Segment) -> None:
         if origin == "segment" or (origin == "auto" and self._spans(segment, align)):
             self.origin, self.made_for = "segment", segment
-        equal = self.count == self.made_for.stop - self.made_for.first
-        self.by_frame = self.follows_picture and (
-            align == "frame" or self._own_times is None or (align == "auto" and equal)
-        )
-        self._check_counts()
+        if self.follows_picture and (align == "frame" or self._own_times is None):
+            self.by_frame = True
+            self._check_counts()
+        elif self.follows_picture and align == "auto":
+            self.by_frame = self._has_the_count_of(self.made_for)
         self.start += self.made_for.start
+
+    def _has_the_count_of(self, span: Segment) -> bool:
+        """Return whether the track was made frame by frame from `span`, whatever rate it states.
+
+        A video may miss the count by a few frames, if it misses the duration by more than that.
+        """
+        frames, times = span.stop - span.first, self._own_times
+        spare = abs(self.count - frames)
+        if times is None or not isinstance(self.source, Video):
+            return not spare
+        if spare > max(min(_SPARE_FRAMES, frames // 10), _SPARE_SHARE * frames):
+            return False
+        return not spare or abs(times.end - (span.end - span.start)) * times.rate > spare + 1
 
     def _spans(self, segment: Segment, align: str) -> bool:
         """Return whether the track was made from `segment`, and not from the whole video."""
@@ -116,18 +131,23 @@ class Pairing:
         if len(frames) == 1 or segment.stop - segment.first == len(frames):
             return False
         if self.follows_picture and (align != "time" or times is None):
-            if self.count == segment.stop - segment.first:
+            if self.count == len(frames):
+                return times is not None and lasts_as_long_as(segment, times.end)
+            if self._has_the_count_of(segment) and not self._is_nearer_the_whole(segment):
                 # A track at a lower rate that lasts as long as the video may have that count too.
                 return times is None or align == "frame" or not self._spans_video(times, segment)
-            if self.count == len(frames) and not (times and lasts_as_long_as(segment, times.end)):
-                return False
         return times is not None and lasts_as_long_as(segment, times.end)
+
+    def _is_nearer_the_whole(self, segment: Segment) -> bool:
+        off_segment = abs(self.count - (segment.stop - segment.first))
+        return abs(self.count - len(segment.frames)) <= off_segment
 
     @staticmethod
     def _spans_video(times: FrameTimes, segment: Segment) -> bool:
         off_video = abs(times.end - segment.frames.end)
         off_segment = abs(times.end - (segment.end - segment.start))
-        return off_video <= min(1 / times.rate, off_segment / 2)
+        slack = max(_SPARE_FRAMES / times.rate, _SPARE_SHARE * segment.frames.end)
+        return off_video <= min(slack, off_segment / 2)
 
     @cached_property
     def _own_times(self) -> FrameTimes | None:

@@ -54,8 +54,14 @@ def _check_resized(pairing: Pairing, own: Size, *shapes: Size) -> None:
 
 
 def _is_another_picture(pairing: Pairing) -> bool:
-    """Return whether the track is a photograph, which need not be a resized copy of the video."""
-    return pairing.is_still and isinstance(pairing.kind, ImageTrack | VideoTrack)
+    """Return whether the track is a photograph, which need not be a resized copy of the video.
+
+    A still that stands beside a video may be one, such as a background. The control of a still is
+    made from that still, as a control video is from its video.
+    """
+    if isinstance(pairing.kind, VideoTrack):
+        return pairing.is_still and len(pairing.shot.frames) > 1
+    return isinstance(pairing.kind, ImageTrack)
 
 
 class TrackPlanner:
