@@ -227,6 +227,8 @@ class Record:
         """Drop what is known of a sound or a track that has been replaced, and its correction."""
         has_moved = history.video != self.video  # then its other files may have moved with it
         sound = history.sound and _still_true(history.sound, _blank_sound_history(self), has_moved)
+        if self.audio is None and _has_another_name(history.video, self.video):
+            sound = None  # another video brings another sound
         if history.sound and not sound:
             object.__setattr__(self, "audio_offset", _uncorrected(self.audio_offset, history.sound))
         tracks, offsets = {}, dict(self.track_offsets)
@@ -323,6 +325,12 @@ def _history_of_0_2_curation(record: Record) -> History | None:
     is_correction = abs(late_ms + float(record.audio_offset) * 1000) <= 1
     part = replace(_blank_sound_history(record), correction=(0.0, record.audio_offset))
     return History(sound=part) if is_correction else None
+
+
+def _has_another_name(before: Any, now: Source) -> bool:
+    """Return whether both sources are files, and their names differ apart from their folders."""
+    names = {unquote(blank_history(source).file) for source in (before, now)}
+    return len(names - {""}) == 2
 
 
 def _still_true(noted: PartHistory, now: PartHistory, by_name_alone: bool) -> PartHistory | None:

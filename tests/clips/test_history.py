@@ -43,6 +43,12 @@ def test_a_namesake_in_another_folder_is_another_sound_but_a_moved_corpus_is_not
     assert as_stored(corrected, audio="https://host/moved/talk.wav?sig=1").audio_offset == 0.1
 
 
+def test_a_video_of_another_name_brings_another_sound():
+    assert replace(with_sound_corrected(Record("a.mp4"), 0.1), video="dubbed.mp4").audio_offset == 0
+    with_sidecar = with_sound_corrected(Record("a.mp4", "a.wav"), 0.1)
+    assert replace(with_sidecar, video="sharper.mp4").audio_offset == 0.1
+
+
 def test_a_curation_of_0_2_0_loses_its_correction_with_its_sound():
     (segment,) = avsync.read_manifest(STORED / "curate_v1/manifest.parquet")
     assert replace(segment, text="new").audio_offset == -0.201
