@@ -19,7 +19,7 @@ from avsync.storage import buffers
 from avsync.tensors.clip import Clip, Tensors, as_tensor
 from avsync.tensors.precision import OpaqueList as OpaqueList  # saved batches name them here
 from avsync.tensors.precision import OpaqueTuple as OpaqueTuple
-from avsync.tensors.precision import PrecisionGuard
+from avsync.tensors.precision import PrecisionGuard, as_keyword
 
 Empty: TypeAlias = Callable[[Sequence[int], torch.dtype], Tensor]
 
@@ -100,7 +100,7 @@ class Batch(Tensors, Movable):
     def __getitem__(self, name: str) -> Any:
         if name not in self:
             raise KeyError(f"A batch has no part {name!r}. It has {', '.join(self.keys())}.")
-        return getattr(self, name)
+        return as_keyword(self, name)
 
     __iter__ = None  # its length counts clips and its keys name parts, so a loop could mean either
 

@@ -6,6 +6,7 @@ Neither has a way to exempt a field, and bfloat16 rounds a landmark at 1101.3 to
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from dataclasses import InitVar, dataclass
 from typing import Any
@@ -36,6 +37,30 @@ class OpaqueTuple(tuple[Any, ...]):
 
     def __new__(cls, items: Iterable[Any] = ()) -> OpaqueTuple:
         return super().__new__(cls, items)
+
+
+class _KeptFromFsdp(Tensor):
+    """Coordinates that FSDP's input cast passes over. Any operation gives a plain tensor."""
+
+    __torch_function__ = torch.nn.Parameter.__torch_function__
+
+    def to(self, *args: Any, **kwargs: Any) -> Tensor:
+        # Only its caller tells FSDP's cast from the model's own, which has to work.
+        caller = sys._getframe(1).f_globals.get("__name__", "")  # noqa: SLF001
+        if not caller.startswith("torch.distributed."):
+            return self.as_subclass(Tensor).to(*args, **kwargs)
+        is_cast = len(args) == 1 and isinstance(args[0], torch.dtype)
+        return self if is_cast else super().to(*args, **kwargs).as_subclass(_KeptFromFsdp)
+
+
+def as_keyword(batch: Any, name: str) -> Any:
+    """Return a part of a batch for `model(**batch)`, where FSDP gets it without the batch."""
+    part = getattr(batch, name)
+    if "torch.distributed.fsdp" not in sys.modules or not torch.distributed.is_initialized():
+        return part
+    if name == "tracks" and (exact := part.keys() & set(batch.coordinate_tracks)):
+        return part | {key: part[key].as_subclass(_KeptFromFsdp) for key in exact}
+    return part.as_subclass(_KeptFromFsdp) if name in _COORDINATE_FIELDS else part
 
 
 class _Coordinates:

@@ -3,6 +3,7 @@
 import copy
 import pickle
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ EXACT = {
     "points": ArrayTrack(rate=25, holds="points"),
     "depth": DepthTrack(),
     "camera": ArrayTrack(rate=25),
+    "poses": ArrayTrack(rate=25),
 }
 
 
@@ -37,6 +39,7 @@ def batch():
     tracks = {"points": npy(points), "features": npy(rng.random((rows, 4), np.float32))}
     tracks["depth"] = npy(rng.uniform(1000, 5000, (rows, 6, 10)).astype(np.float32))
     tracks["camera"] = "\n".join(["title", *[" ".join(["1.2345"] * 19)] * rows]).encode()
+    tracks["poses"] = npy(rng.random((rows, 4, 4), np.float32))
     references = [{"type": "video", "path": video("mp4_25")}]
     record = Record(video("mp4_25"), tracks=tracks | {TRACK_NAME: face}, references=references)
     spec = ClipSpec(
@@ -132,7 +135,14 @@ def test_fsdp(batch, one_rank, shard):
     model(batch).backward()
     assert_converted_but_whole(recorder.inputs[0], batch, torch.bfloat16)
     model(**batch).backward()
-    assert recorder.inputs[1]["plans"] == batch.plans and len(recorder.inputs[1]["references"]) == 2
+    parts = SimpleNamespace(**recorder.inputs[1])
+    assert_converted_but_whole(parts, batch, torch.bfloat16)
+    halved = parts.face_points.to(torch.bfloat16)  # as a model does for its own layers
+    assert (halved.dtype, type(halved), type(parts.face_points + 1)) == (
+        torch.bfloat16,
+        torch.Tensor,
+        torch.Tensor,
+    )
 
 
 def test_a_users_own_conversion_stands(batch):

@@ -8,13 +8,15 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from avsync.fields import Size, height_and_width
+from avsync.media.array import CAMERA_COLUMNS
 from avsync.spec import ArrayTrack, AudioTrack, DepthTrack, ImageTrack, MaskTrack, Track, VideoTrack
 from avsync.spec.parts import PictureTrack
 from avsync.timeline.exact import exact, round_half_up
 
 TrackContents: TypeAlias = Literal["pictures", "sound", "coordinates", "values"]
 
-CAMERA_ROW = (19,)
+# A line of a camera file, and the matrices of intrinsics, rotations and poses.
+_CAMERA_ROWS = {(CAMERA_COLUMNS,), (3, 3), (3, 4), (4, 4)}
 
 
 def usual_kind(name: str) -> PictureTrack:
@@ -29,7 +31,9 @@ def contents(kind: Track, shape: tuple[int, ...]) -> TrackContents:
     if isinstance(kind, AudioTrack):
         return "sound"
     if isinstance(kind, ArrayTrack):
-        return "values" if kind.holds == "values" and shape[1:] != CAMERA_ROW else "coordinates"
+        row = shape[1:] if kind.context is None else shape[2:]
+        is_camera = row in _CAMERA_ROWS and kind.origin != "audio"
+        return "coordinates" if is_camera or kind.holds != "values" else "values"
     return "coordinates" if isinstance(kind, DepthTrack) else "pictures"
 
 
