@@ -107,6 +107,7 @@ class ClipPlan:
         mismatch_start: The time that the mismatched audio is from.
         sounds: The span of each audio track.
         randomness: What its random choices were drawn from.
+        file: The video's path or URL, without credentials. It is None for bytes.
         tone_mapped: "HLG" or "PQ", if the source is HDR and its frames are mapped to BT.709.
     """
 
@@ -127,6 +128,7 @@ class ClipPlan:
     filled_reference_frames: tuple[int, ...] = ()
     sounds: Mapping[str, AudioPlan] = FrozenMap()
     randomness: Randomness = field(default=UNSEEDED, compare=False)
+    file: str | None = field(default=None, compare=False, repr=False)
 
     @property
     def end(self) -> Fraction:

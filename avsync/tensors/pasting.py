@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -156,6 +157,12 @@ def _check_same_frames(whole: ClipPlan, face: ClipPlan, name: str) -> None:
             "one from a pack and one from its original.",
             name,
         )
+    if whole.file and face.file and not _is_same_file(whole.file, face.file):
+        raise SyncError(
+            f"the faces are from {face.file}, and the frames from {whole.file}. Load both clips "
+            "from the same file, and keep two batches in the same order.",
+            name,
+        )
     if whole.frame_times != face.frame_times:
         ours, theirs = (
             f"{len(plan.frame_times)} frames from {decimal(plan.start)} s at "
@@ -168,6 +175,13 @@ def _check_same_frames(whole: ClipPlan, face: ClipPlan, name: str) -> None:
             "or use avsync.dub.",
             name,
         )
+
+
+def _is_same_file(one: str, other: str) -> bool:
+    try:
+        return one == other or os.path.samefile(*map(os.path.expanduser, (one, other)))
+    except OSError:  # a URL, a place in a shard, or a file that is gone
+        return os.path.basename(one) == os.path.basename(other)
 
 
 def _check_size(plan: ClipPlan, video: Tensor, name: str) -> None:

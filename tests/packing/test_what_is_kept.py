@@ -112,6 +112,15 @@ def test_a_pack_refuses_what_it_did_not_keep(tmp_path, movie, asked, named):
             avsync.load_clip(record, replace(spec, **asked))
 
 
+def test_a_following_window_larger_than_the_whole_pack_is_refused(tmp_path, movie):
+    boxes = {"box": saved(tmp_path / "box.npy", np.tile([50.0, 20, 110, 80], (60, 1)))}
+    spec = ClipSpec(size=(48, 48), tracks={"box": ArrayTrack(holds="boxes")})
+    copy = packed_one(tmp_path, Record(movie, tracks=boxes), spec)
+    assert avsync.load_clip(copy, replace(spec, follow=Follow())).follow_found.all()
+    with pytest.raises(avsync.PackMismatchError, match="would enlarge"):
+        avsync.load_clip(copy, replace(spec, follow=Follow(), size=(96, 96)))
+
+
 def test_a_pack_loads_under_its_own_gate_and_stride(tmp_path, movie):
     spec = replace(SPEC, num_frames=9, fps=15, stride=2, fps_tolerance=0.5)
     before, after = both(tmp_path, movie, spec)

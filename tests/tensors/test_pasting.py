@@ -1,6 +1,7 @@
 """`paste_back` on a barcode that wanders over a grey picture."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -156,3 +157,13 @@ def test_what_does_not_go_together_is_refused(record, tmp_path):
     ]:
         with pytest.raises(avsync.AVSyncError, match=message):
             paste_back(*arguments, **options)
+
+
+def test_faces_of_another_file_with_the_same_size_and_times_are_refused(record, tmp_path):
+    face, content = load(record, **FACE), Path(record.video).read_bytes()
+    (tmp_path / "a.mp4").write_bytes(content)
+    (tmp_path / "link.mp4").symlink_to(record.video)
+    with pytest.raises(avsync.SyncError, match="from the same file"):
+        paste_back(load(tmp_path / "a.mp4", num_frames=4), face.video, face)
+    for same in (tmp_path / "link.mp4", content):
+        assert paste_back(load(same, num_frames=4), face.video, face).shape == (4, 3, *SIZE)

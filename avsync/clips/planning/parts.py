@@ -97,10 +97,9 @@ class Parts:
         self.cropper = Cropper(spec, record.crop, inputs, self._pictured, self._tracks)
         if original:
             pack_limits.check_sound(spec, inputs, original)
-            if not self.cropper.follows:
-                # Only the spec's own request counts, not a crop that the record got after packing.
-                whole = Cropper(spec, None, inputs, self._pictured, self._tracks)
-                pack_limits.check_resolution(whole.fixed(UNSEEDED), inputs, original)
+            # Only the spec's size counts: not a following window's, nor a crop after packing.
+            whole = Cropper(spec, None, inputs, self._pictured, self._tracks)
+            pack_limits.check_resolution(whole.fixed(UNSEEDED), inputs, original)
 
     def with_all_sound(self) -> Parts:
         """Return a copy whose clips also hear the sound beyond the record's edges."""
@@ -188,6 +187,7 @@ class Parts:
             sounds={n: self._checked_audio(s, window) for n, s in self._inputs.sounds.items()},
             tone_mapped=self._inputs.video.picture.hdr,
             randomness=randomness,
+            file=None if isinstance(self._record.video, bytes) else self._inputs.video.name,
         )
 
     def plan_segment(self, face: FaceTarget | None) -> SegmentPlan:
