@@ -6,14 +6,15 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from fractions import Fraction
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from avsync.errors import SpecError
+from avsync.errors import SpecError, TrackError
 from avsync.fields import checked, instance_of
 from avsync.framing import baked, face_track
 from avsync.manifests import as_manifest
 from avsync.record import Embedded, Record, Source, as_record, source_name
 from avsync.spec import ClipSpec
+from avsync.spec.parts import is_made_from_sound
 from avsync.storage.urls import StorageOptions, with_options
 
 Upload: TypeAlias = Record | Source | Iterable[Record]
@@ -21,16 +22,24 @@ Upload: TypeAlias = Record | Source | Iterable[Record]
 _MANIFEST_SUFFIXES = (".parquet", ".csv", ".jsonl")
 
 
-def upload_and_segments(
-    video: Upload, spec: ClipSpec, options: StorageOptions | None
-) -> tuple[Record, list[Record] | None]:
-    """Return the record to dub, and its face segments. They are None if it needs tracking."""
+class Footage(NamedTuple):
+    """The record to dub, the segments that are ready for the model, and those to track first."""
+
+    upload: Record
+    ready: list[Record]
+    untracked: list[Record]
+
+
+def as_footage(video: Upload, spec: ClipSpec, options: StorageOptions | None) -> Footage:
+    """Return the footage that `dub`'s argument `video` stands for."""
     is_path = isinstance(video, str | os.PathLike)
     if is_path and not source_name(video).lower().endswith(_MANIFEST_SUFFIXES):  # type: ignore[arg-type]
         video = Record(video)  # type: ignore[arg-type]
     if isinstance(video, Record | bytes | Embedded):
         record = with_options(as_record(video), options)
-        return record, [record] if _knows_its_face(record, spec) else None
+        _refuse_tracks_of_the_old_sound(record, spec)
+        is_ready = _knows_its_face(record, spec)
+        return Footage(record, [record], []) if is_ready else Footage(record, [], [record])
     segments = list(as_manifest(video, options))
     names = list(dict.fromkeys(source_name(segment.video) for segment in segments))
     if len(names) != 1:
@@ -39,7 +48,23 @@ def upload_and_segments(
             f"{f', such as {names[0]} and {names[1]}' if names else ''}. Choose one: "
             "[record for record in manifest if record.video == path]."
         )
-    return Record(segments[0].video), segments
+    footage, needs_face = Footage(Record(segments[0].video), [], []), spec.follows_face or spec.face
+    for segment in segments:
+        _refuse_tracks_of_the_old_sound(segment, spec)
+        is_ready = _knows_its_face(segment, spec) or not needs_face
+        (footage.ready if is_ready else footage.untracked).append(segment)
+    return footage
+
+
+def _refuse_tracks_of_the_old_sound(record: Record, spec: ClipSpec) -> None:
+    """Raise for a track of the sound that went through `curate` or `pack` with the old sound."""
+    for name in record.history.tracks if record.history else ():
+        if name in spec.tracks and is_made_from_sound(spec.tracks[name]):
+            raise TrackError(
+                f"track {name!r} was made from the old sound, so the model would follow that. "
+                "Give the records a track that was made from the new sound.",
+                source_name(record.tracks[name]),
+            )
 
 
 def _knows_its_face(record: Record, spec: ClipSpec) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from fractions import Fraction
@@ -14,7 +15,7 @@ from avsync.clips.opened import OpenedRecord, ReadOptions
 from avsync.curating import face_segments
 from avsync.curating.criteria import Criteria
 from avsync.dubbing.faces import Model, generate
-from avsync.dubbing.inputs import Upload, inference_spec, upload_and_segments
+from avsync.dubbing.inputs import Upload, as_footage, inference_spec
 from avsync.dubbing.windows import Dubber, IndexCorrectedError
 from avsync.errors import SpecError
 from avsync.fields import checked, number, optional
@@ -42,6 +43,10 @@ class Dubbing:
     fps: Fraction
     frames: int
     dubbed_frames: int
+
+
+def _no_bar(label: str) -> AbstractContextManager[Progress]:
+    return nullcontext(lambda done, total: None)
 
 
 def dub(
@@ -87,22 +92,22 @@ def dub(
         raise SpecError(f"`model` is a {type(model).__name__}. Give a function of a clip.")
     checked("feather", feather, number(0, 0.5))
     faces_for = partial(generate, model, levels=checked("range", range, optional(black_and_white)))
-    upload, segments = upload_and_segments(video, spec, storage_options)
+    upload, ready, untracked = as_footage(video, spec, storage_options)
     models = None if lipsync_models is None else os.fspath(lipsync_models)
     refuse_overwriting(path := Path(out), upload.video, audio)
 
-    def bar(label: str) -> AbstractContextManager[Progress]:
-        return progress_bar(label) if progress else nullcontext(lambda done, total: None)
+    bar: Callable[[str], AbstractContextManager[Progress]] = progress_bar if progress else _no_bar
 
     def attempt(opened: OpenedRecord) -> Dubbing:
         # Bad files and arguments are refused here, before the slow tracking.
         dubber = opened.run(lambda _: Dubber(opened, audio, spec.short_video))
         fps, done, total = dubber.grid.fps, 0, len(dubber.grid.frames)
         writer = ClipWriter(out, fps=fps, sample_rate=dubber.sample_rate, crf=crf)
-        if (tracked := segments) is None:
-            with bar("Tracking faces") as report:
-                tracked = face_segments(
-                    upload, models=models, min_face_size=min_face_size, progress=report
+        tracked = list(ready)
+        with (bar if untracked else _no_bar)("Tracking faces") as report:
+            for record in untracked:
+                tracked += face_segments(
+                    record, models=models, min_face_size=min_face_size, progress=report
                 )
         with writer, bar("Dubbing") as report:
             for frames, wave in dubber.pieces(tracked, faces_for, feather):

@@ -114,13 +114,13 @@ class Dubber:
         generate: Callable[[Clip], Tensor],
         feather: float,
     ) -> Iterator[tuple[Tensor, Wave]]:
-        found = torch.ones(self._length) if clip.follow_found is None else clip.follow_found
+        found = clip.face_found if clip.follow_found is None else clip.follow_found
         placements = place_faces(clip.plan.geometry, self._whole, self._length)
         faces = generate(replace(clip, video=clip.video.clone()))  # a model may work in place
         for ticks in _in_pieces(new):
             frames = self._frames(ticks)
             for n, frame in enumerate(frames, ticks.start - window.start):
-                if found[n]:
+                if found is None or found[n]:
                     layer = with_change_mask(faces[n], clip.video[n])
                     blend(frame, layer, placements[n], feather, out=frame)
                     self.dubbed_frames += 1

@@ -27,7 +27,8 @@ from avsync.media.video.reader import Video
 from avsync.packing.coding import Coding
 from avsync.packing.side_files import as_png, save_depth, save_picture, save_rows
 from avsync.packing.transcode import FramesToPack, SoundToPack, transcode
-from avsync.spec import ArrayTrack, AudioTrack, ClipSpec, DepthTrack, Follow, Track, VideoTrack
+from avsync.spec import ArrayTrack, ClipSpec, DepthTrack, Follow, Track, VideoTrack
+from avsync.spec.parts import is_made_from_sound
 from avsync.storage.output import atomically, write_bytes
 
 # The fields of a spec that a pack depends on. Changing any other does not repack it.
@@ -45,7 +46,7 @@ def _packing_spec(opened: OpenedRecord) -> ClipSpec:
     values = {name: getattr(opened.spec, name) for name in SPEC_FIELDS}
     kinds = {name: _kind(opened, name) for name in opened.record.tracks if name not in OWN_TRACKS}
     if not opened.spec.sample_rate:
-        kinds = {name: kind for name, kind in kinds.items() if not _needs_sound(kind)}
+        kinds = {name: kind for name, kind in kinds.items() if not is_made_from_sound(kind)}
     if (follow := opened.spec.follow) and follow.track in opened.spec.tracks:
         kinds[follow.track] = opened.spec.tracks[follow.track]
     values["tracks"] = kinds
@@ -63,10 +64,6 @@ def _kind(opened: OpenedRecord, name: str) -> Track:
         except TrackError:  # it has another shape than the video, so it cannot share the crop
             return replace(kind, size="native")
     return kind
-
-
-def _needs_sound(kind: Track) -> bool:
-    return isinstance(kind, AudioTrack) or getattr(kind, "origin", None) == "audio"
 
 
 class Packer:

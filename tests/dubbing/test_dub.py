@@ -14,6 +14,7 @@ import avsync
 from avsync import ArrayTrack, ClipSpec, Follow, Record
 from avsync.dubbing import dub
 from avsync.framing.face_track import TRACK_NAME, encode_face_track
+from avsync.record import narrowed
 from fixtures.synckit.signals import render_audio, render_frame
 from tests.support import curating, faces
 from tests.support.faults import run_jobs_in_this_process
@@ -175,6 +176,24 @@ def test_a_users_own_boxes_lead_and_lost_frames_pass_through(run, upload):
     assert_painted(out.video, lambda n: n < 15)
 
 
+def test_frames_that_lost_the_face_pass_through_under_a_fixed_crop(run, upload):
+    frames = np.arange(FRAMES)
+    boxes, points = [box(n) for n in frames], np.zeros((FRAMES, 16, 2))
+    track = encode_face_track(frames / float(NTSC), boxes, 0 * frames, points, frames < 5)
+    spec = ClipSpec(num_frames=8, size=(48, 48), face=True)
+    result, _ = run(Record(upload, tracks={TRACK_NAME: track}), unchanged, spec, 0.5)
+    assert (result.frames, result.dubbed_frames) == (15, 5)
+
+
+def test_a_curated_track_of_the_old_sound_is_refused(run, upload, segments):
+    spec, whole = replace(SPEC, tracks={"vocals": avsync.AudioTrack()}), segments[0]
+    curated = narrowed(replace(whole, tracks={**whole.tracks, "vocals": upload}), 0, 0.5)
+    with pytest.raises(avsync.TrackError, match="'vocals' was made from the old sound"):
+        run([curated], unchanged, spec, 0.3)
+    renewed = replace(curated, tracks={**curated.tracks, "vocals": upload.read_bytes()})
+    assert run([renewed], unchanged, spec, 0.3)[0].dubbed_frames == 8
+
+
 def test_a_spec_that_does_not_follow_gets_its_crop_without_the_bars(run, segments):
     spec = ClipSpec(num_frames=8, fps=25, size=(48, 48), crop="random")
     _, out = run(segments, lambda clip: torch.full_like(clip.video, 255), spec, 0.6, feather=0)
@@ -248,11 +267,11 @@ def film(path):
     return curating.film(path, *shots, audio=None)
 
 
-@pytest.mark.parametrize("curated", [False, True])
-def test_the_face_is_tracked_in_each_shot(run, drawn_faces, tmp_path, curated, capsys):
+@pytest.mark.parametrize("kept", [None, "faces", "shots"])
+def test_the_face_is_tracked_in_each_shot(run, drawn_faces, tmp_path, kept, capsys):
     video = source = film(tmp_path / "mute.mp4")
-    if curated:
-        options = {"keep": "faces", "min_length": 0.5, "workers": 1, "min_face_size": 32}
+    if kept:
+        options = {"keep": kept, "min_length": 0.5, "workers": 1, "min_face_size": 32}
         video = avsync.curate([source], tmp_path / "curated", **options).manifest
     spec = ClipSpec(num_frames=8, size=(32, 32), follow=Follow(scale=1))
     result, out = run(video, lambda clip: 0 * clip.video, spec, 3, min_face_size=32)
