@@ -16,6 +16,7 @@ from torch.utils.data import Dataset, get_worker_info
 from avsync import errors
 from avsync.compat.rows import Row, RowDicts, with_rows
 from avsync.loading.dataset import ClipDataset
+from avsync.loading.failures import LEAST_LOADS, BrokenRecords
 from avsync.loading.fetcher import Fetcher
 from avsync.manifests import Manifest
 from avsync.record import Source
@@ -36,7 +37,14 @@ _log = logging.getLogger("avsync.compat")
 
 
 class Adapter(Dataset[SampleDict], ABC):
-    """Another project's dataset. It draws from Python's `random`, which scripts seed by worker."""
+    """Another project's dataset. It draws from Python's `random`, which scripts seed by worker.
+
+    Attributes:
+        max_failure_rate: The share of broken rows beyond which loading stops. None is a tenth.
+    """
+
+    max_failure_rate: float | None = None
+    _broken: BrokenRecords | None = None
 
     def __init__(self, manifest: Manifest, spec: ClipSpec, **options: Any) -> None:
         """`options` are passed to `ClipDataset`."""
@@ -69,6 +77,9 @@ class Adapter(Dataset[SampleDict], ABC):
                 "Row %d was replaced: %s", self._row_number(failure.index), failure.message
             )
         assert clip.index is not None
+        if clip.failures:  # only the replacements count, since they are drawn at random
+            self._broken = self._broken or BrokenRecords(len(self), self.max_failure_rate)
+            self._broken.charge([clip.index], clip.failures[1:], min(len(self), LEAST_LOADS))
         return self._sample(clip, clip.index)
 
     @property
@@ -83,6 +94,7 @@ def rows_attribute(view: type[RowDicts] = RowDicts) -> Any:
     def assign(adapter: Adapter, rows: Iterable[Row]) -> None:
         adapter.source = copy(adapter.source)  # a copy of the adapter may share it
         adapter.manifest = adapter.source.manifest = with_rows(adapter.manifest, rows)
+        adapter._broken = None  # noqa: SLF001
 
     return property(lambda adapter: view(adapter.manifest), assign)
 

@@ -188,6 +188,15 @@ def test_a_replacement_has_the_type_and_names_itself(root, caplog):
         dataset(ImageVideoDataset, root, [video(type=None)])[0]
 
 
+def test_a_corpus_that_is_half_missing_stops_unless_the_limit_is_raised(root):
+    rows = [still(), still("missing")] * 40
+    data, lenient = (dataset(ImageVideoDataset, root, rows) for _ in range(2))
+    with pytest.raises(avsync.FailureBudgetError, match="missing.png"):
+        list(map(data.__getitem__, range(80)))
+    lenient.max_failure_rate = 0.9
+    assert {lenient[n]["text"] for n in range(80)} == {"b"}
+
+
 def test_clips_stay_between_the_two_shares(root):
     shares = {"video_length_drop_start": 0.25, "video_length_drop_end": 0.75}
     data = dataset(ImageVideoDataset, root, [video()], enable_bucket=True, **shares)

@@ -102,8 +102,11 @@ class ImageVideoDataset(Dataset[SampleDict]):
     Attributes:
         manifest: The rows, in the order of `dataset`.
         spec, image_spec: How its videos and its stills are loaded.
+        max_failure_rate: The share of broken rows of one type beyond which loading stops. None is
+            a tenth.
     """
 
+    max_failure_rate: float | None = None
     _conditions: Conditions | None = None
 
     def __init__(
@@ -179,6 +182,7 @@ class ImageVideoDataset(Dataset[SampleDict]):
     def __getitem__(self, index: int) -> SampleDict:
         index %= len(self)
         part = self._videos if self._is_video[index] else self._stills
+        part.max_failure_rate = self.max_failure_rate
         return part[int(np.searchsorted(part.rows, index))]
 
 
