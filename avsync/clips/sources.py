@@ -147,7 +147,11 @@ class RecordSources:
         if name not in record.tracks:
             return mute(self.name)
         delay = exact(record.audio_offset) + exact(record.track_offsets.get(name, 0))
-        soundtrack = self._placed(record.tracks[name], delay, None)
+        try:
+            soundtrack = self._placed(record.tracks[name], delay, None)
+        except NoAudioError as error:  # whose remedies are for the record's own sound
+            problem = f"track {name!r} has no sound. Name a file that has, or leave the track out."
+            raise NoAudioError(problem, source_name(record.tracks[name])) from error
         kind, times = self.track_kind(name), soundtrack.times
         if not isinstance(kind, AudioTrack) or track_history(record, name).packed_as:
             return soundtrack

@@ -56,7 +56,7 @@ def test_a_short_mute_or_absent_audio_track(voice):
         load(record, 1.6, **spec)
     assert all(load(record, "random", seed, **spec).plan.end < 2.06 for seed in range(5))
     assert load(record, 1.6, gaps="fill", **spec).tracks_valid["voice"].sum() == 6400
-    with pytest.raises(avsync.NoAudioError, match="no_audio.mp4"):
+    with pytest.raises(avsync.NoAudioError, match="no_audio.mp4: track 'voice' has no sound"):
         load(Record(PLAIN, tracks={"voice": CORPUS / "no_audio.mp4"}), **spec)
     with pytest.raises(avsync.TrackError, match="no track 'voice'"):
         load(PLAIN, **spec)
