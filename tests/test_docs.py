@@ -104,7 +104,6 @@ def test_the_s3_guide_resumes_from_the_bucket(tmp_path):
     page = DOCS / "guides/s3.md"
     with s3_server(tmp_path) as (_, client):
         run_examples(page)
-        client.mkdir("corpus")
         client.put("packed", "corpus/packed", recursive=True)
         shutil.rmtree("packed")
         printed = run_examples(page, "needs S3")
