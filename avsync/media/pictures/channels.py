@@ -16,6 +16,7 @@ from avsync.media.pictures.colour_tags import FULL_RANGE, YCGCO
 from avsync.media.pictures.filters import FilterChain, Step, plane_arrays
 
 _OPAQUE = 255
+_OVERSHOOT = 0.5  # by which resizing may push a mask of floats out of its range
 _EXACT: Step = ("scale", "flags=bilinear+accurate_rnd+full_chroma_int")
 _GREY_CHROMA = 8  # the most 8-bit levels by which lossy coding tints a grey picture, on average
 
@@ -83,9 +84,10 @@ def colours(frame: av.VideoFrame, matrix: list[Step]) -> av.VideoFrame:
 
 
 def _float_levels(frame: av.VideoFrame) -> NDArray[Any]:
-    """Return levels up to 255. Floats that stay within 1 are shares of that."""
+    """Return levels up to 255. Floats that stay near 0 to 1 are shares of that."""
     values = np.nan_to_num(frame.to_ndarray())
-    return np.asarray(np.rint(values * 255 if values.max() <= 1 else values).clip(0, 255))
+    are_shares = values.max() <= 1 + _OVERSHOOT
+    return np.asarray(np.rint(values * 255 if are_shares else values).clip(0, 255))
 
 
 def _from_ycgco(frame: av.VideoFrame) -> Pixels:
@@ -110,19 +112,48 @@ def mask(frame: av.VideoFrame, *, by_alpha: bool) -> av.VideoFrame:
     name = frame.format.name
     if frame.format.has_palette:
         indices, palette = _palette(frame)
-        is_grey = (palette[:, 1:] == palette[:, 1:2]).all()
-        # A label map has a colour for each id, and often a transparent background as id 0.
-        if not is_grey and palette[1 : int(indices.max()) + 1, 0].min(initial=_OPAQUE) == _OPAQUE:
+        if _holds_ids(indices, palette):
             return _grey(indices)
     alpha = _alpha(frame)
     if alpha is not None and (by_alpha or alpha.min() < _OPAQUE):
         return _grey(alpha)
     if name == "grayf32le":
+        values = np.nan_to_num(frame.to_ndarray())
+        if values.min() < -_OVERSHOOT or values.max() > 255 * (1 + _OVERSHOOT):
+            raise _too_wide(values)
         return _grey(_float_levels(frame))
-    if name.startswith("gray16"):  # ids are often saved with 16 bits
-        levels: NDArray[Any] = frame.to_ndarray()
-        return _grey(levels if levels.max() <= 255 else levels >> 8)
+    if name.startswith("gray16"):
+        return _grey(_in_8_bits(frame.to_ndarray()))
     return frame
+
+
+def _holds_ids(indices: Pixels, palette: Pixels) -> bool:
+    """Return whether these are a label map's indices and palette."""
+    if palette[1 : int(indices.max()) + 1, 0].min(initial=_OPAQUE) < _OPAQUE:
+        return False  # only its background, id 0, may be transparent
+    if (palette == palette[0]).all():  # it was saved without a palette
+        return bool(indices.min() < indices.max())
+    colours = palette[palette[:, 0] > 0, 1:]  # encoders reserve a transparent entry of any colour
+    return bool((colours != colours[:, :1]).any())
+
+
+def _in_8_bits(values: NDArray[Any]) -> NDArray[Any]:
+    """Return the ids that were saved with 16 bits, or the top bits of a mask's levels."""
+    if (highest := int(values.max())) <= 255:
+        return values
+    if highest >> 8 < 255:  # it is nowhere white
+        used = np.flatnonzero(np.bincount(values.ravel()))
+        if len(used) <= 256 and not np.diff(used >> 8).all():
+            raise _too_wide(values)
+    return values >> 8
+
+
+def _too_wide(values: NDArray[Any]) -> UnsupportedMediaError:
+    return UnsupportedMediaError(
+        f"its values go from {values.min():g} to {values.max():g}, but a mask has ids or levels "
+        "from 0 to 255. Renumber or threshold them, or load the file as a DepthTrack, which keeps "
+        "any values."
+    )
 
 
 def depths(frame: av.VideoFrame) -> NDArray[Any]:

@@ -43,7 +43,7 @@ _COLOUR_TAGS = {
     "PNG": re.compile(rb"\0\0\0\x04cICP(.)(.)", re.DOTALL),
 }
 _TAGS_WITHIN = 1 << 16  # bytes
-_PNG_BIT_DEPTH = 24  # the byte that holds it
+_PNG_BIT_DEPTH, _BMP_BIT_DEPTH = 24, 28  # the bytes that hold them
 _EXIF_ORIENTATIONS = {
     2: Orientation(mirrored=True),
     3: Orientation(mirrored=True, upended=True),
@@ -218,9 +218,9 @@ def _opened(content: bytes) -> Image.Image:
 
 def _decoded(image: Image.Image, content: bytes) -> DecodedFrame:
     """Return the upright picture with all that it stores: its alpha, its palette or its 16 bits."""
-    kind, is_deep = str(image.format), _has_16_bit_colours(image, content) and not image.tell()
-    upright = image if is_deep else ImageOps.exif_transpose(image)
-    frame = _decoded_by_ffmpeg(image, content) if is_deep else _as_frame(upright)
+    kind, by_ffmpeg = str(image.format), _pillow_drops_bits(image, content) and not image.tell()
+    upright = image if by_ffmpeg else ImageOps.exif_transpose(image)
+    frame = _decoded_by_ffmpeg(image, content) if by_ffmpeg else _as_frame(upright)
     if kind in _COLOUR_TAGS and (tags := _COLOUR_TAGS[kind].search(content, 0, _TAGS_WITHIN)):
         frame.color_primaries, frame.color_trc = ord(tags[1]), ord(tags[2])
     if hdr_kind(frame) or is_wide_gamut(frame) or not icc.changes_colours(image):
@@ -229,7 +229,7 @@ def _decoded(image: Image.Image, content: bytes) -> DecodedFrame:
     @cache
     def in_srgb() -> av.VideoFrame:
         with _reporting_damage():
-            return _as_frame(icc.in_srgb(ImageOps.exif_transpose(image) if is_deep else upright))
+            return _as_frame(icc.in_srgb(ImageOps.exif_transpose(image) if by_ffmpeg else upright))
 
     return DecodedFrame(0, frame, in_srgb=in_srgb)
 
@@ -251,10 +251,12 @@ def _as_frame(image: Image.Image) -> av.VideoFrame:
     return av.VideoFrame.from_ndarray(pixels, "rgb24")
 
 
-def _has_16_bit_colours(image: Any, content: bytes) -> bool:
-    """Return whether Pillow would keep only 8 of its bits. Renderers save depth in such files."""
+def _pillow_drops_bits(image: Any, content: bytes) -> bool:
+    """Return whether it has 16-bit colours, in which renderers save depth, or is BMP with alpha."""
     if image.mode not in ("RGB", "RGBA", "LA"):
         return False
+    if image.format == "BMP":
+        return image.mode == "RGB" and content[_BMP_BIT_DEPTH] == 32
     if image.format == "TIFF":
         return image.tag_v2.get(ExifTags.Base.BitsPerSample, (8,))[0] == 16  # type: ignore[no-any-return]
     return image.format == "PNG" and content[_PNG_BIT_DEPTH] == 16
@@ -267,7 +269,8 @@ def _decoded_by_ffmpeg(image: Image.Image, content: bytes) -> av.VideoFrame:
         (frame,) = decoder.decode(new_packet(content)) + decoder.decode(None)
     except (av.FFmpegError, ValueError):  # Pillow reads more kinds of TIFF, and names the damage
         return _as_frame(ImageOps.exif_transpose(image))
-    pixel_format = "rgb48le" if image.mode == "RGB" else "rgba64le"
+    deep_format = "rgb48le" if image.mode == "RGB" else "rgba64le"
+    pixel_format = "rgba" if image.format == "BMP" else deep_format
     pixels = (orientation or Orientation()).shown(frame.to_ndarray(format=pixel_format))
     return av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), pixel_format)
 

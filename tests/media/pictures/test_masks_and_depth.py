@@ -190,3 +190,36 @@ def test_an_array_that_is_no_picture_is_refused(tmp_path):
     np.save(tmp_path / "flow.npy", np.zeros((3, 8, 8, 2)))
     with pytest.raises(avsync.TrackError, match=r"flow.npy: it has shape \(3, 8, 8, 2\)"):
         read(tmp_path / "flow.npy", "depth")
+
+
+def test_ids_that_were_saved_without_a_palette(tmp_path):
+    assert (read(saved(tmp_path / "a.png", paletted(IDS, [0] * 768)), "mask") == IDS).all()
+
+
+def test_an_unused_transparent_entry_does_not_make_greys_into_ids(tmp_path):
+    image = paletted(SHAPE // 255, [0, 0, 0, 255, 255, 255, 0, 255, 0])
+    assert (read(saved(tmp_path / "a.png", image, transparency=2), "mask") == SHAPE).all()
+
+
+def test_the_alpha_of_a_bmp(tmp_path):
+    path = saved(tmp_path / "a.bmp", Image.fromarray(rgba((40, 60, 200), SHAPE)))
+    assert (read(path, "mask") == SHAPE).all()
+    unused = saved(tmp_path / "b.bmp", Image.fromarray(rgba((40, 60, 200), SHAPE * 0)))
+    assert (read(unused) == (40, 60, 200)).all()
+
+
+def test_a_mask_of_floats_may_overshoot(tmp_path):
+    np.save(tmp_path / "a.npy", [SHAPE / 255, SHAPE / 230 - 0.05])
+    assert (read(tmp_path / "a.npy", "mask") == SHAPE).all()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [IDS * np.uint16(100), IDS + np.int32(26_000), IDS - np.int8(1), IDS * 9.0 - 12],
+    ids=["ids over 255", "instance ids", "negative ids", "logits"],
+)
+def test_values_that_a_mask_cannot_hold_are_refused(tmp_path, values):
+    np.save(tmp_path / "a.npy", values)
+    with pytest.raises(avsync.UnsupportedMediaError, match="a.npy: its values go .* DepthTrack"):
+        read(tmp_path / "a.npy", "mask")
+    assert (read(tmp_path / "a.npy", "depth") == values).all()
