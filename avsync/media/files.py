@@ -24,6 +24,7 @@ from avsync.errors import (
 )
 from avsync.media import array
 from avsync.media.array import ArrayFile
+from avsync.media.audio.chained import ChainedSound, is_chained
 from avsync.media.audio.reader import AudioStream, Sound, SoundFile
 from avsync.media.containers import headers
 from avsync.media.containers.container import Container
@@ -201,9 +202,11 @@ class Files:
                 return file
             if stream in (None, 0) and (index := self._stored_index(source)) and index.sound:
                 return PackedSound(self._input(source), index, index.sound)
-            if container := self.container(source):
-                return AudioStream(container, stream)
-            raise NoAudioError("a still has no sound. Set sample_rate=None.")
+            if (container := self.container(source)) is None:
+                raise NoAudioError("a still has no sound. Set sample_rate=None.")
+            if is_chained(container):
+                return ChainedSound(self._input(source), container, stream, self._closing)
+            return AudioStream(container, stream)
 
         return self._once(("sound", stream), source, open_it)
 

@@ -11,7 +11,7 @@ from avsync.errors import UnsupportedMediaError
 from avsync.limits import check_channels
 from avsync.media.audio.aac import AacDecoder
 from avsync.media.containers.container import Container, codec_name
-from avsync.media.containers.packets import CHECK_CRC
+from avsync.media.containers.packets import CHECK_CRC, Packet
 from avsync.media.containers.syncframes import MPEG_AUDIO
 
 Decoder: TypeAlias = av.AudioCodecContext | AacDecoder
@@ -55,6 +55,14 @@ def fresh_decoder(container: Container, number: int, extradata: bytes | None = N
 
     extradata = extradata or used.extradata
     return AacDecoder(create, extradata) if codec == "aac" else create(extradata)
+
+
+def decode_leniently(decoder: av.AudioCodecContext, packet: Packet) -> list[av.AudioFrame]:
+    """Return the packet's frames, or none if it is damaged."""
+    try:
+        return decoder.decode(packet)
+    except av.FFmpegError:
+        return []
 
 
 def _set_up(decoder: av.AudioCodecContext) -> None:

@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from avsync.arrays import Ints
 from avsync.errors import CorruptMediaError, NoAudioError, UnsupportedMediaError
 from avsync.limits import check_channels
-from avsync.media.audio.decoders import Decoder, fresh_decoder, stream_decoder
+from avsync.media.audio import vorbis
+from avsync.media.audio.decoders import Decoder, decode_leniently, fresh_decoder, stream_decoder
 from avsync.media.audio.runs import PacketRun, PlacedRun, join
 from avsync.media.containers.container import BARE_SOUND_FORMATS, Container, codec_name, time_base
 from avsync.media.containers.edits import Edit
@@ -218,13 +219,6 @@ def _read_opening(packets: Iterator[Packet], decoder: Decoder) -> _Opening:
     raise undecodable("audio", failure)
 
 
-def _decode_leniently(decoder: av.AudioCodecContext, packet: Packet) -> list[av.AudioFrame]:
-    try:
-        return decoder.decode(packet)
-    except av.FFmpegError:
-        return []
-
-
 def _has_samples_of_several_frames(
     container: Container, number: int, codec: str, opening: _Opening
 ) -> bool:
@@ -265,6 +259,10 @@ def _sample_counts(
     if codec.startswith("pcm_") and packets.sizes is not None:
         return packets.sizes * opening.samples // opening.packet_size
     stream = container.from_start(number)
-    decoder = stream_decoder(container, number)
-    counts = [sum(f.samples for f in _decode_leniently(decoder, packet)) for packet in stream]
+    decoder, counts, tried = stream_decoder(container, number), [], {}
+    for at, packet in enumerate(stream):
+        counts.append(sum(frame.samples for frame in decode_leniently(decoder, packet)))
+        if codec == "vorbis" and (len(packets) - at) % vorbis.TRIED_ONE_IN == vorbis.FROM_THE_END:
+            tried[at] = bytes(packet)
+    vorbis.check_codebooks(container, number, packets, tried)
     return np.array((counts + [0] * len(packets))[: len(packets)], np.int64)

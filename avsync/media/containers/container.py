@@ -344,7 +344,7 @@ class Container:
 
     def _renews_settings(self, number: int) -> bool:
         track = self.mp4_track(number)
-        return track.has_several_descriptions if track else self.format == "flv"
+        return track.has_several_descriptions if track else self.format in ("flv", "ogg")
 
     def _scan(self) -> _Scan:
         logs = {
@@ -407,6 +407,11 @@ class Container:
                         yield packet
         except av.FFmpegError as error:
             self._input.raise_failure()
+            if isinstance(error, av.error.PatchWelcomeError):
+                raise UnsupportedMediaError(
+                    "it uses a feature of its format that FFmpeg does not implement. Convert it "
+                    "with a program that plays it."
+                ) from error
             raise CorruptMediaError(
                 f"its packets cannot be read ({error.strerror}). Fetch the file again."
             ) from error

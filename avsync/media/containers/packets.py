@@ -211,11 +211,11 @@ class PacketLog:
         self._codec, self._rows = codec, array("q")
         self._places = array("q") if by_place else None
         self._opus = array("q") if codec == "opus" else None
-        # AAC states its rate in each packet of a bare stream. FLV and MP4 renew its settings.
+        # AAC states its rate in each packet of a bare stream. Containers renew its settings.
         states_rate = codec in (_RATE_BITS if by_place else STATE_THEIR_RATE)
         self._heads = bytearray() if states_rate else None
         self._extradata: dict[int, int | bytes] | None = (
-            {} if codec == "aac" and renews_settings else None
+            {} if codec in ("aac", "vorbis") and renews_settings else None
         )
         self._video = SettingsLog(codec, extradata) if codec in parameter_sets.CODECS else None
         self._is_bare, self._renews_settings = is_bare, renews_settings

@@ -5,9 +5,9 @@ FFmpeg reads such WAV, CAF, AU and FLAC files as they are, but not RF64, Wave64 
 
 from __future__ import annotations
 
-import io
 import re
 
+from avsync.media.containers.views import WithHeader
 from avsync.storage.sources import Input
 
 # Each matches a header up to its last size, if the sizes are unset.
@@ -16,18 +16,6 @@ _UNSET_SIZES = {
     "Wave64": re.compile(rb"riff.{12}\xff{8}.*?data\xf3\xac.{10}\xff{7}\x7f", re.DOTALL),
     "AIFF": re.compile(rb"FORM\0{4}AIF[FC].*?SSND\0{4}", re.DOTALL),
 }
-
-
-class _WithHeader(Input):
-    """`data` with another header of the same length."""
-
-    def __init__(self, data: Input, header: bytes) -> None:
-        super().__init__(data.label, io.BytesIO(), data.size, data.identity)
-        self._data, self._header = data, header
-
-    def read_at(self, position: int, count: int) -> bytes:
-        replaced = self._header[position : position + count]
-        return replaced + self._data.read_at(position, count)[len(replaced) :]
 
 
 def with_true_sizes(data: Input, head: bytes) -> Input:
@@ -43,5 +31,5 @@ def with_true_sizes(data: Input, head: bytes) -> Input:
                 header[-8:] = (size + 24).to_bytes(8, "little")
             else:
                 header[20:36] = (data.size - 8).to_bytes(8, "little") + size.to_bytes(8, "little")
-            return _WithHeader(data, bytes(header))
+            return WithHeader(data, bytes(header))
     return data

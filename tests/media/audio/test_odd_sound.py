@@ -273,3 +273,45 @@ def test_a_flipped_bit_fails_the_checksum(tmp_path, name, codec):
         damaged[content.index(packet) + offset] ^= 4
         with pytest.raises(avsync.CorruptMediaError, match="damaged"):
             sound(bytes(damaged), 1, 0, whole.shape[1])
+
+
+def ogg(subtype, seed, channels=2, rate=RATE, quality=0.5):
+    wave = render_audio(seed, rate, 0, 2 * rate, channels).T
+    options = {"format": "OGG", "compression_level": quality}
+    soundfile.write(file := io.BytesIO(), wave, rate, subtype, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("subtype", ["VORBIS", "OPUS"])
+@pytest.mark.parametrize("second", [{}, {"quality": 0.1}, {"channels": 1}], ids=str)
+def test_ogg_files_that_are_joined_play_one_after_another(subtype, second):
+    links = [ogg(subtype, 1), ogg(subtype, 2, **second), ogg(subtype, 3)]
+    expected = np.hstack([sound(link)[0] for link in links])
+    wave, valid = sound(b"".join(links))
+    assert valid.all()
+    assert np.array_equal(wave, expected)
+    part = sound(b"".join(links), 2, 180_000, 30_000)[0]
+    assert np.abs(part - expected[:, 180_000:210_000]).max() < 0.02
+
+
+def test_joined_ogg_files_of_two_rates_are_refused():
+    with pytest.raises(avsync.UnsupportedMediaError, match="48000 and 22050 Hz"):
+        sound(ogg("VORBIS", 1) + ogg("VORBIS", 2, rate=22050))
+
+
+@pytest.mark.parametrize("name", ["a.webm", "a.ogg"])
+@pytest.mark.parametrize("second", [{}, {"quality": 0.1}, {"channels": 1}], ids=str)
+def test_vorbis_that_lost_its_codebooks_in_a_join_is_refused(tmp_path, name, second):
+    parts = [av.open(io.BytesIO(ogg("VORBIS", 1, **how))) for how in ({}, second)]
+    with av.open(tmp_path / name, "w") as joined, parts[0], parts[1]:
+        stream = joined.add_stream_from_template(parts[0].streams[0])
+        for number, part in enumerate(parts):
+            for packet in filter(lambda packet: packet.size, part.demux()):
+                packet.pts = packet.dts = packet.pts + number * (2 * RATE + 1024)
+                packet.stream = stream
+                joined.mux(packet)
+    if not second:
+        assert sound(tmp_path / name)[1].mean() > 0.99
+        return
+    with pytest.raises(avsync.CorruptMediaError, match="does not fit its header"):
+        sound(tmp_path / name)
