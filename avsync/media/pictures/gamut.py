@@ -25,7 +25,7 @@ _STRIP_SAMPLES = 65_536  # few enough to stay in the processor's cache
 
 
 class _Changes:
-    """For each U, V and Y, four bytes: a signed one to add to Y, the new U and V, and a 1.
+    """For each U, V and Y, four bytes: twice a signed one to add to Y, and the new U and V.
 
     A video has few of all possible colours, so they are worked out as they appear. The others are
     zero, and take no memory.
@@ -51,9 +51,9 @@ class _Changes:
             yuv = np.stack([colours & 0xFF, colours >> 16, colours >> 8 & 0xFF]).astype(np.float32)
             rgb = np.einsum("ij,jn->in", np.linalg.inv(self._to_yuv), yuv - self._black).clip(0, 1)
             change = np.rint(np.einsum("ij,jn->in", self._to_yuv, self._tone_map.apply(rgb) - rgb))
-            entries = np.ones((len(colours), 4), np.uint8)
-            entries[:, 0] = change[0].clip(-127, 127) % 256
-            entries[:, 1:3] = (yuv[1:] + change[1:]).clip(0, 255).T
+            entries = np.empty((len(colours), 4), np.uint8)
+            entries[:, :2] = change[0, :, None].clip(-127, 127) % 256
+            entries[:, 2:] = (yuv[1:] + change[1:]).clip(1, 255).T  # so that no entry is zero
             self._table[colours] = entries.view("<u4")[:, 0]
 
 
@@ -78,31 +78,28 @@ class GamutMapper:
         for top in range(0, len(u), step):
             rows, luma_rows = slice(top, top + step), slice(block * top, block * (top + step))
             colours, changes = self._colours[: len(u) - top], self._changes[: len(u) - top]
+            # numpy multiplies twice as fast as it shifts to the left.
             changes[:] = u[rows]
-            changes <<= 16
-            changes |= v[rows].astype(np.uint16) << 8 | _block_luma(y[luma_rows], block)
+            changes *= 1 << 16
+            changes |= v[rows] * np.uint16(1 << 8) | _block_luma(y[luma_rows], block)
             colours[:] = changes
             table.look_up(colours, changes)
-            halves = changes.astype(np.uint16)
+            for_luma = changes.astype(np.uint16 if block == 2 else np.uint8).view(np.uint8)
             changes >>= 16
-            new_u[rows], new_v[rows] = halves >> 8, changes
-            _add_to_luma(y[luma_rows], halves & 0xFF, new_y[luma_rows])
+            chroma = changes.astype(np.uint16)
+            new_u[rows], new_v[rows] = chroma, chroma >> 8
+            _add_to_luma(y[luma_rows], for_luma, new_y[luma_rows])
         return self._result
 
 
-def _block_luma(luma: Pixels, block: int) -> NDArray[np.uint16]:
-    """Return each block's luma, which is the mean of its diagonal."""
-    if block == 1:
-        return luma.astype(np.uint16)
-    pairs = luma.view("<u2")
-    return np.asarray(((pairs[::2] & 0xFF) + (pairs[1::2] >> 8)) >> 1)
+def _block_luma(luma: Pixels, block: int) -> NDArray[Any]:
+    """Return the luma of each block's first pixel. The changes depend little on it."""
+    return luma if block == 1 else luma.view("<u2")[::2] & 0xFF
 
 
-def _add_to_luma(luma: Pixels, changes: NDArray[Any], out: Pixels) -> None:
-    """Add each block's signed change to its pixels, without overflow."""
+def _add_to_luma(luma: Pixels, changes: Pixels, out: Pixels) -> None:
+    """Add each row of signed `changes` to its one or two rows of pixels, without overflow."""
     block = len(luma) // len(changes)
-    # A byte times 0x101 is that byte twice, much sooner than by `repeat`.
-    changes = (changes * 0x101).view(np.uint8) if block == 2 else changes.astype(np.uint8)
     signed, blocks = changes.view(np.int8), luma.reshape(len(changes), block, -1)
     if int(luma.min()) + int(signed.min()) < 0 or int(luma.max()) + int(signed.max()) > 255:
         falls = (changes & (signed >> 7).view(np.uint8))[:, None]
