@@ -230,14 +230,14 @@ class Record:
         if self.audio is None and _has_another_name(history.video, self.video):
             sound = None  # another video brings another sound
         if history.sound and not sound:
-            object.__setattr__(self, "audio_offset", _uncorrected(self.audio_offset, history.sound))
+            object.__setattr__(self, "audio_offset", uncorrected(self.audio_offset, history.sound))
         tracks, offsets = {}, dict(self.track_offsets)
         for name, part in history.tracks.items():
             now = blank_history(self.tracks[name]) if name in self.tracks else None
             if kept := now and _still_true(part, now, has_moved or bool(history.original)):
                 tracks[name] = kept
             else:
-                offsets[name] = _uncorrected(offsets.get(name, 0), part)
+                offsets[name] = uncorrected(offsets.get(name, 0), part)
         object.__setattr__(self, "track_offsets", _track_offsets(offsets))
         history = replace(history, sound=sound, tracks=tracks, video=self.video)
         object.__setattr__(self, "history", history or None)
@@ -342,11 +342,11 @@ def _still_true(noted: PartHistory, now: PartHistory, by_name_alone: bool) -> Pa
 
 def _corrected(offset: Number, delay: Number, part: PartHistory) -> tuple[float, PartHistory]:
     corrected = round(float(exact(offset) + exact(delay)), 9)
-    return corrected, replace(part, correction=(_uncorrected(offset, part), corrected))
+    return corrected, replace(part, correction=(uncorrected(offset, part), corrected))
 
 
-def _uncorrected(offset: Number, part: PartHistory) -> Number:
+def uncorrected(offset: Number, part: PartHistory | None) -> Number:
     """Return the offset from before the part's correction, unless the user has set another."""
-    if part.correction and abs(exact(offset) - exact(part.correction[1])) < _SAME_OFFSET:
+    if part and part.correction and abs(exact(offset) - exact(part.correction[1])) < _SAME_OFFSET:
         return number()(part.correction[0])  # type: ignore[no-any-return]
     return offset

@@ -17,8 +17,20 @@ from avsync.clips.planning import pack_limits
 from avsync.clips.planning.parts import record_segment
 from avsync.clips.sound import Soundtrack, mute
 from avsync.clips.tracks.kinds import usual_kind
-from avsync.clips.tracks.pairing import Pairing, lasts_as_long_as, segment_of_track
-from avsync.errors import NoAudioError, NoVideoError, SpecError, TrackError, blaming
+from avsync.clips.tracks.pairing import (
+    Pairing,
+    lasts_as_long_as,
+    segment_of_track,
+    start_of_segment_track,
+)
+from avsync.errors import (
+    InvalidRecordError,
+    NoAudioError,
+    NoVideoError,
+    SpecError,
+    TrackError,
+    blaming,
+)
 from avsync.fields import positive_rate
 from avsync.framing import baked, face_track
 from avsync.history import Original
@@ -27,22 +39,50 @@ from avsync.media.files import Files
 from avsync.media.packs.checked_arrays import with_checksums
 from avsync.media.video.image import ASSUMED_RATE, Pictures
 from avsync.media.video.reader import Video
-from avsync.record import Embedded, Record, Source, source_name, track_history
+from avsync.record import Embedded, Record, Source, source_name, track_history, uncorrected
 from avsync.spec import ArrayTrack, AudioTrack, ClipSpec, Follow, Track
 from avsync.storage.sources import open_input
-from avsync.timeline.exact import exact
+from avsync.timeline.exact import decimal, exact
 from avsync.timeline.frames import Segment
 from avsync.timeline.rates import stated_rate
 
 T = TypeVar("T")
 
+_FILMED_RATES = 25, 30, 24, 50, 60
+_RAGGED_END = Fraction(1, 8)  # seconds by which a video's sound may be longer or shorter
+
+
+def _rate_in_row(record: Record) -> Fraction | None:
+    for stated in (record.extra.get("avsync_fps"), record.extra.get("fps")):
+        with suppress(ValueError):
+            return stated_rate(positive_rate(stated))
+    return None
+
 
 def _rate_of_pictures(record: Record, spec: ClipSpec) -> Fraction:
     """Return the frame rate of a folder of frames: its row's `fps`, or else the spec's."""
-    for stated in (record.extra.get("avsync_fps"), record.extra.get("fps"), spec.fps):
-        with suppress(ValueError):
-            return stated_rate(positive_rate(stated))
-    return ASSUMED_RATE
+    return _rate_in_row(record) or stated_rate(exact(spec.fps or ASSUMED_RATE))
+
+
+def _check_assumed_rate(video: Video, sound: Soundtrack) -> None:
+    """Raise if the sound's length shows that the frames were filmed at another rate."""
+    count, seconds = len(video.times), sound.times.end - sound.times.origin
+    off = abs(seconds - video.times.end)
+    for rate in _FILMED_RATES:
+        if abs(seconds - Fraction(count, rate)) < min(off - _RAGGED_END, _RAGGED_END):
+            raise InvalidRecordError(
+                f"its {count} frames state no rate. They would be taken as "
+                f"{decimal(video.times.rate)} fps, but their {decimal(seconds)} s of sound suggest "
+                f"{rate}. Give the row an `fps` column, or the record extra={{'fps': {rate}}}.",
+                video.name,
+            )
+
+
+def _users_delay(record: Record, name: str) -> Fraction:
+    """Return an audio track's delay without the corrections that steps have measured."""
+    sound = uncorrected(record.audio_offset, record.history.sound if record.history else None)
+    track = uncorrected(record.track_offsets.get(name, 0), track_history(record, name))
+    return exact(sound) + exact(track)
 
 
 def _decoded(source: Source, decode: Callable[[bytes], T]) -> T:
@@ -83,7 +123,10 @@ class RecordSources:
         """The record's sound. Embedded sound lies at its timestamps, and a sidecar at 0."""
         record = self.record
         source = record.video if record.audio is None else record.audio
-        return self._placed(source, exact(record.audio_offset), record.audio_stream)
+        soundtrack = self._placed(source, exact(record.audio_offset), record.audio_stream)
+        if self.spec.clock == "video" and not (self.video.has_clock or _rate_in_row(record)):
+            _check_assumed_rate(self.video, soundtrack)
+        return soundtrack
 
     def _placed(self, source: Source, delay: Fraction, stream: int | str | None) -> Soundtrack:
         sound = self.files.sound(source, stream)
@@ -156,11 +199,10 @@ class RecordSources:
         if not isinstance(kind, AudioTrack) or track_history(record, name).packed_as:
             return soundtrack
         segment = segment_of_track(record, name, self.video.times)
-        if kind.origin == "segment" or (
-            kind.origin == "auto" and lasts_as_long_as(segment, times.end - times.origin)
-        ):
-            return Soundtrack.starting_at(soundtrack.sound, times.origin + segment.start)
-        return soundtrack
+        start = segment.start if kind.origin == "segment" else Fraction(0)
+        if kind.origin == "auto" and lasts_as_long_as(segment, times.end - times.origin):
+            start = start_of_segment_track(segment, _users_delay(record, name))
+        return Soundtrack.starting_at(soundtrack.sound, times.origin + start)
 
     def pairing(self, name: str) -> Pairing:
         """Return which frame or row of a track goes with each frame of the video."""

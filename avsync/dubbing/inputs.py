@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
 from avsync.errors import SpecError, TrackError
@@ -48,7 +47,8 @@ def as_footage(video: Upload, spec: ClipSpec, options: StorageOptions | None) ->
             f"{f', such as {names[0]} and {names[1]}' if names else ''}. Choose one: "
             "[record for record in manifest if record.video == path]."
         )
-    footage, needs_face = Footage(Record(segments[0].video), [], []), spec.follows_face or spec.face
+    footage = Footage(Record(segments[0].video, extra=segments[0].extra), [], [])
+    needs_face = spec.follows_face or spec.face
     for segment in segments:
         _refuse_tracks_of_the_old_sound(segment, spec)
         is_ready = _knows_its_face(segment, spec) or not needs_face
@@ -70,11 +70,6 @@ def _refuse_tracks_of_the_old_sound(record: Record, spec: ClipSpec) -> None:
 def _knows_its_face(record: Record, spec: ClipSpec) -> bool:
     follows_own_track = spec.follow is not None and spec.follow.track in spec.tracks
     return follows_own_track or bool({face_track.TRACK_NAME, baked.TRACK_NAME} & {*record.tracks})
-
-
-def with_sound(record: Record, audio: Source, start: Fraction) -> Record:
-    """Return the record with `audio` beginning at `start`, and no offset of its old sound."""
-    return replace(replace(record, audio=audio, audio_stream=None), audio_offset=start)
 
 
 def inference_spec(spec: ClipSpec) -> ClipSpec:

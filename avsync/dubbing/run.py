@@ -105,7 +105,7 @@ def dub(
         writer = ClipWriter(out, fps=fps, sample_rate=dubber.sample_rate, crf=crf)
         tracked = list(ready)
         with (bar if untracked else _no_bar)("Tracking faces") as report:
-            for record in untracked:
+            for record in map(dubber.at_own_rate, untracked):
                 tracked += face_segments(
                     record, models=models, min_face_size=min_face_size, progress=report
                 )

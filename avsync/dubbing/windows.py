@@ -18,7 +18,6 @@ from avsync.clips.follow import TargetLostError
 from avsync.clips.opened import OpenedRecord
 from avsync.dubbing.faces import with_change_mask
 from avsync.dubbing.grid import Grid, Run
-from avsync.dubbing.inputs import with_sound
 from avsync.framing.geometry import plan_geometry
 from avsync.media.video.in_order import InOrder
 from avsync.media.video.reader import Video
@@ -51,7 +50,8 @@ class Dubber:
         spec, video, picture = opened.spec, opened.video, opened.segment
         assert spec.num_frames
         self._opened, self._audio, self._length = opened, audio, spec.num_frames
-        self._sound = opened.beside(with_sound(opened.record, audio, picture.start)).soundtrack
+        self._start = picture.start
+        self._sound = self._with_new_sound(opened.record).soundtrack
         self.sample_rate, self.dubbed_frames = self._sound.times.rate, 0
 
         still_rate = video.times.rate if spec.fps is None else exact(spec.fps)
@@ -69,8 +69,7 @@ class Dubber:
         self, segments: Sequence[Record], generate: Callable[[Clip], Tensor], feather: float
     ) -> Iterator[tuple[Tensor, Wave]]:
         """Yield the result in order, a few frames at a time, each with its sound."""
-        spec, start = self._opened.spec, self.grid.start
-        opened = [self._opened.beside(with_sound(one, self._audio, start)) for one in segments]
+        spec, opened = self._opened.spec, list(map(self._with_new_sound, segments))
         frames = [self._read(partial(getattr, one, "segment")) for one in opened]
         for run in self.grid.runs(frames):
             for window, new in run.windows(self._length):
@@ -81,6 +80,19 @@ class Dubber:
                     yield from ((self._frames(few), self._wave(few)) for few in _in_pieces(new))
                 else:
                     yield from self._dubbed(clip, window, new, generate, feather)
+
+    def _with_new_sound(self, record: Record) -> OpenedRecord:
+        """Open the record with the new sound from the first frame on, and no old offset."""
+        # In two steps, since replacing the sound may undo an offset.
+        record = replace(self.at_own_rate(record), audio=self._audio, audio_stream=None)
+        return self._opened.beside(replace(record, audio_offset=self._start))
+
+    def at_own_rate(self, record: Record) -> Record:
+        """Return the record with the rate that a folder of frames has here, for any other spec."""
+        video = self._opened.video
+        if video.has_clock:
+            return record
+        return replace(record, extra={**record.extra, "fps": video.times.rate})
 
     def _read(self, work: Callable[[], T]) -> T:
         def checked_work(opened: OpenedRecord) -> T:

@@ -97,6 +97,14 @@ def test_a_track_of_a_segment_stays_in_place_when_the_segment_is_split(
         assert numbers(clip.tracks["control"]) == numbers(clip.video) == [100, 101, 102]
 
 
+@pytest.mark.parametrize("origin", ["auto", "video"])
+def test_a_track_that_its_offset_puts_at_the_segment_is_not_moved_twice(control, origin):
+    tracks = control(100, first=40)
+    record = Record(PLAIN, start=1.6, end=5.6, tracks=tracks, track_offsets={"control": 1.6})
+    clip = load(record, 4, num_frames=3, tracks={"control": VideoTrack(origin=origin)})
+    assert numbers(clip.tracks["control"]) == numbers(clip.video) == [100, 101, 102]
+
+
 def test_a_track_that_is_made_after_the_split_begins_with_the_new_segment(control):
     part = narrowed(Record(PLAIN, start=1.6, end=5.6, tracks={"control": PLAIN}), 4, 5)
     clip = load(replace(part, tracks=control(25, first=100)), num_frames=3, tracks=CONTROL)

@@ -8,7 +8,7 @@ from PIL import Image
 
 import avsync
 from avsync import ArrayTrack, AudioTrack, DepthTrack, Follow, Record, VideoTrack
-from avsync.record import narrowed
+from avsync.record import narrowed, with_sound_corrected
 from fixtures.synckit.signals import render_audio, render_frame
 from tests.support.media import CASES, CORPUS, heard_at, load, npy, numbers, png, video, write
 
@@ -48,6 +48,14 @@ def test_an_audio_track_of_a_segment_stays_in_place_when_the_segment_is_split(vo
     record = narrowed(Record(PLAIN, start=2, end=6, tracks=voice(4, first=2)), 4, 5)
     clip = load(record, size=8, tracks=VOICE)
     assert heard_at(clip.tracks["voice"], seed=3) == pytest.approx(4, abs=1e-4)
+
+
+def test_an_audio_track_that_moves_to_the_segment_with_its_sidecar_is_not_moved_twice(voice):
+    tracks = voice(4, first=1)
+    record = Record(PLAIN, tracks["voice"], start=1, end=5, audio_offset=1, tracks=tracks)
+    clip = load(narrowed(with_sound_corrected(record, 0.3), 3, 4), size=8, tracks=VOICE)
+    assert torch.equal(clip.tracks["voice"], clip.audio)
+    assert heard_at(clip.audio, seed=3) == pytest.approx(2.7, abs=1e-4)
 
 
 def test_a_short_mute_or_absent_audio_track(voice):
@@ -127,6 +135,14 @@ def test_a_folder_as_a_video_has_its_rows_rate_or_else_the_specs(frames):
     assert heard_at(clip.audio, seed=SEED) == pytest.approx(0.25, abs=1e-4)
     stated = load(Record(frames, extra={"fps": 59.94}), fps="30000/1001", sample_rate=None)
     assert numbers(stated.video) == list(range(0, 12, 2))
+
+
+def test_a_folder_whose_sound_shows_another_rate_needs_its_rate_stated(frames, voice):
+    sound = voice(12 / 25)["voice"]
+    with pytest.raises(avsync.InvalidRecordError, match="taken as 16 fps.* suggest 25.*`fps`"):
+        load(Record(frames, sound), fps=16)
+    assert len(load(Record(frames, sound), fps=25).video) == 12
+    assert numbers(load(Record(frames, sound, extra={"fps": 25}), fps=12.5).video)[-1] == 10
 
 
 @pytest.mark.parametrize(("flip", "wanted"), [(0, [80, 60, 110]), (1, [80, 50, 100])])

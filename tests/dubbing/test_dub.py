@@ -282,6 +282,15 @@ def test_the_face_is_tracked_in_each_shot(run, drawn_faces, tmp_path, kept, caps
     assert "Dubbing 75/75" in capsys.readouterr().err
 
 
+def test_a_folder_of_frames_is_tracked_at_the_rate_that_it_is_dubbed_at(run, drawn_faces, tmp_path):
+    (folder := tmp_path / "frames").mkdir()
+    for n in range(16):
+        (folder / f"{n}.png").write_bytes(png(faces.picture([0.2])))
+    result, _ = run(folder, unchanged, replace(SPEC, fps=16), 16 / 25, min_face_size=32)
+    assert result.dubbed_frames == result.frames == 11
+    assert run(folder, unchanged, replace(SPEC, fps=16), 1, min_face_size=32)[0].dubbed_frames == 16
+
+
 def test_a_still_is_dubbed_throughout(run, drawn_faces, tmp_path):
     (portrait := tmp_path / "portrait.png").write_bytes(png(faces.picture([0.2])))
     result, out = run(portrait, lambda clip: 0 * clip.video, SPEC, 0.8, min_face_size=32)

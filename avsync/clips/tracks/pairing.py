@@ -17,7 +17,7 @@ from avsync.caching import cached_property
 from avsync.errors import ShortClipError, TrackError
 from avsync.media.array import ArrayFile
 from avsync.media.video.reader import Video
-from avsync.record import Record, track_history
+from avsync.record import Record, track_history, uncorrected
 from avsync.spec import ArrayTrack, ClipSpec, ImageTrack
 from avsync.spec.parts import PictureTrack
 from avsync.timeline.exact import exact, round_half_up
@@ -45,6 +45,15 @@ def lasts_as_long_as(segment: Segment, seconds: Fraction) -> bool:
     off_segment = abs(seconds - (segment.end - segment.start))
     off_video = abs(seconds - segment.frames.end)
     return off_segment <= _SAME_LENGTH and off_video > max(2 * off_segment, 2 / segment.frames.rate)
+
+
+def start_of_segment_track(segment: Segment, users_delay: Fraction) -> Fraction:
+    """Return where a track of the segment's length begins, before its offsets are added.
+
+    That is the segment's start, unless the user's own offset already takes the track there.
+    """
+    is_placed = abs(users_delay - segment.start) <= min(_SAME_LENGTH, segment.start / 4)
+    return Fraction(0) if is_placed else segment.start
 
 
 class Pairing:
@@ -110,7 +119,11 @@ class Pairing:
             self._check_counts()
         elif self.follows_picture and align == "auto":
             self.by_frame = self._has_the_count_of(self.made_for)
-        self.start += self.made_for.start
+        if origin == "auto":
+            users_delay = exact(uncorrected(self.start, self._history))
+            self.start += start_of_segment_track(self.made_for, users_delay)
+        else:
+            self.start += self.made_for.start
 
     def _has_the_count_of(self, span: Segment) -> bool:
         """Return whether the track was made frame by frame from `span`, whatever rate it states.
