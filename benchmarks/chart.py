@@ -14,7 +14,9 @@ COLOURS = ("#2f6fb5", "#c9ced4", "#d97706", "#22804a", "#8e5bb5", "#c0392b")
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
-    parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "docs/images/speed.svg")
+    parser.add_argument(
+        "--out", type=Path, default=Path(__file__).parents[1] / "docs/images/speed.svg"
+    )
     options = parser.parse_args()
     results = json.loads(options.results.read_text())
     peers = list(next(iter(results.values())))

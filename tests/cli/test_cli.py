@@ -77,11 +77,12 @@ def test_a_manifests_row_is_previewed_with_its_tracks_and_motion_frames(tmp_path
     rows = [{"id": "a", "video": str(TALK)}, {"id": "b", "video": video("mp4_25"), "start": 1}]
     rows[1]["control_file_path"] = video("mp4_50")
     (tmp_path / "rows.json").write_text(json.dumps(rows))
-    flags = [tmp_path / "rows.json", "--start", 2, "--preset", "infinitetalk", "--num-frames", 13]
+    flags = [tmp_path / "rows.json", "--start", 2, "--preset", "wan-s2v", "--fps", 25]
+    flags += ["--num-frames", 12]
     assert run("clip", *flags, "--id", "b", "-o", tmp_path / "a.mp4").exit_code == 0
     shown = load(tmp_path / "a.mp4").video
-    assert numbers(shown[..., :160]) == list(range(41, 63))
-    assert numbers(shown[9:, ..., 160:]) == list(range(100, 126, 2))
+    assert numbers(shown[73 - 9 :, ..., :160]) == list(range(41, 62))  # after 73 motion frames
+    assert numbers(shown[73:, ..., 160:]) == list(range(100, 124, 2))
     for name, row in (("plain", 0), ("tracked", 1)):
         assert run("clip", *flags, "--row", row, "-o", tmp_path / f"{name}.png").exit_code == 0
     assert Image.open(tmp_path / "tracked.png").height > Image.open(tmp_path / "plain.png").height
