@@ -1,5 +1,6 @@
 """Temporary files of live and of killed writers."""
 
+import errno
 import os
 import subprocess
 import sys
@@ -39,3 +40,26 @@ def test_a_private_file_is_never_readable_by_others(tmp_path):
         assert partial.stat().st_mode & 0o077 == 0
         partial.write_text("secret")
     assert (tmp_path / "a").stat().st_mode & 0o077 == 0
+
+
+def test_another_machines_files_are_left_until_they_are_a_day_old(tmp_path):
+    other = f".{int(output._PREFIX[1:], 16) ^ 1:04x}"
+    for name in ("0" * 12 + ".partial", "0" * 12 + ".lock", "1" * 12 + ".lock"):
+        (tmp_path / (other + name)).touch()
+    output.remove_abandoned(tmp_path)
+    assert len(os.listdir(tmp_path)) == 3
+    for file in tmp_path.iterdir():
+        os.utime(file, (0, 0))
+    output.remove_abandoned(tmp_path)
+    assert not os.listdir(tmp_path)
+
+
+def test_a_file_system_without_locks_is_written_to(tmp_path, monkeypatch):
+    def no_locks(*arguments):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", no_locks)
+    with output.taking_turns(tmp_path), output.atomically(tmp_path / "a") as partial:
+        partial.write_text("whole")
+        output.remove_abandoned(tmp_path)
+    assert (tmp_path / "a").read_text() == "whole"
