@@ -20,7 +20,7 @@ from avsync.arrays import Ints
 from avsync.clips.opened import usable_cores
 from avsync.errors import AVSyncError, SpecError, require
 from avsync.fields import normalise, optional, positive_seconds, whole
-from avsync.jobs.freshness import record_key
+from avsync.jobs.freshness import RecordKeys
 from avsync.jobs.job import Item, Job, Part, Row, SplittingJob, run_chunk
 from avsync.jobs.ledger import NOT_FOUND, Ledger
 from avsync.record import Record
@@ -159,6 +159,7 @@ class _Work:
 
     def __init__(self, job: Job, records: Sequence[Record], ledger: Ledger, size: int) -> None:
         self._job, self._ledger, self._settings = job, ledger, job.settings()
+        self._keys = RecordKeys()
         self.addresses = np.full(len(records), NOT_FOUND)
         self.part_addresses: dict[int, Ints] = {}
         self.reused = np.ones(len(records), bool)
@@ -195,7 +196,7 @@ class _Work:
         self.done, self.total = self.done - 1, self.total - 1 + total
 
     def _item(self, position: int, record: Record, part: Part | None = None) -> Item:
-        key = record_key(record, f"{self._settings}{part or ''}")
+        key = self._keys.of(record, f"{self._settings}{part or ''}")
         address, version = self._ledger.find(key)
         self._note(item := Item(position, key, record, version, part), address)
         return item

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -152,3 +153,14 @@ def test_opening_a_folder_spares_another_runs_temporary_files(tmp_path):
     with atomically(tmp_path / "parts/0.parquet.bak") as partial:
         Ledger(tmp_path, Unruly(tmp_path / "log"), [])
         assert partial.exists()
+
+
+@pytest.mark.parametrize("named", [str, Path, lambda file: str(file.parent)])
+def test_a_models_digest_follows_a_file_of_weights_that_it_names(tmp_path, named):
+    (file := tmp_path / "scorer.onnx").write_bytes(b"one")
+    model = {"weights": named(file), "log": str(log := tmp_path / "calls.txt")}
+    before = model_digest(model)
+    log.write_text("called")
+    assert model_digest(model) == before
+    file.write_bytes(b"two")
+    assert model_digest(model) != before
