@@ -8,6 +8,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from avsync.storage.remote.read_ahead import one_at_a_time
+
 T = TypeVar("T")
 
 # Bytes charged on top, so that a large corpus of short files fills the cache with few of them.
@@ -29,7 +31,7 @@ class SizedCache:
         self._used = 0
 
     def find(self, key: Hashable) -> Any:
-        """The value, or None."""
+        """Return the value, or None."""
         with self._lock:
             if key not in self._entries:
                 return None
@@ -37,10 +39,15 @@ class SizedCache:
             return self._entries[key][0]
 
     def get(self, key: Hashable, build: Callable[[], T], size: Callable[[T], int]) -> T:
+        """Return the value, which is built only once however many threads ask for it."""
         found: T | None = self.find(key)
-        if found is not None:
-            return found
-        value = build()
+        if found is None:
+            with one_at_a_time((self, key)):
+                found = self.find(key)
+                return self._add(key, build(), size) if found is None else found
+        return found
+
+    def _add(self, key: Hashable, value: T, size: Callable[[T], int]) -> T:
         with self._lock:
             if key not in self._entries:
                 self._entries[key] = value, size(value)

@@ -97,11 +97,11 @@ def _check_cancelled() -> None:
         raise CancelledError
 
 
-def check_deadline(source: str) -> None:
+def check_deadline(source: str = "") -> None:
     """Raise if the running load, now working on `source`, is out of time."""
     _check_cancelled()
     if deadline := _running.deadline:
-        deadline.source = source
+        deadline.source = source or deadline.source
         if time.monotonic() > deadline.expires:
             raise deadline.error()
 

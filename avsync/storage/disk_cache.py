@@ -19,6 +19,7 @@ from avsync.errors import OutputError
 from avsync.storage import compact
 from avsync.storage.cache import SizedCache, indexes
 from avsync.storage.output import remove_abandoned, write_bytes
+from avsync.storage.remote.read_ahead import one_at_a_time
 
 VARIABLE = "AVSYNC_INDEX_CACHE"  # a folder, or "off"
 MAX_BYTES = 1 << 30
@@ -39,15 +40,24 @@ Index = TypeVar("Index", bound=_Sized)
 
 
 def remember(key: Hashable, build: Callable[[], Index], overhead: int) -> Index:
-    """`build()`, unless memory or the disk has its result.
+    """Return `build()`, unless memory or the disk has its result.
 
     Args:
         key: Its `repr` must change when the file does, and be the same in every process.
         overhead: Bytes to count for the index in memory, on top of its own.
     """
-    found: Index | None = indexes.find(key) or _long_indexes.find(key)
-    if found is not None:
+
+    def in_memory() -> Index | None:
+        found: Index | None = indexes.find(key) or _long_indexes.find(key)
         return found
+
+    if (found := in_memory()) is not None:
+        return found
+    with one_at_a_time(key):  # the coming loads of a long file would each read all of it
+        return _read_or_built(key, build, overhead) if (found := in_memory()) is None else found
+
+
+def _read_or_built(key: Hashable, build: Callable[[], Index], overhead: int) -> Index:
     digest = hashlib.sha256(repr((_code_version(), key)).encode()).digest()
     decoded: tuple[Index, int] | None = _read(digest)
     if decoded is None:

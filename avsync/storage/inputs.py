@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import traceback
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -34,7 +35,8 @@ def reporting_io(name: str) -> Iterator[None]:
         raise
     except Exception as error:  # fsspec back ends raise their own clients' types
         # A traceback prints the cause too, and the client's own words may hold the credentials.
-        has_secrets = options_of(name) or redact(name) != name
+        told = name + "\n" + "".join(traceback.format_exception(error, limit=0))
+        has_secrets = options_of(name) or redact(told) != told  # a redirect may have added some
         raise _reported(error, name) from (None if has_secrets else error)
 
 

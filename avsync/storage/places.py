@@ -24,6 +24,7 @@ MEDIA_SUFFIXES = VIDEO_SUFFIXES | IMAGE_SUFFIXES | AUDIO_SUFFIXES
 MAX_NAMED_FILES = 1_000_000
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}")
 _ENDS_IN_SHARD = re.compile(r"\.(tar|parquet)\}?$", re.IGNORECASE)
+_ARCHIVES = ("zip://", "tar://")
 _QUERY = re.compile(r"\?[\w.%-]+=[^?]*$")
 _SAFE_IN_URL = "/!$&'()*+,;=:@{}"  # with the braces of a pattern
 _UNDECODED_BYTE = re.compile(r"[\udc80-\udcff]")
@@ -42,7 +43,7 @@ def _listed(place: str) -> list[str]:
             parts.append(piece)
         else:
             parts[-1] += f"::{piece}" if parts[-1] else piece
-    if len(parts) == 1 or place.startswith(("zip://", "tar://")):
+    if len(parts) == 1 or place.startswith(_ARCHIVES):
         return [place]
     return [_like(place, part) for part in parts]
 
@@ -124,6 +125,8 @@ def relative_to(root: str, place: str) -> str:
 
 
 def suffix(place: str) -> str:
+    """Return the suffix in lower case. In `zip://a.mp4::b.zip`, it is that of the member."""
+    place = place.partition("::")[0] if place.startswith(_ARCHIVES) else place
     return os.path.splitext(place.partition("?")[0] if is_url(place) else place)[1].lower()
 
 

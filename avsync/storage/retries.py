@@ -16,10 +16,13 @@ from avsync.storage.deadline import DEFAULT_TIMEOUT, check_deadline, seconds_lef
 T = TypeVar("T")
 
 _PAUSES = (0.1, 0.5)  # seconds before the second and the third attempt
+_RECONNECTIONS = 4  # further attempts, without a pause, after connections that were dropped
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.2, 8.0  # seconds, while a server throttles
 _CAUTIOUS_SECONDS = 2.0  # after throttling, for which reading ahead does not speed up
 _THROTTLING = (429, 503)
 _HTTP_ERRORS = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
+# aiohttp's and botocore's errors, by name since neither package need be installed.
+_DROPPED = ("ServerDisconnectedError", "ClientPayloadError", "ConnectionClosedError")
 _LASTING = (
     AVSyncError,
     CancelledError,
@@ -48,12 +51,12 @@ def was_just_throttled() -> bool:
 def retrying(url: str, request: Callable[[], T]) -> T:
     """Return `request()`, trying again after an error that may pass.
 
-    A fault such as a dropped connection gets three attempts. Throttling is waited out for as
+    A fault gets three attempts, and a dropped connection seven. Throttling is waited out for as
     long as the load has time, or for `DEFAULT_TIMEOUT` outside of a load.
     """
     left = seconds_left()
     give_up = time.monotonic() + (DEFAULT_TIMEOUT if left is None else left)
-    pauses, backoff = list(_PAUSES), _FIRST_BACKOFF
+    pauses, backoff, reconnections = list(_PAUSES), _FIRST_BACKOFF, _RECONNECTIONS
     while True:
         try:
             return _attempt(url, request)
@@ -66,11 +69,22 @@ def retrying(url: str, request: Callable[[], T]) -> T:
                 pause = max(_retry_after(headers), backoff * _jitter.uniform(0.5, 1))
                 backoff = min(2 * backoff, _LONGEST_BACKOFF)
                 _wait_for_server(url, status, pause, give_up)
+            elif reconnections and _was_dropped(error):
+                reconnections -= 1
             elif pauses:
                 time.sleep(pauses.pop(0))
             else:
                 raise
         check_deadline(url)
+
+
+def _was_dropped(error: BaseException | None) -> bool:
+    """Return whether a connection was made, and closed before its answer was complete."""
+    while error is not None:
+        if isinstance(error, ConnectionResetError) or type(error).__name__ in _DROPPED:
+            return True
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def _wait_for_server(url: str, status: int, pause: float, give_up: float) -> None:

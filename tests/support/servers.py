@@ -1,5 +1,6 @@
 """Servers on loopback for the tests of remote reading."""
 
+import gzip
 import os
 import re
 import shutil
@@ -126,6 +127,11 @@ class _Handler(BaseHTTPRequestHandler):
             headers["ETag"] = f'"{zlib.crc32(body)}"'
         elif not body and server.retry_after:
             headers["Retry-After"] = server.retry_after
+        if body and server.zips:
+            headers["Content-Encoding"] = "gzip"
+            body = body if path.suffix == ".gz" else gzip.compress(body, mtime=0)
+        if status == 302:
+            headers["Location"] = f"{self.path}?X-Amz-Signature=unspeakable"
         wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         if partial := body and wanted and server.ranges:
             headers["Content-Range"] = f"bytes {wanted[1]}-{wanted[2]}/{len(body)}"
@@ -154,7 +160,7 @@ def http_server(folder):
         server.folder, server.faults, server.ranges, server.requests = folder, [], True, 0
         server.allows, server.missing_status = lambda request: True, 404
         server.busy_until, server.busy_status, server.retry_after = 0, 503, None
-        server.sent_bytes, server.versions = 0, True
+        server.sent_bytes, server.versions, server.zips = 0, True, False
         server.url = f"http://{HOST}:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:

@@ -29,6 +29,7 @@ from avsync.storage.sources import open_input
 SHARDS = {".parquet", ".tar"}
 TEXT_FILES = {".csv", ".tsv", ".txt", ".lst", ".list", ".json", ".jsonl", ".ndjson"}
 _SPREADSHEETS = {".xlsx", ".xls", ".ods"}
+_GZIP_MARK = b"\x1f\x8b"
 # A gzip may expand to the larger of these two.
 MAX_UNZIPPED_BYTES, MAX_EXPANSION = 128 << 20, 100
 _PIECE_BYTES = 1 << 22
@@ -96,7 +97,8 @@ def read_file(file: str, cited: str, reading: Reading) -> Rows:
         rows = tar_samples.read_samples(file, cited, reading.encoding)
     else:
         content = places.read_bytes(file)
-        content = _unzipped(content, file) if places.suffix(file) == ".gz" else content
+        if content.startswith(_GZIP_MARK):  # not by its name, as a server may have unzipped it
+            content = _unzipped(content, file)
         content = as_utf8(content, file, reading.encoding)
         rows = _read_text(content, file, reading)
     return replace(rows, folder=rows.folder or folder, cited=cited)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from avsync.errors import UnreadableFileError
 from avsync.storage.deadline import check_deadline
-from avsync.storage.remote.requests import Answer, requests_for
+from avsync.storage.remote.requests import Answer, LargeAnswerError, requests_for
 from avsync.storage.retries import retrying
 
 # A request is small after a jump, and grows fourfold for as long as the reader goes straight on.
@@ -57,16 +58,17 @@ class RemoteFile:
 
     Args:
         near: Where the first request starts. Its answer gives the size and the version.
-        before_request: Called with the size of each request, which it may delay.
+        before_request: Called with the size of each answer before it is fetched, and may delay it.
 
     Attributes:
         version: Changes when the content does. None if the server gives no such thing.
     """
 
     def __init__(
-        self, url: str, near: int = 0, before_request: Callable[[int], None] = lambda size: None
+        self, url: str, near: int = 0, before_request: Callable[[int], None] | None = None
     ) -> None:
-        self._url, self._requests, self._before_request = url, requests_for(url), before_request
+        self._url, self._before_request = url, before_request or (lambda size: None)
+        self._requests = requests_for(url, refusing_large=before_request is not None)
         self._sent: list[_Sent] = []
         self._expected: list[tuple[int, int]] = []
         first = self._fetch(near, near + FIRST_REQUEST)
@@ -189,6 +191,11 @@ class RemoteFile:
                 (attempts.pop() if attempts else self._send(start, stop)).answer, self._url
             )
 
+        try:
+            return retrying(self._url, attempt)
+        except LargeAnswerError as answer:
+            self._before_request(answer.size or sys.maxsize)
+            self._requests = requests_for(self._url)
         return retrying(self._url, attempt)
 
 
@@ -202,6 +209,7 @@ def _result(answer: Future[Answer], url: str) -> Answer:
         return answer.result()
     finally:
         answer.cancel()
+        del answer  # or its error's traceback would keep it, and the callers' bytes, in a cycle
 
 
 def _merged(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 from avsync.storage.retries import retrying
@@ -44,11 +45,23 @@ def locate(url: str) -> tuple[Any, str]:
     elif split_query(url)[1] and _ENCODED_URL.fullmatch(url):
         options.setdefault("encoded", True)  # a signature covers the very bytes of its URL
     filesystem, path = fsspec.core.url_to_fs(str(url), **options)
-    if is_s3:
-        filesystem.retries = 1
     if filesystem.async_impl and filesystem.cachable:
         _never_collected[id(filesystem)] = filesystem
+    if type(filesystem).async_impl:
+        filesystem = _first_alike(filesystem)
+    if is_s3:
+        filesystem.retries = 1
     return filesystem, path
+
+
+def _first_alike(filesystem: Any) -> Any:
+    """Return the process's first file system with the same arguments.
+
+    Older releases of fsspec make one for each thread, and each would open a client of its own.
+    """
+    arguments = attrgetter("storage_args", "storage_options")
+    cached = list(type(filesystem)._cache.values())  # noqa: SLF001
+    return next((one for one in cached if arguments(one) == arguments(filesystem)), filesystem)
 
 
 def _options_for(url: str) -> dict[str, Any]:

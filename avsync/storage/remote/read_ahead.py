@@ -8,9 +8,12 @@ does whatever is still to do. So a rehearsal that fails or is dropped changes on
 from __future__ import annotations
 
 import contextvars
+import os
+import re
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Self, TypeVar, cast
 
@@ -26,6 +29,8 @@ LOADS_AHEAD = 64  # enough for two round trips of 100 ms, at a few milliseconds 
 MOST_BYTES = 128 << 20
 _FIRST_AT_ONCE = 8  # rehearsals; each that ends allows one more, and throttling halves them
 _POLL_SECONDS = 0.05
+# fsspec gives these a connection or a cache for each thread, which another thread must not use.
+_BOUND_TO_A_THREAD = re.compile(r"(^|::)(s?ftp|ssh|(simple|file|block)cache|cached)(::|://)")
 
 
 class _Rehearsal:
@@ -36,7 +41,7 @@ class _Rehearsal:
         self.files: dict[str, RemoteFile] = {}
         self.results: list[tuple[object, object]] = []
         self.requested_bytes = 0
-        self.is_taken = self.has_succeeded = False
+        self.is_waited_for = self.has_succeeded = False
         self.ended, self.dropped = threading.Event(), threading.Event()
 
     def file(self, url: str, near: int) -> RemoteFile:
@@ -44,10 +49,22 @@ class _Rehearsal:
             self.files[url] = RemoteFile(url, near, self._before_request)
         return self.files[url]
 
-    def wait(self, name: str) -> None:
-        """Wait for the rehearsal's end, within the deadline of the load of the file `name`."""
-        while not self.ended.wait(_POLL_SECONDS):
-            check_deadline(name)
+    def wait(self, url: str) -> bool:
+        """Wait until it has ended, and return whether its files and results may be used.
+
+        If a load runs out of time here, the loads that replace it do not wait as well.
+        """
+        try:
+            while not (self.dropped.is_set() or self.ended.wait(_POLL_SECONDS)):
+                check_deadline(url)
+        except BaseException:
+            self.dropped.set()
+            raise
+        return not self.dropped.is_set()
+
+    def hurry(self) -> None:
+        """Let its requests pass the limit on bytes, since a load is waiting for it."""
+        self._owner.hurry(self)
 
     def _before_request(self, size: int) -> None:
         self._owner.wait_for_room(self, size)
@@ -70,8 +87,10 @@ def shared_file(url: str, near: int) -> RemoteFile | None:
         return None
     rehearsal, is_real = current
     if is_real:
-        rehearsal.wait(url)
-    return None if is_real and url not in rehearsal.files else rehearsal.file(url, near)
+        return rehearsal.files.get(url) if rehearsal.wait(url) else None
+    if _BOUND_TO_A_THREAD.search(url):
+        raise CancelledError
+    return rehearsal.file(url, near)
 
 
 def is_rehearsed(source: Source) -> bool:
@@ -99,11 +118,34 @@ def computed_once(arguments: object, compute: Callable[[], T], name: str) -> T:
     if not is_real:
         rehearsal.results.append((arguments, result := compute()))
         return result
-    rehearsal.wait(name)
-    for place, (known, _) in enumerate(rehearsal.results):
+    for place, (known, _) in enumerate(rehearsal.results if rehearsal.wait(name) else ()):
         if known == arguments:
             return cast(T, rehearsal.results.pop(place)[1])
     return compute()
+
+
+_turns: dict[Hashable, tuple[threading.Event, _Rehearsal | None]] = {}
+if hasattr(os, "register_at_fork"):  # the threads whose turn it is do not survive a fork
+    os.register_at_fork(after_in_child=_turns.clear)
+
+
+@contextmanager
+def one_at_a_time(key: Hashable) -> Iterator[None]:
+    """Wait, within the load's deadline, until no other thread is in such a block for `key`."""
+    rehearsal, is_real = _current.get() or (None, False)
+    own = threading.Event(), None if is_real else rehearsal
+    try:
+        while (turn := _turns.setdefault(key, own)) is not own:
+            ended, other = turn
+            if other and (rehearsal is None or rehearsal.is_waited_for):
+                other.hurry()
+            ended.wait(_POLL_SECONDS)
+            check_deadline()
+        yield
+    finally:
+        if _turns.get(key) is own:
+            del _turns[key]
+        own[0].set()
 
 
 class ReadAhead:
@@ -163,10 +205,15 @@ class ReadAhead:
         self.clear()
         self._pool.cancel()
 
+    def hurry(self, rehearsal: _Rehearsal) -> None:
+        with self._changed:
+            rehearsal.is_waited_for = True
+            self._changed.notify_all()
+
     def wait_for_room(self, rehearsal: _Rehearsal, size: int) -> None:
         """Hold a request back while the bytes for coming loads are at their limit."""
         with self._changed:
-            while not (rehearsal.is_taken or self._has_room(rehearsal, size)):
+            while not (rehearsal.is_waited_for or self._has_room(rehearsal, size)):
                 check_deadline("reading ahead")  # raises once the rehearsal is dropped
                 self._changed.wait(1)
             rehearsal.requested_bytes += size
@@ -184,8 +231,7 @@ class ReadAhead:
         for rehearsal in self._started:
             if rehearsal.key == key:
                 self._started.remove(rehearsal)
-                rehearsal.is_taken = True
-                self._changed.notify_all()
+                self.hurry(rehearsal)
                 self._start_more()
                 return rehearsal
         if waiting := next((one for one in self._announced if one.key == key), None):

@@ -20,6 +20,8 @@ from avsync.storage.retries import response_of
 
 _PARTIAL, _PAST_THE_END = 206, 416
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
+_COMPRESSIONS = ("gzip", "deflate", "br", "zstd")  # which aiohttp undoes
+_LARGEST_UNASKED = 512 << 10  # bytes
 
 
 class Answer(NamedTuple):
@@ -37,6 +39,13 @@ class Answer(NamedTuple):
 NOTHING = Answer(0, b"", 0, None)
 
 
+class LargeAnswerError(ValueError):
+    """A server that ignores ranges would send `size` bytes, or does not say how many."""
+
+    def __init__(self, size: int | None) -> None:
+        self.size = size
+
+
 class Requests(Protocol):
     def send(self, start: int, stop: int) -> Future[Answer]:
         """Start one request."""
@@ -44,10 +53,11 @@ class Requests(Protocol):
     def close(self) -> None: ...
 
 
-def requests_for(url: str) -> Requests:
+def requests_for(url: str, *, refusing_large: bool = False) -> Requests:
+    """Return the sender for a URL. It may raise `LargeAnswerError` only if `refusing_large`."""
     filesystem, path = locate(url)
     if "http" in filesystem.protocol:
-        return _Http(filesystem, path)
+        return _Http(filesystem, path, refusing_large=refusing_large)
     return _S3(filesystem, path) if "s3" in filesystem.protocol else _Other(filesystem, path)
 
 
@@ -65,29 +75,39 @@ class _OnEventLoop:
 
 
 class _Http(_OnEventLoop):
+    def __init__(self, filesystem: Any, path: str, *, refusing_large: bool) -> None:
+        super().__init__(filesystem, path)
+        self._host, self._refusing_large = whole_shards.host_of(path), refusing_large
+        self._is_shard = whole_shards.is_shard(path)
+
     def send(self, start: int, stop: int) -> Future[Answer]:
         return self._start(self._answer(_range(start, stop)))
 
     async def _answer(self, wanted: str) -> Answer:
-        host = whole_shards.host_to_copy_from(self._path)
-        if host is None:
+        if self._host.serves_ranges or not self._is_shard:
             return await self._get(wanted)
-        # Shielded, so that a download which outlasts one load's timeout still serves the next.
-        return await asyncio.shield(self._from_shard(host, wanted))
+        task = asyncio.ensure_future(self._from_shard(wanted))
+        try:
+            # Shielded, so that a download which outlasts one load's timeout still serves the next.
+            return await asyncio.shield(task)
+        finally:
+            if self._path not in self._host.arriving:
+                task.cancel()
 
-    async def _from_shard(self, host: whole_shards.Host, wanted: str) -> Answer:
+    async def _from_shard(self, wanted: str) -> Answer:
+        host = self._host
         if copy := host.copies.get(self._path):
             details = await self._filesystem._info(self._path)  # noqa: SLF001
             if details["size"] in (None, len(copy)) and version_in(details) == copy.version:
                 return Answer(0, copy, len(copy), copy.version)
-        async with host.downloading:
+        async with host.asking[self._path]:
             if (newer := host.copies.get(self._path)) and newer is not copy:
                 return Answer(0, newer, len(newer), newer.version)
             if not host.serves_ranges:
-                return await self._get(wanted, host)
+                return await self._get(wanted)
         return await self._get(wanted)
 
-    async def _get(self, wanted: str | None, host: whole_shards.Host | None = None) -> Answer:
+    async def _get(self, wanted: str | None) -> Answer:
         filesystem, options = self._filesystem, dict(self._filesystem.kwargs)
         headers = {**options.pop("headers", {}), "Accept-Encoding": "identity"}
         headers |= {"Range": wanted} if wanted else {}
@@ -98,15 +118,29 @@ class _Http(_OnEventLoop):
             response.raise_for_status()
             version = version_in(response.headers)
             if response.status != _PARTIAL or not wanted:
-                whole = await (
-                    host.copy(self._path, response, version) if host else response.read()
-                )
+                whole = await self._whole(response, version)
                 return Answer(0, whole, len(whole), version)
-            if place := _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", "")):
-                if host:
-                    host.serves_ranges = True
+            place = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+            if place and not _is_compressed(response):
+                self._host.serves_ranges |= self._is_shard
                 return Answer(int(place[1]), await response.read(), int(place[2]), version)
-        return await self._get(None, host)  # the server does not know the file's size
+        # The server does not know the file's size, or its ranges are those of a compressed form.
+        return await self._get(None)
+
+    async def _whole(self, response: Any, version: str | None) -> bytes | whole_shards.Copy:
+        if self._is_shard and not self._host.serves_ranges:
+            return await self._host.copy(self._path, response, version)
+        size = None if _is_compressed(response) else response.content_length
+        if size is not None and size <= _LARGEST_UNASKED:
+            return bytes(await response.read())
+        if self._refusing_large:
+            raise LargeAnswerError(size)
+        async with self._host.whole_files:
+            return bytes(await response.read())
+
+
+def _is_compressed(response: Any) -> bool:
+    return response.headers.get("Content-Encoding", "").lower() in _COMPRESSIONS
 
 
 class _S3(_OnEventLoop):
@@ -156,7 +190,8 @@ class _Other:
             content = filesystem.cat_file(path, start=start, end=stop)
             return Answer(start, content, details["size"], version_in(details))
         if is_first:
-            self._file = filesystem.open(path, "rb", cache_type="none")
+            unbuffered = {} if "blockcache" in filesystem.protocol else {"cache_type": "none"}
+            self._file = filesystem.open(path, "rb", **unbuffered)
         size = self._file.seek(0, io.SEEK_END)
         self._file.seek(min(start, size))
         content = self._file.read(max(0, min(stop, size) - start))

@@ -12,6 +12,7 @@ import os
 import shutil
 import tempfile
 import threading
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import IO, Any
 from urllib.parse import urlsplit
@@ -21,6 +22,7 @@ from avsync.errors import UnreadableFileError
 _SHARD_SUFFIXES = (".tar", ".parquet")
 _PIECE_BYTES = 1 << 20
 _LEFT_FREE = 1 << 30  # bytes of the disk
+_WHOLE_FILES_AT_ONCE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,17 +46,30 @@ class Host:
     """What is known of one server, and the shards that were copied from it.
 
     Attributes:
-        downloading: Held for a request that may bring a whole shard, so that it comes only once.
+        asking: For each shard, a lock on a request that may bring all of it, so that it comes once.
+        arriving: The shards that the server has begun to send.
+        whole_files: Limits how many other large files are downloaded into memory at once.
     """
 
     def __init__(self) -> None:
-        self.serves_ranges, self.downloading = False, asyncio.Lock()
+        self.serves_ranges, self._writing = False, asyncio.Lock()
+        self.asking: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.arriving: set[str] = set()
+        self.whole_files = asyncio.Semaphore(_WHOLE_FILES_AT_ONCE)
         self.copies: dict[str, Copy] = {}
         self._file: IO[bytes] | None = None
         self._used, self._position_lock = 0, threading.Lock()
 
     async def copy(self, url: str, response: Any, version: str | None) -> Copy:
         """Store the body of an aiohttp response as the shard at `url`."""
+        self.arriving.add(url)
+        try:
+            async with self._writing:
+                return await self._append(url, response, version)
+        finally:
+            self.arriving.discard(url)
+
+    async def _append(self, url: str, response: Any, version: str | None) -> Copy:
         folder = tempfile.gettempdir()
         if (response.content_length or 0) + _LEFT_FREE > shutil.disk_usage(folder).free:
             raise UnreadableFileError(
@@ -93,10 +108,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_after_fork)
 
 
-def host_to_copy_from(url: str) -> Host | None:
-    """Return the host of a shard, unless it is known to serve ranges."""
-    parts = urlsplit(url)
-    if not parts.path.lower().endswith(_SHARD_SUFFIXES):
-        return None
-    host = _hosts.get(parts.netloc) or _hosts.setdefault(parts.netloc, Host())
-    return None if host.serves_ranges else host
+def host_of(url: str) -> Host:
+    name = urlsplit(url).netloc
+    return _hosts.get(name) or _hosts.setdefault(name, Host())
+
+
+def is_shard(url: str) -> bool:
+    return urlsplit(url).path.lower().endswith(_SHARD_SUFFIXES)

@@ -12,6 +12,8 @@ import avsync
 from avsync.clips.opened import OpenedRecord, expect_clips, read_clips
 from avsync.clips.randomness import UNSEEDED
 from avsync.storage import retries
+from avsync.storage.cache import SizedCache
+from avsync.storage.deadline import run_guarded
 from avsync.storage.remote import read_ahead
 from avsync.storage.remote.read_ahead import ReadAhead
 from avsync.storage.sources import open_input
@@ -116,6 +118,48 @@ def test_a_stalled_rehearsal_counts_against_the_loads_own_timeout(server):
         with ahead.taking("a"), pytest.raises(avsync.ReadTimeoutError, match="file"):
             avsync.load_clip(url, avsync.ClipSpec(), timeout=0.3)
         go_on.set()
+
+
+def test_a_stalled_rehearsal_does_not_hold_up_the_replacement(server):
+    go_on, url = threading.Event(), f"{server.url}/file"
+    with ReadAhead() as ahead:
+        ahead.announce("a", partial(go_on.wait, 60))
+        with ahead.taking("a"):
+            with pytest.raises(avsync.ReadTimeoutError):
+                run_guarded(partial(read_all, url), 0.3, url)
+            assert run_guarded(partial(read_all, url), 20, url) == CONTENT
+        go_on.set()
+
+
+def test_whole_files_from_a_server_without_ranges_count_as_bytes_held(server, monkeypatch):
+    def opened(key):
+        open_input(url)
+        held.append(key)
+
+    monkeypatch.setattr(read_ahead, "MOST_BYTES", 6 * len(CONTENT))
+    server.ranges, url, held = False, f"{server.url}/file", []
+    with ReadAhead() as ahead:
+        for key in range(20):
+            ahead.announce(key, partial(opened, key))
+        assert once_still(held.__len__) <= 6
+        for key in range(20):
+            with ahead.taking(key):
+                assert read_all(url) == CONTENT
+
+
+def test_what_many_loads_share_is_fetched_once_even_past_the_limit(server, monkeypatch):
+    def build():
+        begun.set()
+        return read_all(f"{server.url}/file")
+
+    monkeypatch.setattr(read_ahead, "MOST_BYTES", len(CONTENT) // 2)
+    begun = threading.Event()
+    shared = partial(SizedCache(1).get, "block", build, len)
+    with ReadAhead() as ahead:
+        for key in range(8):
+            ahead.announce(key, shared)
+        assert begun.wait(20) and run_guarded(shared, 20, "block") == CONTENT
+    assert server.sent_bytes == len(CONTENT)
 
 
 def test_a_load_uses_its_rehearsals_plan_only_for_the_same_draw(server, tmp_path, monkeypatch):

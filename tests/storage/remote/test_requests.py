@@ -1,7 +1,11 @@
 """How many requests and bytes a load takes, and files that change under it."""
 
+import gzip
 import os
 import shutil
+import threading
+import traceback
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -114,3 +118,78 @@ def test_a_job_reads_each_remote_file_in_two_requests_and_a_rerun_in_one(server,
     server.requests = 0
     assert avsync.check(urls, tmp_path / "out", **progress).reused == 6
     assert seen[-1] == len(urls)
+
+
+def test_files_that_differ_only_in_what_looks_like_a_secret_get_their_own_results(server, tmp_path):
+    def by_key(request):
+        request.path = "/" + request.path.partition("?key=")[2]
+        return answer(request)
+
+    shutil.copy(video("mp4_25"), tmp_path / "a")
+    urls = [f"{server.url}/get?key={name}" for name in ("a", "noise", "a", "noise")]
+    answer = server.RequestHandlerClass.do_GET
+    server.RequestHandlerClass = type("ByKey", (server.RequestHandlerClass,), {"do_GET": by_key})
+    for reused in (0, 4):
+        audit = avsync.check(urls, tmp_path / "out", quick=True, workers=1)
+        assert [row["status"] for row in audit] == ["ok", "error"] * 2
+        assert audit.reused == reused
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.csv.gz"])
+def test_a_server_that_always_compresses_gives_every_row(server, tmp_path, name):
+    text = "\n".join(["video", *(f"{n}.mp4" for n in range(500))]).encode()
+    (tmp_path / name).write_bytes(gzip.compress(text) if name.endswith(".gz") else text)
+    server.zips = True
+    assert len(avsync.read_manifest(f"{server.url}/{name}")) == 500
+
+
+def test_dropped_connections_are_made_again_at_once(server):
+    server.faults = ["cut"] * 4
+    with open_input(f"{server.url}/noise") as data:
+        assert data.read_at(0, 9) == NOISE[:9]
+
+
+def test_the_signature_of_a_redirect_stays_out_of_tracebacks(server):
+    server.faults = [302, 403]
+    with pytest.raises(avsync.UnreadableFileError) as caught:
+        open_input(f"{server.url}/noise")
+    assert "unspeakable" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_stalled_shard_holds_up_no_other_and_is_asked_for_again(server, tmp_path):
+    def first_frame(name, timeout):
+        return avsync.load_clip(
+            f"{server.url}/{name}", avsync.ClipSpec(num_frames=1), timeout=timeout
+        )
+
+    for name in ("a.tar", "b.tar"):  # only their names make them shards
+        shutil.copy(video("mp4_25"), tmp_path / name)
+    stalls, go_on = [True], threading.Event()
+    server.ranges, server.allows = False, lambda _: not stalls or (stalls.pop() and go_on.wait(60))
+    with pytest.raises(avsync.ReadTimeoutError):
+        first_frame("a.tar", 1)
+    assert first_frame("b.tar", 20).fps == first_frame("a.tar", 20).fps == 25
+    go_on.set()
+
+
+@pytest.mark.parametrize(
+    "chain", ["blockcache::{}/a.mp4", "simplecache::{}/a.mp4", "tar://a.mp4::{}/s.tar"]
+)
+def test_chained_urls_load(server, tmp_path, chain):
+    content = Path(shutil.copy(video("mp4_25"), tmp_path / "a.mp4")).read_bytes()
+    write_tar(tmp_path / "s.tar", [("a.mp4", content)])
+    spec = avsync.ClipSpec(num_frames=2, sample_rate=None)
+    (batch,) = avsync.ClipLoader(avsync.ClipDataset([chain.format(server.url)], spec, start=2))
+    assert numbers(batch.video[0]) == [50, 51]
+
+
+def test_threads_share_one_client(server):
+    together = threading.Barrier(4)
+
+    def filesystem(_):
+        together.wait(20)
+        return remote.locate(server.url)[0]
+
+    first = remote.locate(server.url)[0]
+    with ThreadPoolExecutor(4) as pool:
+        assert all(one is first for one in pool.map(filesystem, range(4)))
