@@ -129,7 +129,7 @@ def write_features(
                 unwritten.difference_update(samples)
             if progress:
                 progress(work.total - len(unwritten), work.total)
-    for sample in unwritten:  # it may hold the features of a file that has been replaced
+    for sample in unwritten:  # it may have some of its features from an earlier run
         writer.remove(int(sample))
     if failures:
         warnings.warn(

@@ -22,7 +22,7 @@ from avsync.storage.threads import map_ahead
 from avsync.tensors.batch import Batch
 from avsync.tensors.clip import Clip
 
-_FILES_AT_ONCE = 16  # whose versions are asked for
+_FILES_AT_ONCE = 32  # whose versions are asked for
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,10 @@ def plan_work(
     *,
     sweep: bool,
 ) -> Work:
-    """Return the work on `records`. A record whose file has changed may get other windows."""
+    """Return the work on `records`, and remove their samples that are from replaced files.
+
+    A record whose file has changed may get other windows.
+    """
     everything, is_new = range(len(source.manifest)), not writer.has_windows
     versions = dict(zip(records, _versions(source, records), strict=True))
     if sweep:
@@ -60,19 +63,21 @@ def plan_work(
     else:
         windows = writer.windows(lambda: np.column_stack([everything, [np.nan] * len(everything)]))
 
-    def is_current(sample: int) -> bool:
+    def keep_if_current(sample: int) -> bool:
         index = int(windows[sample, 0])
         if (notes := writer.notes(sample)) is None:
             return False
         if "file_versions" in notes:
-            return not has_changed(notes["file_versions"], versions[index])
-        # Format 1 has no versions, so only the times of the files can tell.
-        return not any(versions[index]) or is_older_than(
-            source.manifest[index], writer.written_at(sample)
-        )
+            is_stale = has_changed(notes["file_versions"], versions[index])
+        else:  # format 1 has no versions, so only the times of the files can tell
+            written = writer.written_at(sample)
+            is_stale = any(versions[index]) and not is_older_than(source.manifest[index], written)
+        if is_stale:
+            writer.remove(sample)  # now, so that a run which is stopped does not leave it
+        return not is_stale
 
     own = np.flatnonzero(np.isin(windows[:, 0], records))  # a record stays on one rank
-    current = [sample for sample in own.tolist() if is_current(sample)]
+    current = [sample for sample in own.tolist() if keep_if_current(sample)]
     failures: list[Failure] = []
     if sweep:
         unlisted = np.setdiff1d(records, windows[:, 0])

@@ -112,6 +112,29 @@ def test_a_store_of_version_1_keeps_what_is_newer_than_its_video(tmp_path, later
     assert (result.kept, result.written) == (kept, 3 - kept)
 
 
+def write_the_stored_store_of_version_2(folder, videos):
+    """tests/stored/features_v2 is from this, for a video that was then cut from 1 s to 0.8 s."""
+    model = torch.nn.Linear(1, 1, bias=False)
+    model.weight.data.fill_(2)
+    encoders = {"doubled": lambda b: model(torch.tensor([numbers(b.video[0])])[..., None].float())}
+    manifest = avsync.read_manifest([{"video": "a.mp4", "id": "a", "text": "b"}], root=videos)
+    return write(folder, manifest, encoders=encoders)
+
+
+def test_a_stored_store_of_version_2_opens_and_is_continued(tmp_path):
+    folder = shutil.copytree(STORED / "features_v2", tmp_path / "store")
+    store = FeatureDataset(folder, spec=SPEC)
+    assert [(one["id"], one["text"], one["doubled"][0, 0]) for one in store] == [
+        ("a", "b", 0),
+        ("a", "b", 20),
+    ]
+    assert store.plan(1)["start"] == "2/5" and store.metadata["weights"]["doubled"]
+    assert write_the_stored_store_of_version_2(folder, tmp_path).kept == 2  # its video is gone
+    shutil.copy(video("mp4_25"), tmp_path / "a.mp4")
+    result = write_the_stored_store_of_version_2(folder, tmp_path)
+    assert (result.kept, result.written) == (0, 20)
+
+
 def test_a_stored_store_and_damage_to_it(tmp_path):
     store = FeatureDataset(shutil.copytree(STORED / "features_v1", tmp_path / "a"), spec=SPEC)
     assert [sample["video_codes"][0] for sample in store] == [0, 10, 15]

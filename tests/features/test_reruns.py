@@ -2,12 +2,14 @@
 
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import avsync
 from avsync import ClipDataset, ClipSpec, FeatureDataset, Record, write_features
+from avsync.features.weights import weights_digest
 from fixtures.synckit.signals import render_frame
 from tests.support import media
 
@@ -147,3 +149,32 @@ def test_a_store_is_not_continued_with_other_weights(tmp_path, one_window):
     model.weight.data += 0.01
     with pytest.raises(avsync.StateError, match="weights.latent"):
         write()
+
+
+def test_a_stopped_rerun_leaves_no_features_of_a_replaced_video(tmp_path):
+    def stop(done, total):
+        raise KeyboardInterrupt
+
+    write_video(tmp_path / "a.mp4", 0, 10)
+    write_numbers(tmp_path, ["a.mp4"])
+    write_video(tmp_path / "a.mp4", 50, 10)
+    with pytest.raises(KeyboardInterrupt):
+        write_numbers(tmp_path, ["a.mp4"], progress=stop)
+    with pytest.warns(UserWarning, match="lacks 1"):
+        assert first_numbers(tmp_path) == [50]
+
+
+@pytest.mark.parametrize(
+    "encoder",
+    ["[model(clip) for clip in batch.video]", "models['vae'](batch)", "pipeline.parts[0](batch)"],
+)
+@pytest.mark.parametrize("changed", ["weight", "codebook"])
+def test_one_changed_weight_is_noticed_however_the_encoder_reaches_it(encoder, changed):
+    model = torch.nn.Linear(64, 64)
+    model.register_buffer("codebook", torch.zeros(64, 64))
+    names = {"model": model, "models": {"vae": model}, "pipeline": SimpleNamespace(parts=[model])}
+    function = eval(f"lambda batch: {encoder}", names)  # so that these are global variables
+    before = weights_digest(function)
+    assert before == weights_digest(function)
+    getattr(model, changed).data[5, 7] += 0.001
+    assert before != weights_digest(function)
