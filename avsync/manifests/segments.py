@@ -50,10 +50,26 @@ _PLACES = {
 _PARTS = {"clip", "segment", "seg", "video", "scene", "shot", "utt", "utterance", "cut", "trim"}
 _ONLY_IN_PAIRS = {"from", "in", "t0", "first", "st", "until", "to", "out", "t1", "last", "et", "ed"}
 _VAGUE = {"onset", "offset", *_ONLY_IN_PAIRS}
-_SPANS = {"timestamp", "timestamps", "span", "segment", "interval", "time_range", "times"}
+_SPANS = {
+    *("timestamp", "timestamps", "span", "segment", "interval", "range", "time", "times"),
+    *("time_range", "time_span", "start_end"),
+}
+_SPAN_OBJECT = re.compile(r"""(?is)\{.*["'](start|begin)\w*["']: *["']?\d.*\}""")
 _SPAN = re.compile(r"""[\[(\s'"]*[\d:.]+[\s'"]*(?:,|-|-->)[\s'"]*[\d:.]+[\])\s'"]*""")
 _NO_SPAN = re.compile(r"(19|20)\d\d-[01]\d|[\d:]+,\d+")  # a month, or a decimal comma
 _GLUED = re.compile(r"(?i:(?=time|frame)|(?:(?<=start)|(?<=end))(?=m?s))|(?<=[a-z])(?=[A-Z])")
+_CLOCK_FORM = re.compile(r"(?i)\b(?:(?:h+:)?m+:s+(?:[.,][a-z]+)?|ss\.[a-z]+)\b")  # as in mm:ss.ms
+# Words for the two ends of a segment, in names that this module knows nothing else about.
+_ENDS = {
+    **dict.fromkeys(("start", "begin", "onset"), ("end", "stop", "offset", "duration", "dur")),
+    "starts": ("ends",),
+    "starting": ("ending",),
+    "inpoint": ("outpoint",),
+    "t1": ("t2",),
+    "s": ("e",),
+    "ss": ("to",),
+}
+_NOT_OF_TIME = {"x", "y", "row", "col", "char", "token", "line", "page", "year", "date", "age"}
 _AUDIO_OFFSETS = [f"audio_offset_{unit}" for unit in _UNITS]
 _LEADING_NUMBER = re.compile(r"\s*(?:PT|[+\N{MINUS SIGN}.-])?(\d{1,20})")
 _DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d|\d\d?[-/.]\d\d?[-/.]\d{4})")
@@ -77,7 +93,7 @@ class _Time(NamedTuple):
 
 
 def _words(column: str) -> list[str]:
-    return re.findall(r"[^\W_]+", _GLUED.sub(" ", column).lower())
+    return re.findall(r"[^\W_]+", _GLUED.sub(" ", _CLOCK_FORM.sub(" s ", column)).lower())
 
 
 def _named_time(column: str) -> _Time | None:
@@ -87,6 +103,8 @@ def _named_time(column: str) -> _Time | None:
     rest = [word for word in rest if word not in _FILLERS | _PLACES] or rest[:1]
     if units == ["frames"] and "frames" in words and rest in ([], ["num"], ["n"]):
         rest = ["length"]
+    if words in (["seconds"], ["secs"], ["sec"]):
+        return _Time(column, DURATION, "seconds", is_certain=False)
     if len(rest) != 1 or rest[0] not in _FIELDS or units[1:]:
         return None
     unit = next(iter(units), None)
@@ -145,10 +163,12 @@ def further_times(rows: Rows, chosen: Mapping[str, str], named: Choices) -> dict
         _refuse_bare_times(rows, given, named)
     elif is_divided:
         _refuse_bare_times(rows, {field: time.column for field, time in found.items()}, named)
+    _refuse_second_spellings(rows, given, named, times)
     if rows.may_be_cut and (column := given.get("start") or given.get("end")):
         _refuse_times_of_cut_files(rows, column, named)
     if not {"start", "end"} & {*given, *named}:
         _refuse_spans(rows, unused)
+        _refuse_other_pairs(rows, unused)
     applied = {field: time.column for field, time in found.items()}
     offsets = columns.find(_AUDIO_OFFSETS, unused)
     if offsets and "audio_offset" not in {*chosen, *named}:
@@ -254,6 +274,29 @@ def _unexplained(time: _Time, rows: Rows) -> ManifestError:
     )
 
 
+def _refuse_second_spellings(
+    rows: Rows, given: Mapping[str, str], named: Choices, times: Sequence[_Time]
+) -> None:
+    """Raise if some rows have their start or their end only in a column that is not applied."""
+    present = rows.table.column_names
+    for time in times:
+        alike = ("start",) if time.field == "start" else ("end", DURATION)
+        applied = [given[field] for field in alike if field in given]
+        is_open = applied and time.field not in named and time.column not in given.values()
+        if not is_open or time.field == DURATION or not set(applied) <= set(present):
+            continue
+        if all(rows.table[column].null_count for column in applied):
+            lacking = np.all([rows.table[column].is_null() for column in applied], axis=0)
+            others = tables.take(rows.table.select([time.column]), np.flatnonzero(lacking))
+            if _holds_times(replace(rows, table=others), time.column):
+                raise ManifestError(
+                    f"some rows have their {time.field} in {applied[0]!r} and others in "
+                    f"{time.column!r}. Write them all in one column, or pass "
+                    f"columns={{{time.field!r}: {applied[0]!r}}} to ignore the other.",
+                    rows.name,
+                )
+
+
 def _refuse_bare_times(rows: Rows, given: Mapping[str, str], named: Choices) -> None:
     """Raise if a time names no unit, while another is not in seconds."""
     for field in ("start", "end", DURATION):
@@ -271,14 +314,35 @@ def _refuse_times_of_cut_files(rows: Rows, column: str, named: Choices) -> None:
         )
 
 
+def _is_span(cell: str) -> bool:
+    is_pair = _SPAN.fullmatch(cell) and not _NO_SPAN.fullmatch(cell)
+    return bool(is_pair or _SPAN_OBJECT.fullmatch(cell))
+
+
 def _refuse_spans(rows: Rows, unused: Sequence[str]) -> None:
     for column in columns.find(_SPANS, unused):
         first = _first_cells(rows, column)
-        if first and all(
-            _SPAN.fullmatch(str(cell)) and not _NO_SPAN.fullmatch(str(cell)) for cell in first
-        ):
+        if first and all(map(_is_span, first)):
             raise ManifestError(
                 f"its column {column!r} looks like the segments' times. Give them as two columns, "
                 "start and end, or pass cut=True (--cut) if the videos are already cut.",
                 rows.name,
             )
+
+
+def _refuse_other_pairs(rows: Rows, unused: Sequence[str]) -> None:
+    """Raise for two columns of times such as `speech_start` and `speech_end`."""
+    by_words = {tuple(_words(column)): column for column in unused}
+    for words, start in by_words.items():
+        for at, word in enumerate(() if _NOT_OF_TIME & set(words) else words):
+            partners = ((*words[:at], other, *words[at + 1 :]) for other in _ENDS.get(word, ()))
+            end = next((by_words[partner] for partner in partners if partner in by_words), None)
+            if end and _holds_times(rows, start) and _holds_times(rows, end):
+                field = DURATION if {"duration", "dur"} & set(_words(end)) else "end"
+                raise ManifestError(
+                    f"its column {start!r} looks like the segment's start, beside {end!r}. If it "
+                    f"is, pass columns={{'start': {start!r}, {field!r}: {end!r}}} (--column "
+                    f"'start={start}' --column '{field}={end}'). If the videos are already cut, "
+                    "pass cut=True (--cut).",
+                    rows.name,
+                )

@@ -33,6 +33,8 @@ def segments(folder, header, *rows, **options):
         ("startMs,durationMs", "10000,3000"),
         ("Start (s),End (s)", "10,13"),
         ("Start Time [sec],Stop Time [sec]", "0:10,0:13"),
+        ("Start (mm:ss),End (mm:ss)", "0:10,0:13"),
+        ("Begin Time - ss.msec,End Time - hh:mm:ss.ms", "10.0,00:00:13.0"),
         ("t_start,t_end", "10,13"),
         ("starttime,endtime", "10,13"),
         ("start_timestamp,end_timestamp", "0:00:10,0:00:13"),
@@ -51,6 +53,14 @@ def test_what_is_unambiguous_is_applied(tmp_path, header, row):
         ("start,num_frames", "10,75", "num_frames", {"duration": "num_frames / 25"}),
         ("start_ms,duration", "10000,3000", "duration", {"duration": "duration / 1000"}),
         ("offset,duration", "10,3", "offset", {"start": "offset"}),
+        ("start,seconds", "10,3", "seconds", {"duration": "seconds"}),
+        (
+            "speech_start,speech_end",
+            "10,13",
+            "speech_start",
+            {"start": "speech_start", "end": "speech_end"},
+        ),
+        ("t1,t2", "10,13", "t1", {"start": "t1", "end": "t2"}),
         ("from,to", "10,13", "from", {"start": "from", "end": "to"}),
         ("clip_start,end", "10,13", "clip_start", {"start": "clip_start"}),
         ("start,end_frame", "10,325", "end_frame", {"end": "end_frame / 25"}),
@@ -140,3 +150,19 @@ def test_absent_times_in_every_format(tmp_path, absent):
         read(tmp_path, "m.csv", f"video,start,end\na.mp4,{absent},{absent}"),
     ):
         assert (manifest[0].start, manifest[0].end) == (None, None)
+
+
+@pytest.mark.parametrize("other", [{"begin": 5}, {"start": 5, "end_ms": 6000}, {"end_frame": 150}])
+def test_rows_that_spell_their_times_in_another_way_are_not_loaded_whole(other):
+    first = {"video": "a.mp4", "start": 1, "end": 2}
+    with pytest.raises(ManifestError, match=f"others in '{list(other)[-1]}'"):
+        read_manifest([first, {"video": "b.mp4"} | other])
+    with_a_whole_file = read_manifest([other | first, {"video": "b.mp4"}])
+    assert [record.end for record in with_a_whole_file] == [2, None]
+
+
+def test_a_segment_as_an_object_is_not_ignored():
+    rows = [{"video": "a.mp4", "segment": {"start": 1, "end": 2}}]
+    with pytest.raises(ManifestError, match="'segment'"):
+        read_manifest(rows)
+    assert read_manifest(rows, cut=True)[0].end is None
