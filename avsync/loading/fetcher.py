@@ -20,6 +20,7 @@ from avsync.errors import ReadTimeoutError, RecordError
 from avsync.loading.buckets import Buckets
 from avsync.loading.replacement import replacements
 from avsync.loading.source import Draw, S, SampleKey, SampleSource
+from avsync.loading.state import Superseded
 from avsync.storage import timing
 from avsync.storage.remote.read_ahead import ReadAhead
 from avsync.tensors.batch import BatchMemory, Empty, empty_tensor
@@ -30,6 +31,7 @@ _Taking: TypeAlias = Callable[[Hashable], AbstractContextManager[object]]
 
 _TIMEOUTS_FOR_ONE_SAMPLE = 4  # after this long, the disk or server is to blame, not the records
 _REHEARSED = 3  # records for one place, if they fail as they are opened
+FailureBudget = Superseded  # for loaders that release 0.2.0 pickled
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from itertools import islice
 from time import perf_counter
-from typing import Any, Generic, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal
 from weakref import WeakSet
 
 from avsync.caching import cached_property
@@ -21,7 +21,7 @@ from avsync.loading.buckets import TokenBudget
 from avsync.loading.cursor import Cursor
 from avsync.loading.dataset import SourceDataset, source_of
 from avsync.loading.failures import DEFAULT_FAILURE_RATE, LEAST_LOADS, BrokenRecords, FailureBudget
-from avsync.loading.fetcher import Fetcher
+from avsync.loading.fetcher import Fetched, Fetcher, WorkerTask
 from avsync.loading.frameworks import (
     BatchNumbers,
     EpochSetter,
@@ -33,6 +33,7 @@ from avsync.loading.sampler import Sampler, Sampling
 from avsync.loading.source import B
 from avsync.loading.workers.pool import Workers, can_start_processes, fits_shared_memory
 
+_ONLY_IN_OLD_LOADERS = {"_state_version", "sampler", "batch_sampler"}
 _passes: WeakSet[Generator[Any, None, None]] = WeakSet()
 
 
@@ -42,6 +43,10 @@ def _close_unfinished_passes() -> None:
     for batches in list(_passes):
         with suppress(ValueError):  # another thread is waiting for a batch
             batches.close()
+
+
+def _length(sampler: Sampler, position: state.Position, limit: int | None) -> int:
+    return min(sampler.count(position), limit or sys.maxsize)
 
 
 class ClipLoader(Generic[B]):
@@ -174,39 +179,53 @@ class ClipLoader(Generic[B]):
         self._agree_with_ranks()
         limit = self._cursor.begin_pass()
         keep_run_in_trainer_checkpoints(self, self._cursor)
+        with closing(self._workers.run(self._tasks(limit))) as run:
+            while True:
+                yield from self._rest_of_epoch(run, limit)
+                self._cursor.end_epoch()
+                if not self._endless:
+                    return
+
+    def _tasks(self, limit: int | None) -> Iterator[WorkerTask]:
+        """Yield the tasks of a pass. An endless one keeps its workers busy between epochs."""
+        sampler, position = self._cursor.sampler, self._cursor.position
         while True:
-            yield from self._rest_of_epoch(limit)
-            self._cursor.end_epoch()
+            left = _length(sampler, position, limit) - position.batches
+            for task in sampler.tasks(position):
+                if left <= 0:
+                    break
+                yield task[:left]
+                left -= len(task)
             if not self._endless:
                 return
+            position = state.Position(position.epoch + 1)
 
-    def _rest_of_epoch(self, limit: int | None) -> Iterator[B]:
+    def _rest_of_epoch(self, run: Iterator[Fetched], limit: int | None) -> Iterator[B]:
         cursor, process, began = self._cursor, os.getpid(), perf_counter()
         sampler, first, moves = cursor.sampler, cursor.position, cursor.moves
-        length = min(sampler.count(first), limit or sys.maxsize)
+        length = _length(sampler, first, limit)
         # In an order that is not well mixed, broken records may lie together.
         draws = sampler.draws_on_a_rank
         least_records = min(draws, LEAST_LOADS) if sampler.is_well_mixed else draws
         try:
-            with closing(self._workers.run(sampler.tasks(first))) as run:
-                for fetched in islice(run, max(0, length - first.batches)):
-                    self._seconds["wait"] += perf_counter() - began
-                    for stage, seconds in fetched.seconds.items():
-                        self._seconds[stage] += seconds
-                    self._budget.charge(fetched)
-                    if self._broken:
-                        drawn = (key.index for key in fetched.keys)
-                        self._broken.charge(drawn, fetched.replaced, least_records)
-                    cursor.count_batch()
-                    if cursor.position.batches == length:  # a framework will not ask for more
-                        self._budget.report(first.epoch)
-                    if fetched.batch is not None:
-                        yield fetched.batch
-                    if cursor.moves != moves or os.getpid() != process:
-                        raise SpecError(
-                            "The loader was moved, iterated again or forked. Call iter() anew."
-                        )
-                    began = perf_counter()
+            for fetched in islice(run, max(0, length - first.batches)):
+                self._seconds["wait"] += perf_counter() - began
+                for stage, seconds in fetched.seconds.items():
+                    self._seconds[stage] += seconds
+                self._budget.charge(fetched)
+                if self._broken:
+                    drawn = (key.index for key in fetched.keys)
+                    self._broken.charge(drawn, fetched.replaced, least_records)
+                cursor.count_batch()
+                if cursor.position.batches == length:  # a framework will not ask for more
+                    self._budget.report(first.epoch)
+                if fetched.batch is not None:
+                    yield fetched.batch
+                if cursor.moves != moves or os.getpid() != process:
+                    raise SpecError(
+                        "The loader was moved, iterated again or forked. Call iter() anew."
+                    )
+                began = perf_counter()
         except GeneratorExit:
             self._budget.report(first.epoch)
             raise
@@ -251,6 +270,24 @@ class ClipLoader(Generic[B]):
         )
         self._cursor.restore(sampler.continued(position, batching))
         self._was_restored = True
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        is_old = "_state_version" in attributes  # a Lightning checkpoint's hparams may hold one
+        vars(self).update({"_pickled": attributes} if is_old else attributes)
+
+    if not TYPE_CHECKING:  # or every name would pass for an attribute
+
+        def __getattr__(self, name: str) -> Any:
+            """Make a loader that 0.2.0 pickled anew on its first use, which may open its files."""
+            if "_pickled" in vars(self) and not name.startswith("__"):
+                arguments, position = state.of_pickled_loader(old := vars(self)["_pickled"])
+                made = ClipLoader(**arguments)
+                moved = {"sampler": made._cursor.sampler, "position": position}
+                vars(made._cursor).update(vars(old["_cursor"]) | moved)
+                made._takes_its_rank, made._joined = old["_takes_its_rank"], False
+                kept = {n: old[n] for n in old.keys() - _ONLY_IN_OLD_LOADERS}  # a subclass's own
+                self.__dict__ = kept | vars(made)
+            return object.__getattribute__(self, name)
 
     # What frameworks look for on a torch DataLoader. `frameworks.py` says how they use it.
 

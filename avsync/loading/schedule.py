@@ -8,10 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from avsync.arrays import Ints
+from avsync.loading.state import Superseded
 
 # Consecutive batches come from this many far-apart parts of a block-shuffled epoch. That
 # mixes them, and with 1, 2, 4 or 8 workers each block is fetched by only one of them.
 LANES = 8
+Order = Superseded  # for loaders that release 0.2.0 pickled
 
 
 @dataclass(frozen=True, eq=False)

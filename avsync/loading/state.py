@@ -17,6 +17,13 @@ from avsync.spec.stored import matches_before_0_3
 FORMAT_VERSION = 3
 RECORD_DIGESTS = ("manifest", "buckets", "lengths")  # the entries that depend on the records
 _SHOWN = 60  # characters of a value
+_WORKER_ARGUMENTS = {
+    "num_workers": "_count",
+    "prefetch_factor": "_prefetch",
+    "pin_memory": "_pin",
+    "persistent_workers": "_persistent",
+    "multiprocessing_context": "_context",
+}
 
 
 @dataclass(frozen=True)
@@ -158,3 +165,25 @@ def _batching(saved: Mapping[str, Any]) -> Batching:
 
 def _as_json(values: Mapping[str, Any]) -> dict[str, Any]:
     return dict(json.loads(json.dumps(values)))
+
+
+class Superseded:
+    """Stands in for a class that only loaders pickled by release 0.2.0 name."""
+
+
+Layout = Superseded
+
+
+def of_pickled_loader(old: Mapping[str, Any]) -> tuple[dict[str, Any], Position]:
+    """Return the arguments and the position of a loader, from what release 0.2.0 pickled of it."""
+    workers, sampling, position = old["_workers"], old["_sampling"], old["_cursor"].position
+    rate = old["_budget"]._max_rate  # noqa: SLF001
+    arguments = {name: old[name] for name in ("dataset", "rank", "world_size")} | {
+        **vars(sampling),
+        "endless": old["_endless"],
+        "max_failure_rate": None if rate == 0.5 and not sampling.evaluate else rate,  # the default
+        "workers": "threads" if vars(workers)["_threads"] else "processes",
+        **{argument: vars(workers)[name] for argument, name in _WORKER_ARGUMENTS.items()},
+    }
+    history = tuple((_batching(vars(batching)), taken) for batching, taken in position.earlier)
+    return arguments, Position(position.epoch, position.batches, history)

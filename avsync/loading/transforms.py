@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ from avsync.clips.randomness import Randomness
 from avsync.clips.sound import AudioTransform
 from avsync.errors import SpecError
 from avsync.loading.generators import GlobalGenerators
+from avsync.spec.clip import WITH_CONTEXT
 from avsync.tensors.clip import Clip
 
 ClipTransform: TypeAlias = Callable[[Clip, np.random.Generator], Clip]
@@ -36,13 +38,16 @@ class Transforms:
 
     def on_clip(self, transform: ClipTransform, clip: Clip, randomness: Randomness) -> Clip:
         """Return the transformed clip. Raise if what is derived from its sound is now stale."""
-        before = _sounds_and_derived(clip)
+        derivations, parts = _derivations(clip), _parts(clip)
+        before = {
+            name: parts[name].clone() for name in {*chain(derivations, *derivations.values())}
+        }
         seeds = randomness.for_("global generators")
         with self._for_clips.seeded(seeds, in_a_thread=_in_a_thread()):
             clip = transform(clip, randomness.for_("transform"))
         if not isinstance(clip, Clip):
             raise SpecError(f"`transform` returned {type(clip).__name__}. Return the clip.")
-        _check_not_stale(before, clip)
+        _check_not_stale(derivations, before, _parts(clip))
         return clip
 
     def on_waves(self, transform: WaveTransform) -> AudioTransform:
@@ -61,27 +66,41 @@ def _in_a_thread() -> bool:
     return threading.current_thread() is not threading.main_thread()
 
 
-def _sounds_and_derived(clip: Clip) -> dict[str, Tensor]:
-    """Return copies of the sounds that something is derived from, and of what is derived."""
-    names = set()
-    for sound, derived in _DERIVED_FROM.items():
-        if present := [name for name in derived if getattr(clip, name) is not None]:
-            names |= {sound, *present}
-    return {name: part.clone() for name in names if (part := getattr(clip, name)) is not None}
+def _derivations(clip: Clip) -> dict[str, list[str]]:
+    """Return the names of the parts that the clip has derived from each of its sounds."""
+    sounds = (name for name, held in clip.track_contents.items() if held == "sound")
+    of_tracks = {f"tracks[{name!r}]": (f"tracks[{name + WITH_CONTEXT!r}]",) for name in sounds}
+    parts = _parts(clip)
+    return {
+        sound: present
+        for sound, derived in (_DERIVED_FROM | of_tracks).items()
+        if (present := [name for name in derived if name in parts]) and sound in parts
+    }
 
 
-def _check_not_stale(before: dict[str, Tensor], clip: Clip) -> None:
+def _parts(clip: Clip) -> dict[str, Tensor]:
+    names = chain(_DERIVED_FROM, *_DERIVED_FROM.values())
+    parts = {name: part for name in names if (part := getattr(clip, name)) is not None}
+    return parts | {f"tracks[{name!r}]": track for name, track in clip.tracks.items()}
+
+
+def _check_not_stale(
+    derivations: dict[str, list[str]], before: dict[str, Tensor], after: dict[str, Tensor]
+) -> None:
     """Raise if a sound has other values and a part derived from it has not. Casts do not count."""
-    after = {name: getattr(clip, name) for name in before if getattr(clip, name) is not None}
     kept = {
         name
-        for name, part in after.items()
-        if torch.equal(before[name].to(part.dtype).flatten(), part.flatten())
+        for name in before.keys() & after
+        if torch.equal(before[name].to(after[name].dtype).flatten(), after[name].flatten())
     }
-    for sound, derived in _DERIVED_FROM.items():
+    for sound, derived in derivations.items():
         if sound in after.keys() - kept and (stale := [name for name in derived if name in kept]):
+            remedy = (
+                "Change the sound in ClipDataset's `audio_transform(wave, rng)`, which runs before "
+                "anything is derived from it."
+            )
             raise SpecError(
                 f"`transform` changed clip.{sound}, but not {' and '.join(stale)}, so a model "
-                "would not hear the change there. Change the sound in ClipDataset's "
-                "`audio_transform(wave, rng)`, which runs before anything is derived from it."
+                "would not hear the change there. "
+                + (remedy if sound in _DERIVED_FROM else "Change both alike.")
             )

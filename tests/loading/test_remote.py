@@ -129,3 +129,17 @@ def test_a_survey_overlaps_its_requests(server, options):
 def test_local_files_are_not_read_ahead(server, monkeypatch):
     monkeypatch.setattr(Fetcher, "announce", None)
     assert len(list(loader(server.folder))) == RECORDS // 2
+
+
+@pytest.mark.parametrize("options", WORKERS.values(), ids=WORKERS)
+def test_an_endless_loader_reads_ahead_into_the_next_epoch(server, options):
+    def made(root):
+        rows = [f"{n}.mp4" for n in (0, 1, 2, 4, 5, 6)]
+        sources = [avsync.read_manifest(rows, root=root)]
+        dataset = ClipDataset(avsync.mix(sources, [1], epoch_size=2), SPEC)
+        return ClipLoader(dataset, 2, endless=True, **options)
+
+    batches = iter(made(server.url))
+    first = next(batches)  # which is all of its epoch
+    assert are_asked_for(server, (0, 1, 2, 4, 5, 6))
+    assert digests([first, *islice(batches, 4)]) == digests(islice(made(server.folder), 5))

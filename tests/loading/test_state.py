@@ -1,6 +1,7 @@
 """Which saved states a loader accepts."""
 
 import json
+import pickle
 from dataclasses import replace
 from itertools import islice
 
@@ -113,3 +114,12 @@ def test_a_mixture_with_buckets_of_release_0_2_0_resumes_and_says_that_it_is_sor
     with pytest.warns(UserWarning, match="sorted these records differently"):
         resumed.load_state_dict(stored["state"])
     assert seen(islice(resumed, 4)) == seen(islice(stored_run(stored), 2, 6))
+
+
+def test_a_loader_that_release_0_2_0_pickled_goes_on_where_it_was():
+    """It is elastic over nine records, and took one batch of one clip and then one of two."""
+    opened = pickle.loads((STORED / "loader_0_2_0.pickle").read_bytes())
+    for one in (pickle.loads(pickle.dumps(opened)), opened):
+        assert len(one) == 5 and one.state_dict()["batches"] == 2
+        assert ["".join(batch.ids) for batch in one] == ["43", "68", "72"]
+        assert one.sampler and not hasattr(one, "no_such_name")

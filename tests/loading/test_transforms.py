@@ -92,3 +92,18 @@ def test_so_is_one_that_leaves_a_mel_stale(with_mel, parts):
 )
 def test_other_changes_are_the_users_own(with_mel, transform):
     assert len(batches(with_mel, transform=transform)) == 2
+
+
+def test_an_audio_track_does_not_change_without_its_context():
+    def doubled(*names):
+        def transform(clip, rng):
+            clip.tracks.update({name: 2 * clip.tracks[name] for name in names})
+            return clip
+
+        record = avsync.Record(video("mp4_25"), tracks={"voice": video("mp4_25")})
+        spec = replace(SPEC, tracks={"voice": avsync.AudioTrack()})
+        return ClipDataset([record], spec, transform=transform)[0]
+
+    doubled("voice", "voice_with_context")
+    with pytest.raises(avsync.SpecError, match="voice_with_context.*both alike"):
+        doubled("voice")
