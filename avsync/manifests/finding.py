@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 from avsync.errors import ManifestError
@@ -21,6 +22,12 @@ from avsync.storage import places
 from avsync.storage.urls import is_url
 
 _FILES_AT_ONCE = 8
+_JOBS_MANIFEST = "manifest.parquet"
+# The videos and shards that `pack` and `curate` write beside it, which only it can explain.
+_JOBS_MEDIA = re.compile(
+    r"clips/[0-9a-f]{2}/[^/]*-[0-9a-f]{12}\.[^/]+|(shards|faces)/[0-9a-f]{16}\.tar"
+)
+_JOBS_TABLES = re.compile(r"(manifest|results|parts/\d+)\.parquet")
 
 
 class Found(NamedTuple):
@@ -66,6 +73,7 @@ def _find_in_place(name: str, reading: Reading, exclude: Sequence[str]) -> Found
         return _read_one(name, place, reading)
     is_excluded = folders.exclusion(exclude)
     visible = [f for f in files if not (os.path.basename(f).startswith(".") or is_excluded(f))]
+    outputs, visible = _outputs_of_jobs(visible, reading) if is_folder else ({}, visible)
     others = [file for file in visible if not (is_folder and folders.is_metadata(file))]
     of_a_kind = ([file for file in others if formats.kind_of(file) in kind] for kind in kinds)
     found = next(filter(None, of_a_kind), [])
@@ -73,11 +81,12 @@ def _find_in_place(name: str, reading: Reading, exclude: Sequence[str]) -> Found
         found = folders.frame_folders(place)
     if found and formats.is_named_as_table(found[0]):
         tables = _read_tables(name, found, folder, reading)
-        parts = _without_outputs(tables.parts)
+        parts = _without_outputs(tables.parts) + outputs.get("shards", [])
         return tables._replace(parts=parts, listed=tuple((rows.name, len(rows)) for rows in parts))
     parts = []
     if is_folder:
         parts, found = folders.described_by_metadata(folder, found, visible, reading)
+        parts += outputs.get("clips", []) if found or parts else chain(*outputs.values())
     elif not is_url(place):
         visible += filter(os.path.isfile, (folders.stem_of(file) + ".txt" for file in found))
     if not (found or parts):
@@ -88,6 +97,26 @@ def _find_in_place(name: str, reading: Reading, exclude: Sequence[str]) -> Found
         parts.append(folders.with_captions(rows, found, set(visible), reading))
         listed += [(parent, len(list(run))) for parent, run in groupby(found, places.parent)]
     return Found(name, parts, folder, tuple(listed))
+
+
+def _outputs_of_jobs(files: list[str], reading: Reading) -> tuple[dict[str, list[Rows]], list[str]]:
+    """Return the manifest of each pack or curation among `files`, and the files outside those.
+
+    The manifests are listed under the subfolder of their media, such as "clips".
+    A folder that also holds other videos or shards is not one, since they would be left out.
+    """
+    outputs, kinds = dict[str, list[Rows]](), places.VIDEO_SUFFIXES | formats.SHARDS
+    for manifest in [file for file in files if os.path.basename(file) == _JOBS_MANIFEST]:
+        top = places.parent(manifest)
+        inside = {file for file in files if places.is_within(top, file)}
+        names = (places.relative_to(top, f) for f in inside if formats.kind_of(f) in kinds)
+        media = [name for name in names if not _JOBS_TABLES.fullmatch(name)]
+        if media and all(map(_JOBS_MEDIA.fullmatch, media)):
+            rows = formats.read_file(manifest, _JOBS_MANIFEST, reading)
+            if rows.is_settled:
+                outputs.setdefault(min(media).partition("/")[0], []).append(rows)
+                files = [file for file in files if file not in inside]
+    return outputs, files
 
 
 def _without_outputs(parts: list[Rows]) -> list[Rows]:

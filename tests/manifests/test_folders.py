@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 
 import pyarrow as pa
@@ -7,6 +8,7 @@ import pytest
 from avsync import ManifestError, read_manifest
 from avsync.manifests import rewriting
 from tests.support.manifests import write_files
+from tests.support.media import STORED
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs links and odd names")
@@ -138,3 +140,20 @@ def test_folders_of_frames(tmp_path):
     assert read_manifest(tmp_path / "*/*.png").selection.stills().all()
     with pytest.raises(ManifestError, match="pictures but no videos"):
         read_manifest(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["pack_v1", "pack_v3"])
+def test_a_packs_folder_gives_what_its_manifest_gives(tmp_path, name):
+    folder = shutil.copytree(STORED / name, tmp_path / "packed")
+    records = list(read_manifest(folder / "manifest.parquet"))
+    assert list(read_manifest(folder)) == list(read_manifest(tmp_path)) == records
+    touch(tmp_path, "upload.mp4")
+    assert ids(tmp_path) == [*(record.id for record in records), "upload.mp4"]
+    assert len(read_manifest(tmp_path, exclude=folder)) == 1
+
+
+def test_a_curation_is_read_by_its_folder_but_adds_nothing_to_its_uploads(tmp_path):
+    folder = shutil.copytree(STORED / "curate_v2", tmp_path / "curated")
+    (folder / "talk.mp4").rename(tmp_path / "talk.mp4")
+    assert ids(folder) == ids(folder / "manifest.parquet")
+    assert ids(tmp_path) == ["talk.mp4"]
