@@ -17,6 +17,7 @@ from avsync.auditing.tracks import fit
 from avsync.auditing.tracks.content import TrackComparer, TrackSync, has_motion
 from avsync.clips.opened import OWN_TRACKS, OpenedRecord
 from avsync.content.lipsync import LipSync, LipSyncScorer, measure_record
+from avsync.content.voice.alignment import has_sidecar
 from avsync.errors import WINDOW_ERRORS, NoAudioError, RecordError, blaming
 from avsync.jobs import Row
 from avsync.media.video.reader import StaleIndexError
@@ -151,7 +152,7 @@ class Inspection:
         if not opened.video.is_still:
             self._measured["sync_lips"] = NOT_MEASURED
         try:
-            if record.audio not in (None, record.video) and not opened.video.is_still:
+            if has_sidecar(record) and not opened.video.is_still:
                 self._check_sidecar()
         finally:  # after the sidecar's correction, which may mend the lengths
             self._note(timing_checks.check_sound(self._opened, self._segment, self._limits))
@@ -162,9 +163,8 @@ class Inspection:
         self._measured["sync_sidecar"] = NOT_MEASURED
         if not self._settings.quick:
             with suppress(NoAudioError):
-                self._measured["sync_sidecar"], found = sidecar.check_sidecar(
-                    self._opened, self._limits
-                )
+                outcome, found, file_shift = sidecar.check_sidecar(self._opened, self._limits)
+                self._measured |= {"sync_sidecar": outcome, "sidecar_shift": file_shift}
                 self._note(found)
 
     def _check_tracks(self, passages: Passages | None) -> None:

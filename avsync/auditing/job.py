@@ -19,7 +19,7 @@ from avsync.jobs.job import TRANSIENT_CODES, record_names
 from avsync.record import Record
 
 # Raise this whenever a record's findings might change, so that saved results are not reused.
-_RULES_VERSION = 3
+_RULES_VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class CheckJob(Settings, Job):
             ("true_fps", pa.float64()),
             *((name, pa.string()) for name in ("sync_lips", "sync_sidecar", "sync_tracks")),
             ("track_matches", pa.string()),
+            ("sidecar_shift", pa.float64()),
         ]
     )
 

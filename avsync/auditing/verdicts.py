@@ -14,6 +14,7 @@ from avsync.auditing.findings import CONFIRMED, CORRECTED, NOT_MEASURED
 from avsync.auditing.job import CheckJob
 from avsync.clips.opened import OpenedRecord
 from avsync.clips.survey import survey
+from avsync.content.voice.alignment import with_sidecar_shift
 from avsync.errors import RecordError
 from avsync.jobs import Row
 from avsync.record import Record, with_sound_corrected
@@ -34,15 +35,19 @@ class Verdicts:
 
     def settle(self, results: pa.Table, records: Sequence[Record]) -> tuple[pa.Table, list[Record]]:
         """Return the final rows, and the records with their corrections applied."""
-        rows, fixed, moved = results.select(["video", *_SETTLED]).to_pylist(), [], []
+        rows = results.select(["video", "sidecar_shift", *_SETTLED]).to_pylist()
+        fixed, moved = [], []
         for row, record in zip(rows, records, strict=True):
             corrections = list(filter(findings.is_correction, row["findings"]))
             record = self._weigh_lips(row, record)
-            fixed.append(findings.corrected(record, row["findings"]))
-            self._weigh_sound(row, fixed[-1])
+            record = findings.corrected(record, row["findings"])
+            self._weigh_sound(row, record)
+            if {row["sync_lips"], row["sync_sidecar"]} & {CONFIRMED, CORRECTED}:
+                record = with_sidecar_shift(record, row["sidecar_shift"])
+            fixed.append(record)
             changed = corrections != list(filter(findings.is_correction, row["findings"]))
             if changed and findings.status_of(row["findings"]) != "error":
-                moved.append((row, fixed[-1]))
+                moved.append((row, record))
         self._plan_again(moved)
 
         for row in rows:

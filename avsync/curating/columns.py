@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from avsync.arrays import Floats
 from avsync.content.bars import inside_bars
+from avsync.content.voice.alignment import with_sidecar_shift
 from avsync.curating.faces import Face, centres
 from avsync.curating.samples import picture_measures
 from avsync.curating.selection import Stretch, face_size
@@ -41,6 +42,7 @@ STRETCH = pa.schema(
         *SHOWN,
         ("crop", pa.list_(pa.float64())),
         ("sound_delay", pa.float64()),
+        ("sidecar_shift", pa.float64()),  # against the video's own sound, where there is a delay
         *SHOT_MEASURES,
         *LIP_MEASURES,
         *FACE_MEASURES,
@@ -92,7 +94,10 @@ def segment_record(record: Record, stretch: Row) -> Record:
     """Return the record of a kept stretch, with its times, crop and corrected sound."""
     if not stretch["is_still"]:  # a still's `start` and `end` are those of its sound
         record = narrowed(record, stretch["start"], stretch["end"])
-    return with_sound_corrected(replace(record, crop=stretch["crop"]), stretch["sound_delay"])
+    record = replace(record, crop=stretch["crop"])
+    if delay := stretch["sound_delay"]:
+        record = with_sidecar_shift(with_sound_corrected(record, delay), stretch["sidecar_shift"])
+    return record
 
 
 def _face_measures(seen: Observations, stretch: Stretch, face: Face) -> dict[str, float]:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 
 from avsync import __version__
 from avsync.clips.opened import NO_DEADLINE, OpenedRecord
 from avsync.content.faces.networks import FaceFinder, load_networks
 from avsync.content.lipsync import CorrelationScorer
+from avsync.content.voice.alignment import has_sidecar, measure_shifts
 from avsync.curating.columns import STRETCH, describe
 from avsync.curating.criteria import Criteria
 from avsync.curating.parts import Share, part_count
@@ -21,6 +24,9 @@ from avsync.jobs import Part, Row, SplittingJob
 from avsync.jobs.freshness import model_digest
 from avsync.jobs.job import record_names
 from avsync.record import Record
+from avsync.timeline.exact import exact
+
+_SIDECAR_PROBES = 4  # in each corrected segment
 
 
 @dataclass(frozen=True)
@@ -99,4 +105,20 @@ def curate_part(
     seen = watch(opened, watched, finder, speech)
     owned = share.owned(seen)
     stretches = select(seen, owned, criteria) if owned else []
-    return [describe(seen, stretch, opened.record) for stretch in stretches]
+    rows = [describe(seen, stretch, opened.record) for stretch in stretches]
+    for row in rows:
+        if row.get("sound_delay"):
+            row["sidecar_shift"] = _sidecar_shift(opened, row["start"], row["end"])
+    return rows
+
+
+def _sidecar_shift(opened: OpenedRecord, start: float, end: float) -> float | None:
+    """Return how late the sidecar file is against the video's own sound, if the two match."""
+    record, shifts = opened.record, None
+    if has_sidecar(record):
+        with suppress(RecordError):  # the embedded sound need not exist, nor decode
+            sounds = opened.soundtrack, opened.beside(record.video).soundtrack
+            shifts = measure_shifts(*sounds, exact(start), exact(end), _SIDECAR_PROBES)
+    if shifts is None or not len(shifts):
+        return None
+    return float(np.median(shifts[:, 1])) - float(record.audio_offset)

@@ -115,6 +115,22 @@ def test_the_lips_have_the_last_word_on_a_sidecar(
     assert findings_of(check(audit.manifest)) == [[]]
 
 
+@pytest.mark.parametrize("lips", [0, 200, -300])
+@pytest.mark.parametrize("late", [0, 0.1])
+def test_a_sidecar_that_was_overwritten_is_measured_again(
+    check, lips_late_by, tmp_path, lips, late
+):
+    record = Record(video("mp4_25"), sidecar(tmp_path / "a.wav", 0.3), id=str(lips))
+    first = check([record], lipsync=True)
+    sidecar(tmp_path / "a.wav", late)
+    second = check(first.manifest)
+    assert findings_of(second) == [["warning sidecar_shift"]]
+    clip = load(avsync.read_manifest(second.manifest)[0], 2, num_frames=20, size=8)
+    heard = heard_at(clip.audio, seed=CASES["mp4_25"]["seed"])
+    assert heard == pytest.approx(2 + lips / 1000, abs=1e-3)
+    assert findings_of(check(second.manifest)) == [[]]
+
+
 def test_an_unrelated_sidecar_stays_only_if_the_lips_confirm_it(check, lips_late_by, tmp_path):
     dub = sidecar(tmp_path / "dub.wav", case="av1")
     records = [Record(video("mp4_25"), dub, id=lips) for lips in ("0", "200", "unclear")]

@@ -94,6 +94,18 @@ def test_blank_and_frozen_controls_are_errors_but_a_still_mask_is_right(check, w
     assert findings_of(check(wrong, MUTE, thresholds=Thresholds(track_motion=255))) == [[]] * 4
 
 
+def test_a_control_that_stops_halfway_through_a_faint_video_is_an_error(check, tmp_path):
+    main = film(tmp_path / "a.mp4", lambda n: 100 + SCENE.video(n) // 4, 100)
+    tracks = {
+        "right": SCENE.edges,
+        "frozen": lambda n: SCENE.edges(min(n, 60)),
+        "black": lambda n: SCENE.edges(n) * (n < 60),
+    }
+    paths = (film(tmp_path / f"{name}.mp4", draw, 100) for name, draw in tracks.items())
+    audit = check([Record(main, tracks={"control": path}) for path in paths], MUTE)
+    assert findings_of(audit) == [[], UNRELATED, UNRELATED]
+
+
 def test_a_sparse_drawing_that_matches_nowhere_is_not_condemned(check, with_track):
     def dot(n):
         frame, (x, y) = np.zeros((72, 128, 3), np.uint8), OTHER.points(n)[0].astype(int)

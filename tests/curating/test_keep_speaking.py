@@ -144,6 +144,21 @@ def test_a_lip_correction_moves_no_other_sound(upload, curate, tmp_path):
     assert replace(segment, audio=tmp_path / "new.wav").audio_offset == 0
 
 
+def test_check_keeps_a_sidecars_correction_until_the_file_is_overwritten(tmp_path, curate):
+    def offset_after_check(late):
+        soundfile.write(sidecar, np.r_[np.zeros(round(late * RATE)), wave][: len(wave)], RATE)
+        audit = avsync.check(curated.manifest, tmp_path / "checked", workers=1)
+        assert "not_measured" not in audit.table["sync_sidecar"].to_pylist()
+        return avsync.read_manifest(audit.manifest)[0].audio_offset
+
+    wave, sidecar = heard(1, 6, late=0.2), tmp_path / "a.wav"
+    soundfile.write(sidecar, np.r_[np.zeros(RATE // 4), wave][: len(wave)], RATE)
+    curated = curate([avsync.Record(film(tmp_path / "a.mp4", ([says(1)], wave)), audio=sidecar)])
+    offset = rows(curated)[0]["audio_offset"]
+    assert offset_after_check(0.25) == offset == pytest.approx(-0.45, abs=0.03)
+    assert offset_after_check(0) == pytest.approx(offset + 0.25, abs=1e-3)
+
+
 def test_frames_beyond_the_sound_have_a_cause_of_their_own(tmp_path, curate):
     path = film(tmp_path / "a.mp4", ([says(1)], heard(1, 6)))
     soundfile.write(tmp_path / "a.wav", heard(1, 5), RATE)

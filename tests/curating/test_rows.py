@@ -1,8 +1,11 @@
 """What a segment takes from its record's row: tracks, text and stills. And running again."""
 
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import soundfile
 from PIL import Image
@@ -10,10 +13,13 @@ from PIL import Image
 import avsync
 from avsync import Record
 from avsync.content.lipsync import CorrelationScorer
-from avsync.curating import job
+from avsync.curating import job, run
+from avsync.curating.report import write_report
+from fixtures.synckit.signals import render_audio
 from tests.support import media
 from tests.support.curating import rows, scenery, write_shots
 from tests.support.faces import RATE, picture, voice
+from tests.support.servers import http_server
 
 pytestmark = pytest.mark.usefixtures("quickly")
 
@@ -46,6 +52,51 @@ def test_a_tracks_offset_carries_over(upload, tmp_path, curate):
     second = avsync.read_manifest(curate([record], keep="shots").manifest)[1]
     spec = avsync.ClipSpec(num_frames=5, tracks={"control": avsync.VideoTrack(size=(96, 160))})
     assert media.numbers(avsync.load_clip(second, spec, "first").tracks["control"])[0] == 95
+
+
+@pytest.mark.parametrize("first", [0, 40])
+def test_sound_depth_and_points_stay_with_their_frames(upload, tmp_path, curate, first):
+    """The tracks span the whole upload, or the record's segment from frame 40."""
+    numbers = np.arange(first, 150, dtype=np.float32)
+    np.save(tmp_path / "depth.npy", numbers[:, None, None] * np.ones((36, 64), np.float32))
+    np.save(tmp_path / "points.npy", np.stack([numbers / 2, 0 * numbers + 9], 1)[:, None])
+    wave = render_audio(media.SEED, RATE, first * RATE // 25, (150 - first) * RATE // 25)[0]
+    soundfile.write(tmp_path / "voice.wav", wave, RATE)
+    tracks = {path.stem: path for path in tmp_path.iterdir()}
+    kinds = {
+        "depth": avsync.DepthTrack(),
+        "points": avsync.ArrayTrack(holds="points"),
+        "voice": avsync.AudioTrack(),
+    }
+    curated = curate([Record(upload, start=1.6, tracks=tracks)], keep="shots")
+    spec = avsync.ClipSpec(num_frames=20, tracks=kinds)
+    for record, frame in zip(avsync.read_manifest(curated.manifest), (40, 100), strict=True):
+        loaded, expected = avsync.load_clip(record, spec, "first").tracks, range(frame, frame + 20)
+        assert loaded["depth"][:, 0, 0, 0].tolist() == [*expected]
+        assert (2 * loaded["points"][:, 0, 0]).tolist() == [*expected]
+        assert media.heard_at(loaded["voice"]) == pytest.approx(frame / 25, abs=1e-4)
+
+
+@pytest.mark.parametrize("root", ["http://{host}/?token=dummy", "http://me:dummy@{host}"])
+def test_a_roots_password_is_in_no_file(upload, tmp_path, curate, monkeypatch, root):
+    pytest.importorskip("aiohttp")
+    monkeypatch.setattr(run, "write_report", write_report)
+    with http_server(upload.parent) as server:
+        root = root.format(host=server.url.removeprefix("http://"))
+        curated = curate(avsync.read_manifest(["a.mp4", "gone.mp4"], root=root), keep="shots")
+    assert curated.segments == 2 and "data:video/mp4" in curated.report.read_text()
+    for path in filter(Path.is_file, curated.folder.rglob("*")):
+        text = pq.read_table(path).to_pylist() if path.suffix == ".parquet" else path.read_text()
+        assert not re.search("[:=]dummy", str(text)), path
+
+
+def test_a_rows_own_signature_is_only_in_a_manifest_for_its_owner(upload, curate):
+    pytest.importorskip("aiohttp")
+    with http_server(upload.parent) as server:
+        curated = curate([Record(f"{server.url}/a.mp4?token=dummy")], keep="shots")
+    tables = {path: pq.read_table(path) for path in curated.folder.rglob("*.parquet")}
+    holders = [path for path, table in tables.items() if "dummy" in str(table.to_pylist())]
+    assert holders == [curated.manifest] and curated.manifest.stat().st_mode & 0o077 == 0
 
 
 def test_text_that_covers_more_than_the_segment_moves_to_source_text(upload, curate):
