@@ -32,7 +32,7 @@ from avsync.timeline.exact import exact
 
 T = TypeVar("T")
 
-_LARGEST = 216, 384
+_LARGEST = 288, 384
 _MAX_WORKERS = 8
 _MAX_FPS, _SAMPLE_RATE = 31, 24_000
 _QUICK = Encoding({"crf": "28", "preset": "veryfast"})

@@ -1,5 +1,6 @@
 """Tracks against their video, by content."""
 
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -169,10 +170,40 @@ def test_a_track_at_half_the_rate_is_shifted_by_its_own_frames(check, with_track
     assert offsets(check(records, MUTE)) == [{}, {"control": -0.16}]
 
 
+@pytest.mark.parametrize("slower", ["video", "track"])
+def test_the_rhythm_of_dropped_frames_does_not_decide_the_shift(check, tmp_path, slower):
+    """From 24 to 16 fps, FFmpeg keeps frames 0, 2, 3, 5, 6 and so on."""
+
+    def written(part, late=0):
+        def draw(n):
+            glide = (-(-3 * n // 2) if part == slower else n) - late
+            picture = SCENE.video(glide) if part == "video" else SCENE.depth(glide)
+            return np.roll(picture, 2 * glide, 1)
+
+        frames, fps = (64, 16) if part == slower else (96, 24)
+        return film(tmp_path / f"{part}{late}.mp4", draw, frames, fps)
+
+    main = written("video")
+    audit = check([Record(main, tracks={"depth": written("track", by)}) for by in (0, 3)], MUTE)
+    assert offsets(audit) == [{}, {"depth": -0.125}]
+    assert audit.table["sync_tracks"].to_pylist() == ["confirmed", "corrected"]
+
+
 def test_a_segment_and_its_crop_are_what_is_compared(check, with_track):
     late = with_track(lambda n: SCENE.edges(n + 25 - 2), frames=60)
     record = Record(late.video, tracks=late.tracks, start=1, end=3.4, crop=(0, 0, 0.7, 1))
     assert offsets(check([record], MUTE)) == [{"control": -0.08}]
+
+
+def test_a_shift_is_corrected_in_a_pack_unless_its_window_moves(check, with_track, tmp_path):
+    late = with_track(lambda n: SCENE.edges(n - 2))
+    np.save(tmp_path / "box.npy", [[30 + n / 5, 16, 70 + n / 5, 56] for n in range(100)])
+    record = Record(late.video, tracks={**late.tracks, "box": tmp_path / "box.npy"})
+    tracks, found = {"control": VideoTrack(), "box": ArrayTrack(holds="boxes")}, []
+    for name, follow in ("fixed", None), ("moving", avsync.Follow(track="box")):
+        spec = replace(MUTE, fps=25, size=(64, 64), tracks=tracks, follow=follow)
+        found += findings_of(check(avsync.pack([record], tmp_path / name, spec).manifest, spec))
+    assert found == [CORRECTED, ["error track_offset"]]
 
 
 def test_points_boxes_depths_and_folders_of_frames(check, scene, tmp_path):

@@ -144,7 +144,11 @@ def test_a_lip_correction_moves_no_other_sound(upload, curate, tmp_path):
     assert replace(segment, audio=tmp_path / "new.wav").audio_offset == 0
 
 
-def test_check_keeps_a_sidecars_correction_until_the_file_is_overwritten(tmp_path, curate):
+def test_check_keeps_a_sidecars_correction_until_the_file_is_overwritten(
+    tmp_path, curate, monkeypatch
+):
+    monkeypatch.setattr("avsync.auditing.report.looks._PICTURED", 0)
+
     def offset_after_check(late):
         soundfile.write(sidecar, np.r_[np.zeros(round(late * RATE)), wave][: len(wave)], RATE)
         audit = avsync.check(curated.manifest, tmp_path / "checked", workers=1)
@@ -154,7 +158,7 @@ def test_check_keeps_a_sidecars_correction_until_the_file_is_overwritten(tmp_pat
     wave, sidecar = heard(1, 6, late=0.2), tmp_path / "a.wav"
     soundfile.write(sidecar, np.r_[np.zeros(RATE // 4), wave][: len(wave)], RATE)
     curated = curate([avsync.Record(film(tmp_path / "a.mp4", ([says(1)], wave)), audio=sidecar)])
-    offset = rows(curated)[0]["audio_offset"]
+    offset = avsync.read_manifest(curated.manifest)[0].audio_offset
     assert offset_after_check(0.25) == offset == pytest.approx(-0.45, abs=0.03)
     assert offset_after_check(0) == pytest.approx(offset + 0.25, abs=1e-3)
 

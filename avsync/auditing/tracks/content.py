@@ -8,13 +8,14 @@ from typing import Any
 
 from avsync.auditing import findings
 from avsync.auditing.findings import CONFIRMED, CORRECTED, NOT_MEASURED, Finding
-from avsync.auditing.passages import Passages, grey_levels
+from avsync.auditing.passages import Passages
 from avsync.auditing.thresholds import Thresholds
 from avsync.auditing.tracks import reading
 from avsync.auditing.tracks.matching import Match, match_motion, match_pictures
 from avsync.auditing.tracks.motion import Motion, Pair
 from avsync.clips.opened import OpenedRecord
 from avsync.clips.tracks.pairing import Pairing
+from avsync.framing import baked
 from avsync.spec import ArrayTrack, MaskTrack
 
 # Tracks that may well stand still while the video moves.
@@ -55,7 +56,7 @@ class TrackComparer:
         passages = self._passages if comparable else None
         paired = list(reading.paired_passages(pairing, passages)) if passages else []
         read = reading.read_coordinates if isinstance(kind, ArrayTrack) else reading.read_pictures
-        motions = read(opened, pairing, [passage.track_frames for passage in paired])
+        motions = read(opened, pairing, [passage.in_track for passage in paired])
         if not paired:
             return TrackSync(NOT_MEASURED if comparable else None)
 
@@ -74,14 +75,16 @@ class TrackComparer:
 
         times = opened.video.times
         step = float(1 / min(times.rate, pairing.times.rate if pairing.times else times.rate))
-        at = float(times.time(paired[match.where[0]].frames[match.where[1]]))
+        at = float(times.time(int(paired[match.where[0]].in_video[match.where[1]])))
         evidence = {"at": at, "shift": match.shift, "scores": match.scores}
+        if match.verdict == "matches" and baked.TRACK_NAME in opened.record.tracks:
+            return TrackSync(NOT_MEASURED, [_baked_shift(pairing, match)], evidence)
         outcome = CORRECTED if match.verdict == "matches" else NOT_MEASURED
         return TrackSync(outcome, [_finding(pairing, match, step, at)], evidence)
 
     def _video_motion(self, passage: reading.Paired) -> Motion:
-        if (key := passage.frames.tobytes()) not in self._video_motions:
-            self._video_motions[key] = Motion.of_pictures(grey_levels(passage.thumbnails))
+        if (key := passage.in_video.tobytes()) not in self._video_motions:
+            self._video_motions[key] = passage.video_motion()
         return self._video_motions[key]
 
 
@@ -124,6 +127,18 @@ def _finding(pairing: Pairing, match: Match, step: float, at: float) -> Finding:
         f"{subject} {problem}. Make sure that it is the right file, or make it again. If it is "
         "meant to be so, set the threshold track_motion=255.",
         track=name,
+    )
+
+
+def _baked_shift(pairing: Pairing, match: Match) -> Finding:
+    """Return the error for a pack that follows a face, where each frame has its own window."""
+    return findings.error(
+        "track_offset",
+        f"{pairing.source.name}: track {pairing.name!r} is {_frames_late(match.shift)} against its "
+        "video. The pack has cut it to a moving window, so no offset mends it. Check the pack's "
+        "source, and pack the clean manifest.",
+        track=pairing.name,
+        shift_frames=match.shift,
     )
 
 

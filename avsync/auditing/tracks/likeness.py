@@ -16,7 +16,7 @@ from avsync.auditing.tracks.motion import Motion, Pair, Values, gradients, movin
 # In grey levels, of 255.
 _CODING_NOISE, _KEYFRAME_NOISE = 8, 24  # by which an encoder changes a pixel that stands still
 _SETTLED = 0.1  # by which it changes a cell from frame to frame, once it has settled
-_LIVELY = 2  # a change of a cell from frame to frame that no encoder causes
+_LIVELY = 2  # a change of a cell from frame to frame that is clearly motion
 _CLEAR_CHANGE, _STRONG_CHANGE = 8, 24  # of a cell's mean
 _FLAT = _EDGE = 2
 
@@ -52,37 +52,36 @@ def frozen_stretch(pairs: Sequence[Pair]) -> tuple[int, int] | None:
     A pose or a mask is empty once its subject has left, so sparse tracks may stop.
     """
     for number, pair in enumerate(pairs):
-        stirs = pair.track.amount.max(1)
-        for first in range(0, len(stirs) - _LONG_FREEZE + 1, _LONG_FREEZE // 4):
+        is_settled = pair.track.amount.max(1) <= _SETTLED
+        for first in range(0, len(is_settled) - _LONG_FREEZE + 1, _LONG_FREEZE // 4):
             stretch = slice(first, first + _LONG_FREEZE)
-            # A keyframe stirs even a frozen track for some frames.
-            if (settled := (stirs[stretch] <= _SETTLED).mean()) <= 0.5:
-                continue
-            change, shown = np.ptp(pair.track.grey[stretch], axis=0).max(), pair.video.grey[stretch]
-            misses_much = (
-                settled > 0.75
-                and change <= _KEYFRAME_NOISE
-                and _changed_share(shown, _STRONG_CHANGE) >= 0.05
+            settled = is_settled[stretch].mean()  # a keyframe stirs a frozen track for some frames
+            stops = (settled > 0.75 and _misses_strong_motion(pair, stretch)) or (
+                settled > 0.5 and _stops_following(pair, stretch)
             )
-            stops_following = (
-                change <= _CODING_NOISE
-                and _changed_share(shown, _CLEAR_CHANGE) >= 0.02
-                and _follows_such_motion(pair, stretch)
-            )
-            if (misses_much or stops_following) and _is_dense_control(
-                _sampled([each.track for each in pairs])
-            ):
+            if stops and _is_dense_control(_sampled([each.track for each in pairs])):
                 return number, first
     return None
 
 
-def _follows_such_motion(pair: Pair, stretch: slice) -> bool:
-    """Return whether the track moves clearly at other times, when the video moves little more."""
-    lively = pair.track.amount.max(1) > _LIVELY
-    if lively.sum() < _LIVELY_STEPS:
+def _misses_strong_motion(pair: Pair, stretch: slice) -> bool:
+    is_still = np.ptp(pair.track.grey[stretch], axis=0).max() <= _KEYFRAME_NOISE
+    return is_still and _changed_share(pair.video.grey[stretch], _STRONG_CHANGE) >= 0.05
+
+
+def _stops_following(pair: Pair, stretch: slice) -> bool:
+    """Return whether the track ignores motion of the kind that it follows at other times."""
+    video, track = pair
+    stirs = track.amount.max(1)
+    if (lively := stirs > _LIVELY).sum() < _LIVELY_STEPS:
         return False
-    where_it_moves = pair.video.amount @ pair.track.amount[lively].mean(0)
-    return bool(np.median(where_it_moves[stretch]) >= np.median(where_it_moves[lively]) / 2)
+    noise = max(_CODING_NOISE, np.median(stirs[lively]))
+    where_it_moves = video.amount @ track.amount[lively].mean(0)
+    return bool(
+        np.ptp(track.grey[stretch], axis=0).max() <= noise
+        and _changed_share(video.grey[stretch], _CLEAR_CHANGE) >= 0.02
+        and np.median(where_it_moves[stretch]) >= np.median(where_it_moves[lively]) / 2
+    )
 
 
 def is_clearly_another(pairs: Sequence[Pair], *, may_be_still: bool) -> bool:

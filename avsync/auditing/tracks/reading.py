@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from avsync.arrays import Ints
+from avsync.arrays import Floats, Ints
 from avsync.auditing.passages import Passages, grey_levels
 from avsync.auditing.tracks.matching import FEWEST_FRAMES
 from avsync.auditing.tracks.motion import Motion, Values
@@ -22,32 +22,66 @@ from avsync.media.video.reader import Video
 from avsync.spec import ArrayTrack, DepthTrack, MaskTrack
 
 _FINER = 4  # labels and depths are sampled this much finer than a thumbnail, and then averaged
+_SAME_RATE = 0.002  # which takes 29.97 for 30
 _ALONG_A_SIDE = np.linspace(0, 1, 5)
 
 
 class Paired(NamedTuple):
-    """One passage: frames of the video, their thumbnails, and the track's frame for each."""
+    """One passage of the video, and the moments at which it is compared with a track.
+
+    Attributes:
+        frames, thumbnails: All of the passage.
+        in_video, in_track: Each moment as a frame number, which may lie between two frames.
+    """
 
     frames: Ints
     thumbnails: NDArray[np.uint8]
-    track_frames: Ints
+    in_video: Floats
+    in_track: Floats
+
+    def video_motion(self) -> Motion:
+        return _motion_at(self.in_video, self.frames, grey_levels(self.thumbnails))
 
 
 def paired_passages(pairing: Pairing, passages: Passages) -> Iterator[Paired]:
-    """Yield what the track covers of each passage. A slower track sets the pace."""
+    """Yield what the track covers of each passage. The slower of the two sets the pace.
+
+    The faster one is interpolated. Its nearest frames would come in uneven steps, whose rhythm
+    can match better than the content does, and at a wrong shift.
+    """
+    video, track = pairing.shot.frames, pairing.times
     for frames, thumbnails in passages:
         indices, covered = pairing.of(frames)
         own = np.flatnonzero(covered)
         _, firsts, counts = np.unique(indices[own], return_index=True, return_counts=True)
-        if len(chosen := own[firsts + (counts - 1) // 2]) >= FEWEST_FRAMES:
-            yield Paired(frames[chosen], thumbnails[chosen], indices[chosen])
+        if len(chosen := own[firsts + (counts - 1) // 2]) < FEWEST_FRAMES:
+            continue
+        in_video, in_track = frames[chosen].astype(float), indices[chosen].astype(float)
+        if track and track.rate < video.rate * (1 - _SAME_RATE):
+            moments = track.seconds(indices[chosen]) + float(pairing.start)
+            in_video = np.interp(moments, video.seconds(frames), frames)
+        elif track and track.rate > video.rate * (1 + _SAME_RATE):
+            moments = video.seconds(frames[chosen]) - float(pairing.start)
+            spanned = np.arange(indices[0], indices[-1] + 1)
+            in_track = np.interp(moments, track.seconds(spanned), spanned)
+        yield Paired(frames, thumbnails, in_video.round(2), in_track.round(2))
 
 
-def read_pictures(opened: OpenedRecord, pairing: Pairing, wanted: list[Ints]) -> list[Motion]:
+def read_pictures(opened: OpenedRecord, pairing: Pairing, wanted: list[Floats]) -> list[Motion]:
     """Return the motion in each run of `wanted` frames. All are decoded, so damage raises."""
-    needed = np.unique(np.concatenate([np.zeros(0, np.int64), *wanted]))
+    moments = np.concatenate([np.zeros(0), *wanted])
+    needed = np.union1d(np.floor(moments), np.ceil(moments)).astype(np.int64)
     grey = grey_thumbnails(opened, pairing, needed)
-    return [Motion.of_pictures(grey[np.searchsorted(needed, run)]) for run in wanted]
+    return [_motion_at(run, needed, grey) for run in wanted]
+
+
+def _motion_at(moments: Floats, frames: Ints, grey: Values) -> Motion:
+    """Return the motion from one moment to the next. `grey` has the thumbnails of `frames`."""
+    before, after = (np.searchsorted(frames, near(moments)) for near in (np.floor, np.ceil))
+    pictures = grey[before]
+    if (before != after).any():
+        pictures += (grey[after] - pictures) * (moments % 1).astype(np.float32)[:, None, None]
+    return Motion.of_pictures(pictures)
 
 
 def grey_thumbnails(opened: OpenedRecord, pairing: Pairing, needed: Ints) -> Values:
@@ -105,14 +139,15 @@ def _in_full_range(grey: Values) -> Values:
     return np.asarray((grey - low) * np.float32(255 / (high - low)))
 
 
-def read_coordinates(opened: OpenedRecord, pairing: Pairing, wanted: list[Ints]) -> list[Motion]:
+def read_coordinates(opened: OpenedRecord, pairing: Pairing, wanted: list[Floats]) -> list[Motion]:
     """Return the motion of the points, or of the boxes' sides, in each run of `wanted` rows."""
     rows, kind, shown = pairing.source, pairing.kind, opened.video.picture.display_size
     assert isinstance(rows, ArrayFile) and isinstance(kind, ArrayTrack)
     to_shares = plan_geometry(shown, (1, 1), "stretch", box=opened.record.crop)
     motions = []
     for run in wanted:
-        values = in_pixels(rows.rows(run), kind, shown).reshape(len(run), -1, rows.shape[-1])
+        nearest = rows.rows(np.rint(run).astype(np.int64))  # an unseen point cannot be blended
+        values = in_pixels(nearest, kind, shown).reshape(len(run), -1, rows.shape[-1])
         points = values[..., :2] if kind.holds == "points" else points_around(values[..., :4])
         motions.append(Motion.of_points(to_shares.map_points(points)))
     return motions
