@@ -33,6 +33,7 @@ _SPEAKER_SCORE = 1.6  # what a speaker is expected to reach in one second; it gr
 # Costs are log-likelihood ratios.
 _OFFSET_CHANGE_COST = 8.0
 _UNUSUAL_OFFSET_COST = 2.0
+_OWN_OFFSET_COST = 2.5  # for one face to have another offset than the shot
 _TURN_COST = 1.0  # for a face to start or to stop speaking
 
 # Scores at the shot's own offset, where chance has one try and not one for each lag.
@@ -84,7 +85,7 @@ def find_turns(
     at_every_lag = np.array([[curve.scores for curve in own] for own in curves])
     seconds = np.array([[curve.seconds for curve in own] for own in curves])
     lags = _lag_of_each_passage(at_every_lag, seconds)
-    evidence = _Evidence(at_every_lag[:, np.arange(len(lags)), lags], seconds)
+    evidence = _Evidence(_at_own_lags(at_every_lag, seconds, lags), seconds)
     lively = seconds * [[_is_lively(face, span, speech) for span in spans] for face in faces]
     spoken_shares = np.array([speech.spoken[speech.between(*span)].mean() for span in spans])
 
@@ -215,11 +216,26 @@ def _log_odds(scores: Floats, seconds: Floats) -> Floats:
 def _lag_of_each_passage(scores: Floats, seconds: Floats) -> Ints:
     """Return indices into `LAGS_MS`, from scores [faces, passages, lags] and their seconds.
 
-    All faces of a shot share one offset, which seldom changes. Any of them may speak a passage.
+    The faces of a shot share one offset, which seldom changes. Any of them may speak a passage.
     """
     likelihoods = np.logaddexp(0, _log_odds(scores, seconds[..., None])).sum(0)
     likelihoods[0] -= _UNUSUAL_OFFSET_COST * (np.abs(LAGS_MS) > _USUAL_OFFSET_MS)
     return _best_path(likelihoods, _OFFSET_CHANGE_COST)
+
+
+def _at_own_lags(scores: Floats, seconds: Floats, lags: Ints) -> Floats:
+    """Return [faces, passages] of the scores at the shot's `lags`, or near them.
+
+    Speakers differ, and so do the feeds of a split screen. So a face gets an offset of its own
+    where it matches far better there.
+    """
+    reach = int((np.abs(LAGS_MS) <= _USUAL_OFFSET_MS).sum()) // 2 if len(scores) > 1 else 0
+    shifts = np.arange(-reach, reach + 1)
+    tried = np.clip(lags[:, None] + shifts, 0, len(LAGS_MS) - 1)
+    near = scores[:, np.arange(len(lags))[:, None], tried]
+    gains = np.maximum(_log_odds(near, seconds[..., None]) - 2 * _TURN_COST, 0).sum(1)
+    best = (gains - _OWN_OFFSET_COST * (shifts != 0)).argmax(1)
+    return np.asarray(near[np.arange(len(scores)), :, best])
 
 
 def _best_path(likelihoods: Floats, change_cost: float) -> Ints:

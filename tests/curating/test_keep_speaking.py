@@ -126,6 +126,12 @@ def test_two_who_speak_at_once_are_dropped_until_one_stops(tmp_path, curate):
     assert [row["face_x"] < 0.5 for row in rows(curated)] == [True]
 
 
+def test_two_who_speak_at_once_are_dropped_though_their_offsets_differ(tmp_path, curate):
+    wave = heard(1, 8) + heard(2, 8, pitch=250, late=0.15)
+    curated = curate(film(tmp_path / "a.mp4", ([says(1), says(2)], wave)))
+    assert lost_seconds(curated) == pytest.approx({"overlapping_speech": 8}, abs=0.3)
+
+
 def test_a_short_phrase_is_kept_if_its_face_is_known_to_speak(tmp_path, curate):
     def moving(seed, *spans):
         return lambda time: says(seed)(time) * any(a <= time < b for a, b in spans)
