@@ -47,7 +47,7 @@ def test_every_part_stays_with_its_frame_or_the_step_is_refused(tmp_path_factory
         assert outcomes[REFUSED] <= len(SEEDS) / 3 and outcomes[CROPPED_OUT] <= len(SEEDS) / 20
 
 
-@pytest.mark.parametrize("steps", permutations(["check", "curate", "pack"]), ids="-".join)
+@pytest.mark.parametrize("steps", list(permutations(["check", "curate", "pack"])), ids="-".join)
 def test_a_still_keeps_its_tracks_in_place(tmp_path, steps):
     scene = Scene(rate=25, has_cut=False, has_bars=True)
     parts = {

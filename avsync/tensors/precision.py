@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 from dataclasses import InitVar, dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -39,18 +40,20 @@ class OpaqueTuple(tuple[Any, ...]):
         return super().__new__(cls, items)
 
 
-class _KeptFromFsdp(Tensor):
-    """Coordinates that FSDP's input cast passes over. Any operation gives a plain tensor."""
+def _kept_from_fsdp(tensor: Tensor) -> Tensor:
+    """Return a view that FSDP's input cast passes over. A subclass would break `torch.compile`."""
+    view = tensor.view_as(tensor)
+    vars(view)["to"] = partial(_to_unless_fsdp_casts, tensor.view_as(tensor))
+    return view
 
-    __torch_function__ = torch.nn.Parameter.__torch_function__
 
-    def to(self, *args: Any, **kwargs: Any) -> Tensor:
-        # Only its caller tells FSDP's cast from the model's own, which has to work.
-        caller = sys._getframe(1).f_globals.get("__name__", "")  # noqa: SLF001
-        if not caller.startswith("torch.distributed."):
-            return self.as_subclass(Tensor).to(*args, **kwargs)
-        is_cast = len(args) == 1 and isinstance(args[0], torch.dtype)
-        return self if is_cast else super().to(*args, **kwargs).as_subclass(_KeptFromFsdp)
+def _to_unless_fsdp_casts(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    # Only the caller tells FSDP's cast from the model's own, which has to work.
+    caller = {} if torch.compiler.is_compiling() else sys._getframe(1).f_globals  # noqa: SLF001
+    if not caller.get("__name__", "").startswith("torch.distributed."):
+        return tensor.to(*args, **kwargs)
+    is_cast = len(args) == 1 and isinstance(args[0], torch.dtype)
+    return _kept_from_fsdp(tensor if is_cast else tensor.to(*args, **kwargs))
 
 
 def as_keyword(batch: Any, name: str) -> Any:
@@ -58,9 +61,10 @@ def as_keyword(batch: Any, name: str) -> Any:
     part = getattr(batch, name)
     if "torch.distributed.fsdp" not in sys.modules or not torch.distributed.is_initialized():
         return part
-    if name == "tracks" and (exact := part.keys() & set(batch.coordinate_tracks)):
-        return part | {key: part[key].as_subclass(_KeptFromFsdp) for key in exact}
-    return part.as_subclass(_KeptFromFsdp) if name in _COORDINATE_FIELDS else part
+    if name == "tracks":  # in place, since the caller may assign to the batch's own dict
+        exact = part.keys() & set(batch.coordinate_tracks)
+        part.update({key: _kept_from_fsdp(part[key]) for key in exact})
+    return _kept_from_fsdp(part) if name in _COORDINATE_FIELDS else part
 
 
 class _Coordinates:

@@ -131,18 +131,20 @@ def fully_sharded(model):
 @pytest.mark.slow
 @pytest.mark.parametrize("shard", [wrapped, fully_sharded])
 def test_fsdp(batch, one_rank, shard):
-    model = shard(recorder := Recorder())
+    model, batch = shard(recorder := Recorder()), batch.to("cpu")
     model(batch).backward()
     assert_converted_but_whole(recorder.inputs[0], batch, torch.bfloat16)
     model(**batch).backward()
+    assert batch["tracks"] is batch.tracks
     parts = SimpleNamespace(**recorder.inputs[1])
     assert_converted_but_whole(parts, batch, torch.bfloat16)
-    halved = parts.face_points.to(torch.bfloat16)  # as a model does for its own layers
-    assert (halved.dtype, type(halved), type(parts.face_points + 1)) == (
-        torch.bfloat16,
-        torch.Tensor,
-        torch.Tensor,
-    )
+    assert parts.face_points.to(torch.bfloat16).dtype == torch.bfloat16  # the model's own cast
+
+
+@pytest.mark.slow
+def test_keyword_coordinates_compile(batch, one_rank):
+    double = torch.compile(lambda x: 2 * x.to(torch.float64), backend="aot_eager", fullgraph=True)
+    assert torch.equal(double(batch["face_points"]), 2 * batch.face_points.double())
 
 
 def test_a_users_own_conversion_stands(batch):

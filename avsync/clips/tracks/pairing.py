@@ -28,7 +28,7 @@ _RAGGED_SOUND = Fraction(1, 20)  # seconds
 _SAME_LENGTH = Fraction(1, 4)  # seconds; tools that cut a segment miss it by a few frames
 _SAME_RATE = 0.002  # which takes 29.97 for 30
 # Tools lose a video's last frames, or add some to fill a batch, and optical flow has one less.
-_SPARE_FRAMES, _SPARE_SHARE = 2, 0.02
+_SPARE_FRAMES, _SPARE_SHARE = 2, Fraction(1, 50)
 
 
 def segment_of_track(record: Record, name: str, frames: FrameTimes) -> Segment:
@@ -134,7 +134,7 @@ class Pairing:
         spare = abs(self.count - frames)
         if times is None or not isinstance(self.source, Video):
             return not spare
-        if spare > max(min(_SPARE_FRAMES, frames // 10), _SPARE_SHARE * frames):
+        if spare > max(min(_SPARE_FRAMES, frames // 10), int(_SPARE_SHARE * frames)):
             return False
         return not spare or abs(times.end - (span.end - span.start)) * times.rate > spare + 1
 
