@@ -46,8 +46,10 @@ def clip(
     """Load one clip (by default up to 81 frames) with its tracks, and write what a model gets."""
     from avsync.clips.opened import OWN_TRACKS, OpenedRecord, ReadOptions, read_clip
     from avsync.clips.preview import save_preview
+    from avsync.manifests.formats.reading import SHARDS, TEXT_FILES
     from avsync.record import Record
     from avsync.spec import AudioTrack
+    from avsync.storage import places
     from avsync.storage.output import refuse_overwriting
     from avsync.storage.urls import with_options
 
@@ -56,7 +58,10 @@ def clip(
         policy = "shorten" if spec.short_clip == "error" else spec.short_clip
         spec = replace(spec, num_frames=max(_DEFAULT_FRAMES, spec.min_frames), short_clip=policy)
     stream = int(audio_stream) if audio_stream and audio_stream.isdecimal() else audio_stream
-    record = Record(file) if row is None and name is None else _listed(file, reading, row, name)
+    is_listed = row is not None or name is not None
+    if not is_listed and places.suffix(file) in SHARDS | TEXT_FILES:
+        raise SpecError("it is a manifest. Choose its record with --row or --id.", redact(file))
+    record = _listed(file, reading, row, name) if is_listed else Record(file)
     given = {"audio": audio, "audio_offset": audio_offset or None, "audio_stream": stream}
     record = replace(record, **{field: v for field, v in given.items() if v is not None})  # type: ignore[arg-type]
     record = with_options(record, reading["storage_options"])

@@ -11,14 +11,14 @@ from avsync.errors import SpecError, TrackError
 from avsync.fields import checked, instance_of
 from avsync.framing import baked, face_track
 from avsync.manifests import as_manifest
+from avsync.manifests.formats.reading import SHARDS, TEXT_FILES
 from avsync.record import Embedded, Record, Source, as_record, source_name
 from avsync.spec import ClipSpec
 from avsync.spec.parts import is_made_from_sound
+from avsync.storage import places
 from avsync.storage.urls import StorageOptions, with_options
 
 Upload: TypeAlias = Record | Source | Iterable[Record]
-
-_MANIFEST_SUFFIXES = (".parquet", ".csv", ".jsonl")
 
 
 class Footage(NamedTuple):
@@ -32,7 +32,7 @@ class Footage(NamedTuple):
 def as_footage(video: Upload, spec: ClipSpec, options: StorageOptions | None) -> Footage:
     """Return the footage that `dub`'s argument `video` stands for."""
     is_path = isinstance(video, str | os.PathLike)
-    if is_path and not source_name(video).lower().endswith(_MANIFEST_SUFFIXES):  # type: ignore[arg-type]
+    if is_path and places.suffix(source_name(video)) not in SHARDS | TEXT_FILES:  # type: ignore[arg-type]
         video = Record(video)  # type: ignore[arg-type]
     if isinstance(video, Record | bytes | Embedded):
         record = with_options(as_record(video), options)
