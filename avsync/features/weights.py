@@ -82,7 +82,7 @@ def _digest(tensor: Tensor) -> str:
     """Return text that changes with any one value. Whole numbers add up alike on every device."""
     values = tensor.detach().flatten()
     values = torch.view_as_real(values).flatten() if values.is_complex() else values
-    pieces = (piece.float().view(torch.int32) for piece in values.split(_SUMMED_AT_ONCE))
+    pieces = (piece.float().view(torch.int32) for piece in torch.split(values, _SUMMED_AT_ONCE))
     total = sum(int(piece.sum(dtype=torch.int64)) for piece in pieces)
     return repr((total, values[:: max(1, len(values) // _SAMPLED)].float().tolist()))
 
