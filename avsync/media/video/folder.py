@@ -62,20 +62,23 @@ def _in_order(names: list[str]) -> list[str]:
     for name, stem in zip(frames, stems, strict=True):
         if _NUMBER.split(stem) != pattern:
             raise _two_series(frames[0], name)
-    numbers = [tuple(map(int, _NUMBER.findall(stem))) for stem in stems]
-    # A name may also hold a clip's number or a time. The frame's number is the first that varies.
-    columns = list(zip(*numbers, strict=True))
+    numbers = {
+        name: tuple(map(int, _NUMBER.findall(stem)))
+        for name, stem in zip(frames, stems, strict=True)
+    }
+    frames.sort(key=numbers.__getitem__)
+    # A name may also hold a clip's number or a time, so any of its numbers may count the frames.
+    columns = list(zip(*map(numbers.__getitem__, frames), strict=True))
+    if any(all(b == a + 1 for a, b in pairwise(column)) for column in columns):
+        return frames
     column = next((column for column in columns if len(set(column)) > 1), columns[0])
-    numbered = sorted(zip(column, frames, strict=True))
-    for (number, name), (next_number, next_name) in pairwise(numbered):
-        if next_number == number:
-            raise _two_series(name, next_name)
-        if next_number > number + 1:
-            raise MissingFileError(
-                f"frame {number + 1} is missing between {name!r} and {next_name!r}. Add it, or "
-                "renumber the frames."
-            )
-    return [name for _, name in numbered]
+    at = next(at for at, (a, b) in enumerate(pairwise(column)) if b != a + 1)
+    if column[at] == column[at + 1]:
+        raise _two_series(frames[at], frames[at + 1])
+    raise MissingFileError(
+        f"frame {column[at] + 1} is missing between {frames[at]!r} and {frames[at + 1]!r}. Add "
+        "it, or renumber the frames."
+    )
 
 
 def _two_series(one: str, other: str) -> UnsupportedMediaError:

@@ -102,3 +102,9 @@ def test_faults_name_their_file(tmp_path):
         with pytest.raises(avsync.UnsupportedMediaError, match=f"'{name}'.* not frames of one"):
             read(tmp_path)
         (tmp_path / name).unlink()
+
+
+def test_a_time_may_come_before_the_frames_number(tmp_path):
+    for number in range(12):
+        (tmp_path / f"{40 * number}ms_{number}.png").write_bytes(png(render_frame(number)))
+    assert shown(tmp_path) == list(range(12))
