@@ -21,7 +21,7 @@ VIDEOS = [
 ]
 
 
-@pytest.mark.parametrize("path", map(str, VIDEOS), ids=lambda path: path.rpartition("/")[2])
+@pytest.mark.parametrize("path", [*map(str, VIDEOS)], ids=lambda path: path.rpartition("/")[2])
 def test_clips_from_random_starts_equal_the_whole_file(path):
     spec = {"sample_rate": None, "max_frame_error": 10, "short_clip": "shorten"}
     seed = zlib.crc32(path.rpartition("/")[2].encode())

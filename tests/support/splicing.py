@@ -12,6 +12,7 @@ _UNITS = re.compile(rb"\0?\0\0\x01.+?(?=\0?\0\0\x01|\Z)", re.DOTALL)
 _IS_SETTINGS = {
     "libx264": lambda byte: byte & 31 in (7, 8),
     "libx265": lambda byte: 32 <= byte >> 1 <= 34,
+    "mpeg2video": lambda byte: byte == 0xB3,
     "mpeg4": lambda byte: byte <= 0x2F or byte in (0xB0, 0xB2, 0xB5),
 }
 

@@ -104,9 +104,12 @@ class SettingsChanges:
     def __bool__(self) -> bool:
         return bool(self.units or self.extradata)
 
-    def before(self, packet: int) -> tuple[bytes | None, list[bytes]]:
+    def before(self, packet: int, codec: str) -> tuple[bytes | None, list[bytes]]:
         """Return the extradata in force at `packet`, if it is new, and the units since then."""
         renewed = max((number for number in self.extradata if number <= packet), default=0)
+        if codec not in _LENGTH_SIZE_AT:  # its settings have no ids, and replace all earlier ones
+            latest = max((at for at in self.units if renewed <= at <= packet), default=-1)
+            return self.extradata.get(renewed), self.units.get(latest, [])
         groups = [tuple(units) for at, units in self.units.items() if renewed <= at < packet]
         # A set may be needed to parse a later one, and the last of each id stays in force.
         ordered = [*dict.fromkeys(groups), *reversed(dict.fromkeys(reversed(groups)))]

@@ -67,6 +67,11 @@ class VideoIndex:
     def nbytes(self) -> int:
         return 2 * self.packets.nbytes
 
+    def closes_gop(self, keyframe: int) -> bool:
+        """Return whether no frame that is decoded after `keyframe` is shown before it."""
+        following = self.ranks[keyframe + 1 : keyframe + 3]  # the first may be a second field
+        return not ((following >= 0) & (following < self.ranks[keyframe])).any()
+
     def last_packets(self, packets: Ints) -> Ints:
         """Return the last packet of each packet's frame: itself, or its second field."""
         if self.one_packet_each:

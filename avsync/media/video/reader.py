@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 import av
@@ -122,7 +123,17 @@ class Video(ABC):
             return self.decode(wanted)
         if self.picture.interlaced:
             return self._deinterlaced(wanted)
-        return _deinterlaced_alone(self.decode(wanted))
+        return self._progressive(wanted)
+
+    def _progressive(self, wanted: Ints) -> Iterator[DecodedFrame]:
+        """Decode no neighbours, unless the video turns out to have interlaced frames after all."""
+        frames, done = self.decode(wanted), 0
+        for decoded in takewhile(lambda one: not one.frame.interlaced_frame, frames):
+            done += 1
+            yield decoded
+        if done < len(wanted):
+            del frames  # which ends its decode
+            yield from self._deinterlaced(wanted[done:])
 
     def _with_neighbours(self, wanted: Ints) -> Ints:
         needed = np.unique(np.concatenate([wanted - 1, wanted + 1, wanted]))
@@ -195,13 +206,3 @@ class Video(ABC):
                     decoded.write(converter, first)
                     for out in copies:
                         out[:] = first
-
-
-def _deinterlaced_alone(frames: Iterator[DecodedFrame]) -> Iterator[DecodedFrame]:
-    """Deinterlace the odd frame of a progressive video, which does not decode any neighbours."""
-    deinterlace = Deinterlacer()
-    for decoded in frames:
-        if decoded.frame.interlaced_frame:
-            yield replace(decoded, frame=deinterlace(None, decoded.frame, None))
-        else:
-            yield decoded

@@ -51,7 +51,7 @@ def changes_for(
         return _NONE
     survey = _Survey(container, index)
     if survey.syntax.are_complete(next(survey.settings_in([first]))):
-        return _NONE
+        return None  # it needs none, but a used decoder may hold some
     for batch in survey.batches(last, careful=careful):
         if not survey.are_plain(batch):
             return container.scanned(index.stream).settings

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
 from itertools import chain, islice
 
@@ -21,6 +22,7 @@ from avsync.media.video import ffv1
 from avsync.media.video import index as video_index
 from avsync.media.video.order import damaged, video_decoder
 from avsync.media.video.reader import DecodedFrame, StaleIndexError, Video
+from avsync.media.video.sequences import SequenceWatch
 from avsync.media.video.settings import changes_for, first_needed
 from avsync.timeline.exact import decimal
 
@@ -116,7 +118,7 @@ class VideoStream(Video):
         can_skip = index.one_packet_each and index.picture.codec in _SKIPS_EXACTLY
         skipping = can_skip and index.reordered and not careful
         is_ffv1, stop = index.picture.codec == "ffv1", self._packet_after(wanted)
-        decoder, packets = self._packets(first, stop, careful=careful)
+        decoder, packets, watch = self._packets(first, stop, careful=careful)
         ranks, previous, remaining = index.ranks, key_rank - 1, len(frame_of)
         demuxed: dict[int, int | None] = {}
         # A keyframe is trusted once it proves to be one. Those of an intra-refresh stream never
@@ -126,7 +128,13 @@ class VideoStream(Video):
         grounded |= key_rank < ranks[keyframe] or (key == 0 and key_rank > ranks[keyframe])
 
         for number, packet in enumerate(chain(in_bursts(packets, self._burst), [None]), first):
+            frames = []
             if packet is not None:
+                if packet.is_keyframe and watch.changes_at(packet) and index.closes_gop(number):
+                    with suppress(av.FFmpegError):  # any frames that this loses are missed below
+                        frames = decoder.decode(None)
+                    decoder = video_decoder(self._container, index.stream, self._threads, new=True)
+                    decoder.extradata = watch.extradata
                 is_corrupt = packet.is_corrupt or (is_ffv1 and ffv1.is_damaged(bytes(packet)))
                 if is_corrupt and number >= keyframe and not self._may_end_a_join(number):
                     raise damaged(f"the video {self._near(number)} is damaged")
@@ -135,7 +143,7 @@ class VideoStream(Video):
                 if skipping:
                     decoder.skip_frame = "DEFAULT" if number in frame_of else "NONREF"
             try:
-                frames = decoder.decode(packet)
+                frames += decoder.decode(packet)
             except av.FFmpegError as error:
                 check_frame_size(decoder.height, decoder.width)
                 if packet is None or ranks[number] >= key_rank:
@@ -180,8 +188,8 @@ class VideoStream(Video):
 
     def _packets(
         self, first: int, stop: int, *, careful: bool
-    ) -> tuple[av.VideoCodecContext, Iterator[Packet]]:
-        """Return the packets from `first` to `stop`, and a decoder with the settings for them."""
+    ) -> tuple[av.VideoCodecContext, Iterator[Packet], SequenceWatch]:
+        """Return a decoder set up for packet `first`, the packets up to `stop`, and their watch."""
         container, index = self._container, self.index
         decoded_to, self._decoded_to = self._decoded_to, max(self._decoded_to, stop - 1)
         changes = changes_for(container, index, first, decoded_to, careful=careful)
@@ -189,12 +197,13 @@ class VideoStream(Video):
         packets = islice(packets, stop - first)
         must_renew = decoded_to > 0 if changes is None else bool(changes)
         decoder = video_decoder(container, index.stream, self._threads, new=must_renew)
-        if not changes:
-            return decoder, packets
-        extradata, units = changes.before(first)
-        decoder.extradata = extradata or decoder.extradata
-        settings = Syntax(index.picture.codec, decoder.extradata).joined(units)
-        return decoder, chain((_after(settings, one) for one in islice(packets, 1)), packets)
+        codec, units = index.picture.codec, []
+        if changes:
+            extradata, units = changes.before(first, codec)
+            decoder.extradata = extradata or decoder.extradata
+            settings = Syntax(codec, decoder.extradata).joined(units)
+            packets = chain((_after(settings, one) for one in islice(packets, 1)), packets)
+        return decoder, packets, SequenceWatch(codec, decoder.extradata, units)
 
     def _may_end_a_join(self, packet: int) -> bool:
         """Return whether MPEG-TS may have flagged `packet` only because a join follows it.
@@ -238,4 +247,5 @@ def _after(settings: bytes, packet: Packet) -> Packet:
     """Return a copy of `packet` that begins with `settings`."""
     joined = new_packet(settings + bytes(packet))
     joined.pts, joined.dts, joined.is_corrupt = packet.pts, packet.dts, packet.is_corrupt
+    joined.is_keyframe = packet.is_keyframe
     return joined

@@ -90,6 +90,38 @@ def test_a_header_that_the_container_renews(tmp_path, name):
     assert_shows(assert_same_from_any_start(tmp_path / name), range(40))
 
 
+TAGS = {"colorspace": "bt709"}
+
+
+@pytest.mark.parametrize(
+    ("codec", "name", "size", "options"),
+    [
+        ("libx264", "a.mp4", (96, 160), TAGS),
+        ("libx264", "a.ts", (96, 160), TAGS),
+        ("libx264", "a.mkv", (96, 160), {"flags": "+ildct"}),
+        ("mpeg2video", "a.mp4", (96, 160), TAGS),
+        ("mpeg2video", "a.mkv", (96, 160), TAGS),
+        ("mpeg2video", "a.mkv", (192, 320), {}),
+        ("mpeg4", "a.mkv", (96, 160), {"mpeg_quant": "1"}),
+    ],
+)
+def test_each_part_of_a_joined_video_looks_as_it_did_alone(tmp_path, codec, name, size, options):
+    plain = video_packets(codec, range(16))
+    other = video_packets(codec, range(16, 32), size, **options)
+    facts = {"height": 96, "width": 160, "pix_fmt": "yuv420p"}
+
+    def file(stem, packets):
+        header = None if name == "a.ts" else split_settings(codec, packets[0][0])[0]
+        timed = [(*packet, 1) for packet in packets]
+        return mux(tmp_path / f"{stem}{name}", codec, timed, extradata=header, **facts)
+
+    alone = [read(file(n, part), size=(96, 160)) for n, part in enumerate([plain, other, plain])]
+    whole = assert_same_from_any_start(file("joined", plain + other + plain))
+    differing = np.flatnonzero((whole != np.concatenate(alone)).any(axis=(1, 2, 3)))
+    # Deinterlacing looks at a frame's neighbours, which at a join are of the other part.
+    assert set(differing) <= ({16, 31} if "flags" in options else set())
+
+
 def recoloured(path, carrier, frames=40, keyframes="8"):
     """Write H.264 whose chroma quantiser changes at frame 16. A miss decodes without an error."""
     parts = [
