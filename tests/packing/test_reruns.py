@@ -14,6 +14,7 @@ import pytest
 import avsync
 from avsync import ClipSpec, Record
 from avsync.packing.job import PackJob
+from avsync.storage import output
 from tests.support.cli import run
 from tests.support.faults import run_jobs_in_this_process
 from tests.support.media import STORED, TALK, load, numbers, video, write
@@ -76,7 +77,7 @@ def test_what_a_killed_run_left_is_removed(tmp_path):
     pack(tmp_path)
     for place in (".", "parts", "shards", "clips/0f", ".avsync-staging/0123"):
         (tmp_path / place).mkdir(parents=True, exist_ok=True)
-        (tmp_path / place / ".0123456789abcdef.partial").write_bytes(b"half")
+        (tmp_path / place / f"{output._PREFIX}0123456789ab.partial").write_bytes(b"half")
     assert pack(tmp_path).reused == 2
     assert not list(tmp_path.rglob("*.partial")) and not (tmp_path / ".avsync-staging").exists()
 
