@@ -145,7 +145,7 @@ def _in_8_bits(values: NDArray[Any]) -> NDArray[Any]:
         used = np.flatnonzero(np.bincount(values.ravel()))
         if len(used) <= 256 and not np.diff(used >> 8).all():
             raise _too_wide(values)
-    return values >> 8
+    return np.asarray(values >> 8)
 
 
 def _too_wide(values: NDArray[Any]) -> UnsupportedMediaError:

@@ -197,7 +197,8 @@ class VideoStream(Video):
         packets = islice(packets, stop - first)
         must_renew = decoded_to > 0 if changes is None else bool(changes)
         decoder = video_decoder(container, index.stream, self._threads, new=must_renew)
-        codec, units = index.picture.codec, []
+        codec = index.picture.codec
+        units: list[bytes] = []
         if changes:
             extradata, units = changes.before(first, codec)
             decoder.extradata = extradata or decoder.extradata
