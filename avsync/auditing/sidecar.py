@@ -31,22 +31,16 @@ def check_sidecar(opened: OpenedRecord, limits: Thresholds) -> SidecarSync:
     embedded = opened.beside(record.video).soundtrack
     if (shifts := measure_shifts(sidecar, embedded, segment.start, segment.end)) is None:
         return SidecarSync(NOT_MEASURED, [])
-    if not len(shifts):
-        message = (
-            f"{sidecar.name}: it does not match the video's own sound within {SEARCH_SECONDS} s. "
-            "Make sure that it is the right file. A dub or a processed voice is kept only if "
-            "--lipsync finds that it fits the lips."
-        )
-        # It becomes an error unless the lips confirm it, which is known only after pooling.
-        return SidecarSync(NOT_MEASURED, [findings.warning("sidecar_unrelated", message)])
-    if drift := _drift(shifts, limits):
+    if not len(shifts.rows):
+        return _unrelated(sidecar.name)
+    if drift := _drift(shifts.rows, limits):
         message = (
             f"{sidecar.name}: it drifts against the video's own sound, {drift[0]}. Extract it "
             "again, or drop it and use the embedded sound."
         )
         return SidecarSync(NOT_MEASURED, [findings.error("sidecar_drift", message, **drift[1])])
 
-    late = float(np.median(shifts[:, 1]))
+    late = shifts.median
     file_shift, against = late - float(record.audio_offset), "the video's own sound"
     corrected = _earlier_correction(record)
     if corrected and corrected.sidecar_shift is not None:
@@ -59,9 +53,21 @@ def check_sidecar(opened: OpenedRecord, limits: Thresholds) -> SidecarSync:
         late = 0.0
     if abs(late) <= limits.sidecar_shift:
         return SidecarSync(CONFIRMED, [], file_shift)
+    if not shifts.is_conclusive:
+        return _unrelated(sidecar.name)
     message = f"{sidecar.name}: it is {_shifted(late)} {against}."
     found = findings.correction("sidecar_shift", message, -late, shift_ms=1000 * late)
     return SidecarSync(CORRECTED, [found], file_shift)
+
+
+def _unrelated(name: str) -> SidecarSync:
+    message = (
+        f"{name}: it does not match the video's own sound within {SEARCH_SECONDS} s. Make sure "
+        "that it is the right file. A dub or a processed voice is kept only if --lipsync finds "
+        "that it fits the lips."
+    )
+    # It becomes an error unless the lips confirm it, which is known only after pooling.
+    return SidecarSync(NOT_MEASURED, [findings.warning("sidecar_unrelated", message)])
 
 
 def check_audio_track(
@@ -71,15 +77,18 @@ def check_audio_track(
     track = opened.track_sound(name)
     shifts = measure_shifts(track, opened.soundtrack, segment.start, segment.end)
     subject = f"track {name!r}"
-    if shifts is None or not len(shifts):
+    if shifts is None or not len(shifts.rows):
         return NOT_MEASURED, []
-    if drift := _drift(shifts, limits):
+    if not shifts.is_conclusive:
+        in_step = np.abs(shifts.rows[:, 1]).max() <= limits.sidecar_shift
+        return CONFIRMED if in_step else NOT_MEASURED, []
+    if drift := _drift(shifts.rows, limits):
         message = (
             f"{track.name}: {subject} drifts against the record's sound, {drift[0]}. Make the "
             "track again."
         )
         return NOT_MEASURED, [findings.error("track_offset", message, track=name, **drift[1])]
-    if abs(shift := float(np.median(shifts[:, 1]))) <= limits.sidecar_shift:
+    if abs(shift := shifts.median) <= limits.sidecar_shift:
         return CONFIRMED, []
     message = f"{track.name}: {subject} is {_shifted(shift)} the record's sound."
     measured: dict[str, float | str] = {"track": name, "shift_ms": 1000 * shift}

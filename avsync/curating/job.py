@@ -6,7 +6,6 @@ import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
-import numpy as np
 import pyarrow as pa
 
 from avsync import __version__
@@ -119,6 +118,6 @@ def _sidecar_shift(opened: OpenedRecord, start: float, end: float) -> float | No
         with suppress(RecordError):  # the embedded sound need not exist, nor decode
             sounds = opened.soundtrack, opened.beside(record.video).soundtrack
             shifts = measure_shifts(*sounds, exact(start), exact(end), _SIDECAR_PROBES)
-    if shifts is None or not len(shifts):
+    if shifts is None or not shifts.is_conclusive:
         return None
-    return float(np.median(shifts[:, 1])) - float(record.audio_offset)
+    return shifts.median - float(record.audio_offset)

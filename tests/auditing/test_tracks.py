@@ -282,3 +282,20 @@ def test_an_audio_track_is_compared_with_the_records_sound(check, tmp_path):
     spec = ClipSpec(num_frames=20, tracks={"voice": AudioTrack()})
     clip = avsync.load_clip(avsync.read_manifest(audit.manifest)[1], spec, 2)
     assert heard_at(clip.tracks["voice"], seed=seed) == pytest.approx(2, abs=1e-3)
+
+
+def test_one_stretch_of_like_loudness_moves_no_sound(check, tmp_path):
+    """The waveforms are unrelated, so only their loudness can match."""
+    rng = np.random.default_rng(0)
+    level = np.interp(np.arange(112_000) / 3200, range(36), rng.random(36) ** 2)
+    one, other, third = rng.normal(0, 0.1, (3, 112_000)) * level
+    wave = one[None, 1600:97_600].astype(np.float32)
+    main = film(tmp_path / "a.mp4", SCENE.video, 150, audio="flac", rate=16_000, wave=wave)
+    soundfile.write(late := tmp_path / "late.wav", other[:97_600], 16_000)
+    soundfile.write(in_step := tmp_path / "in_step.wav", third[1600:97_600], 16_000)
+    cases = (late, 2.3), (late, 3), (in_step, 2.3), (late, 6)
+    tracks = check([Record(main, end=end, tracks={"voice": path}) for path, end in cases])
+    outcomes = ["not_measured", "not_measured", "confirmed", "corrected"]
+    assert tracks.table["sync_tracks"].to_pylist() == outcomes
+    sidecars = check([Record(main, path, end=end) for path, end in cases])
+    assert sidecars.table["sync_sidecar"].to_pylist() == [None, None, *outcomes[2:]]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from fractions import Fraction
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,23 @@ _WAVE_PROBE, _LOUDNESS_PROBE = Fraction(1, 2), Fraction(2)
 _SAME_WAVE, _SAME_LOUDNESS = 0.7, 0.9  # correlations
 _ON_THE_LINE = 0.008  # seconds
 _AUDIBLE = 1e-4
+
+
+class Shifts(NamedTuple):
+    """How late a copy of a sound is.
+
+    Attributes:
+        rows: (time, seconds) for each probe that matches. There are none if the two do not.
+        is_conclusive: False if it rests on one stretch of loudness, which unrelated sounds can
+            match at some shift. That is enough to confirm an expected shift, but not to find one.
+    """
+
+    rows: Floats
+    is_conclusive: bool
+
+    @property
+    def median(self) -> float:
+        return float(np.median(self.rows[:, 1]))
 
 
 def _mono(soundtrack: Soundtrack, start: Fraction, seconds: Fraction) -> tuple[Floats, float]:
@@ -59,11 +77,8 @@ def _lag(probe: Floats, around: Floats, least: float, *, either_sign: bool) -> f
 
 def measure_shifts(
     copy: Soundtrack, original: Soundtrack, start: Fraction, end: Fraction, probes: int = 16
-) -> Floats | None:
-    """Return rows of (time, seconds by which `copy` is late), or None if `original` is silent.
-
-    There are no rows if the two do not match.
-    """
+) -> Shifts | None:
+    """Return how late `copy` is from `start` to `end`, or None if `original` is silent."""
     for length, by_wave in ((_WAVE_PROBE, True), (_LOUDNESS_PROBE, False)):
         room = max(Fraction(0), end - start - length)
         step = max(_WAVE_PROBE, room / (probes - 1))
@@ -85,8 +100,8 @@ def measure_shifts(
             return None
         shifts = _confirmed(np.array(found).reshape(-1, 2))
         if len(shifts) >= audible * (0.75 if by_wave else 0.4):
-            return shifts
-    return np.zeros((0, 2))
+            return Shifts(shifts, by_wave or bool(np.ptp(shifts[:, 0]) >= length - 1e-6))
+    return Shifts(np.zeros((0, 2)), False)
 
 
 def _confirmed(shifts: Floats) -> Floats:
