@@ -44,7 +44,9 @@ def soak(folder: Path, loads: int, options: dict[str, Any]) -> tuple[list[Usage]
     """The least usage in each fifth of the run, so without loads in flight, and the failures."""
     files = [Path(shutil.copy(record.video, folder)) for record in avsync.read_manifest(CORPUS)]
     os.mkfifo(folder / "silent.mp4")
-    records = [*files, folder / "missing.mp4"] * 16 + [folder / "silent.mp4"]
+    # Its one window holds the damage, which a random start would otherwise avoid.
+    damaged = avsync.Record(folder / "corrupt_bytes.mp4", start=3.76, end=3.92)
+    records = [*files, damaged, folder / "missing.mp4"] * 16 + [folder / "silent.mp4"]
     dataset = avsync.ClipDataset(records, _SPEC, timeout=1, max_failure_rate=0.5)
     loader = avsync.ClipLoader(dataset, 4, endless=True, persistent_workers=True, **options)
     fifths: list[list[Usage]] = [[] for _ in range(5)]

@@ -178,6 +178,7 @@ def test_comparing_with_decord(tmp_path):
     assert fine == [] and late == [pytest.approx(-begins, abs=25)] and abs(variable[0]) > 500
 
 
+@pytest.mark.slow
 def test_writing_in_pieces_changes_no_output(tmp_path, monkeypatch):
     def outputs():
         audit = avsync.check(manifest, tmp_path, quick=True, formats=["csv", "jsonl"])

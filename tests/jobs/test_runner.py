@@ -57,6 +57,7 @@ def test_a_rerun_rechecks_only_what_changed(tmp_path):
     assert avsync.check(tmp_path, out, avsync.ClipSpec(num_frames=999), workers=1).reused == 0
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_results(tmp_path):
     def command(out):
         pattern = str(CORPUS / "[a-f]*.mp4")

@@ -126,6 +126,7 @@ def _repeated_sound():
 
 
 @pytest.mark.s3
+@pytest.mark.slow
 class TestS3:
     def test_a_clip_of_five_minutes_fetches_under_a_tenth(self, s3, tmp_path, monkeypatch):
         path = five_minutes(tmp_path)
@@ -177,6 +178,7 @@ class TestS3:
 
 
 @pytest.mark.s3
+@pytest.mark.slow
 class TestS3Outage:
     # A frozen server accepts connections and never answers. The killed one has to come last.
     @pytest.mark.parametrize(
