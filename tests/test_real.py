@@ -21,8 +21,16 @@ from tests.support.packing import assert_in_sync_after_packing
 REAL = os.environ.get("AVSYNC_TEST_REAL")
 FILES = [record.video for record in avsync.read_manifest(REAL)] if REAL else []
 CORPORA = list(filter(None, os.environ.get("AVSYNC_TEST_CORPORA", "").split(os.pathsep)))
+BT709, UNTAGGED = 1, 2  # FFmpeg's numbers for colour matrices
 
 pytestmark = pytest.mark.slow
+
+
+def as_a_player_shows(frame, width):
+    """Players take HD video that names no colour matrix for BT.709."""
+    if frame.colorspace == UNTAGGED and (frame.width >= 1280 or frame.height > 576):
+        frame.colorspace = BT709
+    return frame.reformat(width, format="rgb24").to_ndarray()
 
 
 def sequential(path, width, wanted):
@@ -33,7 +41,7 @@ def sequential(path, width, wanted):
         for frame in file.decode(stream):
             if frame.time >= 0:
                 if len(times) in wanted:
-                    shown[len(times)] = frame.reformat(width, format="rgb24").to_ndarray()
+                    shown[len(times)] = as_a_player_shows(frame, width)
                 times.append(frame.time)
     with av.open(path, options={"advanced_editlist": "0"}) as file:
         if not file.streams.audio:
