@@ -94,7 +94,8 @@ def test_check_and_pack_on_another_corpus(tmp_path, corpus):
     audit = avsync.check(rows_of(cases), tmp_path / "check")
     assert_finds_every_defect_and_no_other(cases, audit)
     dataset = avsync.ClipDataset(audit.manifest, audit.spec, max_replacements=0)
-    assert [len(dataset[n].video) for n in range(len(dataset))] == [16] * 48
+    kept = 48 + 1  # the sound files, and the one whose shifted sidecar is corrected
+    assert [len(dataset[n].video) for n in range(len(dataset))] == [16] * kept
     assert_in_sync_after_packing(
         [case for case in cases if case["group"] == "A"], tmp_path / "pack"
     )
