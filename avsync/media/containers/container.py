@@ -26,7 +26,7 @@ from avsync.errors import (
 from avsync.fields import Size
 from avsync.framing.geometry import Box
 from avsync.limits import MAX_FRAME_PIXELS
-from avsync.media.containers import headers, mp4, other_formats
+from avsync.media.containers import headers, mp4, ogg, other_formats
 from avsync.media.containers.declared_crop import clean_aperture, pixel_crop
 from avsync.media.containers.packets import STATE_THEIR_RATE, Packet, PacketLog, PacketTable
 from avsync.media.containers.parameter_sets import Read
@@ -367,6 +367,10 @@ class Container:
                 scan[stream.index] = table.with_offsets(track, offsets)
             elif self.format == "mpeg":
                 scan[stream.index] = table.without_guesses_across_jumps()
+        for stream in self.streams("audio") if self.format == "ogg" else ():
+            if codec_name(stream) == "vorbis" and stream.index in scan:
+                head = self._data.read_at(0, ogg.HEAD_BYTES)
+                scan[stream.index] = ogg.with_first_page_in_place(scan[stream.index], head)
         self._check_duration(scan)
         return scan
 

@@ -294,6 +294,19 @@ def test_ogg_files_that_are_joined_play_one_after_another(subtype, second):
     assert np.abs(part - expected[:, 180_000:210_000]).max() < 0.02
 
 
+def test_vorbis_that_does_not_begin_at_zero_has_no_gap(tmp_path):
+    plain = ogg("VORBIS", 1)
+    with av.open(io.BytesIO(plain)) as source, av.open(tmp_path / "late.ogg", "w") as late:
+        stream = late.add_stream_from_template(source.streams[0])
+        for packet in filter(lambda packet: packet.size, source.demux()):
+            packet.pts = packet.dts = packet.pts + 60 * RATE
+            packet.stream = stream
+            late.mux(packet)
+    for first, count in ((0, 90_000), (20_000, 9000), (70_000, 9000)):
+        wave, valid = sound(tmp_path / "late.ogg", 2, first, count)
+        assert valid.all() and np.abs(wave - sound(plain, 2, first, count)[0]).max() < 1e-4
+
+
 def test_joined_ogg_files_of_two_rates_are_refused():
     with pytest.raises(avsync.UnsupportedMediaError, match="48000 and 22050 Hz"):
         sound(ogg("VORBIS", 1) + ogg("VORBIS", 2, rate=22050))
