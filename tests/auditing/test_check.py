@@ -19,6 +19,8 @@ from tests.support.auditing import assert_finds_every_defect_and_no_other, findi
 from tests.support.cli import imported_by, run
 from tests.support.media import CASES, CORPUS, SEED, STORED, TALK, load, video, write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def audit(tmp_path_factory):
@@ -178,7 +180,6 @@ def test_comparing_with_decord(tmp_path):
     assert fine == [] and late == [pytest.approx(-begins, abs=25)] and abs(variable[0]) > 500
 
 
-@pytest.mark.slow
 def test_writing_in_pieces_changes_no_output(tmp_path, monkeypatch):
     def outputs():
         audit = avsync.check(manifest, tmp_path, quick=True, formats=["csv", "jsonl"])

@@ -18,6 +18,8 @@ from tests.support.faces import REAL, require_face_models, smallest_real_videos
 from tests.support.faults import run_jobs_in_this_process
 from tests.support.media import CASES, heard_at, load, video, write
 
+pytestmark = pytest.mark.slow
+
 RESULTS = {
     "fine": LipSync(30.0, 9.0, "in_sync", "in sync", correctable=True),
     "late": LipSync(200.0, 9.0, "offset", "the sound is 200 ms late", correctable=True),
@@ -185,7 +187,6 @@ def test_segments_of_one_file_are_pooled_across_pieces(tmp_path, known_results, 
     assert reasons == ["one of 3", "one of 2", "no face", "one of 2", "one of 3", "one of 3"]
 
 
-@pytest.mark.slow
 @pytest.mark.network
 @pytest.mark.skipif(not REAL, reason="AVSYNC_TEST_REAL is not set")
 def test_a_real_offset_is_found_and_a_second_check_sees_it_corrected(tmp_path):

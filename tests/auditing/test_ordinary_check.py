@@ -124,6 +124,7 @@ def ragged_records(tmp_path_factory):
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_any_record_of_a_clean_manifest_loads_however_it_is_started(ragged_records, spec, check):
     spec = ClipSpec(size=(16, 16), **spec)
     clean = avsync.read_manifest(check(ragged_records, spec).manifest)

@@ -14,6 +14,8 @@ from fixtures.synckit.signals import render_audio, render_frame
 from tests.support.auditing import Scene, film, findings_of
 from tests.support.media import CASES, NTSC, heard_at, numbers, video
 
+pytestmark = pytest.mark.slow
+
 MUTE = ClipSpec(num_frames=8, sample_rate=None)
 SCENE, OTHER = Scene(1), Scene(2)
 CORRECTED, UNRELATED = ["warning track_offset"], ["error track_unrelated"]

@@ -404,6 +404,7 @@ def test_rows_are_read_as_the_originals_read_them(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("context", "workers"), [("fork", 2), ("spawn", 1)])
+@pytest.mark.slow
 def test_pythons_random_decides_and_workers_count_failures(context, workers):
     dataset = VideoDataset(rows("mp4_25", "not_media"), None, 64, 1, 2)
 

@@ -47,6 +47,7 @@ def first_run(command):
     return run(*command)
 
 
+@pytest.mark.slow
 def test_the_command_sums_up_and_then_resumes(command, first_run):
     assert first_run.exit_code == 1 and "\x1b" not in first_run.stdout
     assert "4 records: kept 9.1 s of 10.0 s, in 5 segments" in first_run.stdout

@@ -13,6 +13,8 @@ from avsync.features.weights import weights_digest
 from fixtures.synckit.signals import render_frame
 from tests.support import media
 
+pytestmark = pytest.mark.slow
+
 ROWS = 400
 MISSING_ROWS = {"scattered": range(5, ROWS, 10), "at the start": range(ROWS // 10)}
 SPEC = ClipSpec(num_frames=2, size=(8, 8), sample_rate=None)

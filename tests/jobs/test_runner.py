@@ -21,6 +21,8 @@ from avsync.storage.output import atomically
 from tests.support.jobs import Unruly
 from tests.support.media import CORPUS, video
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_hang_or_a_crash_harms_no_neighbour_and_is_tried_again(tmp_path):
     job = Unruly(tmp_path / "log")
@@ -57,7 +59,6 @@ def test_a_rerun_rechecks_only_what_changed(tmp_path):
     assert avsync.check(tmp_path, out, avsync.ClipSpec(num_frames=999), workers=1).reused == 0
 
 
-@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_results(tmp_path):
     def command(out):
         pattern = str(CORPUS / "[a-f]*.mp4")

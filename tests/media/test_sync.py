@@ -56,6 +56,7 @@ FORMATS = {
 
 
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.slow
 def test_other_formats(tmp_path, name):
     case = write(tmp_path / name, **FORMATS[name])
     fps = Fraction(case["fps"])

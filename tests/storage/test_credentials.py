@@ -24,6 +24,8 @@ from tests.support.media import STORED, numbers, video
 from tests.support.servers import http_server, without_aws_settings
 from tests.support.shards import SPEC, digests, write_corpus
 
+pytestmark = pytest.mark.slow
+
 SECRET = "0penSesame"
 SIGNED = f"?X-Amz-Credential=me%2F20%2Fs3&X-Amz-Signature={SECRET}%2B%3D"
 HEADERS = {"headers": {"Authorization": f"Bearer {SECRET}"}}

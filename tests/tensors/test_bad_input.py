@@ -86,6 +86,7 @@ def test_damage_spoils_only_the_clips_that_depend_on_it():
 @pytest.mark.parametrize(
     "name", ["mp4_25", "hevc_open_gop", "mkv_aac", "ts_offset", "avi_mp3", "webm_opus", "av1"]
 )
+@pytest.mark.slow
 def test_random_damage_gives_a_clip_or_an_avsync_error(name):
     rng, content, refused = np.random.default_rng(0), Path(video(name)).read_bytes(), 0
     for attempt in range(30):

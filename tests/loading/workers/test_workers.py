@@ -36,6 +36,8 @@ from tests.support.training import (
     segfault,
 )
 
+pytestmark = pytest.mark.slow
+
 LARGE = replace(SPEC, num_frames=2, size=(96, 160), crop="center")  # goes through shared memory
 
 
@@ -254,7 +256,6 @@ def test_a_transform_that_cannot_be_pickled_is_named(method):
         list(loader(2, transform=lambda c, _: c, num_workers=1, multiprocessing_context=method))
 
 
-@pytest.mark.slow
 def test_a_forkserver_worker_is_restarted_too(workers):
     options = {"transform": draw_from_global_generators, "prefetch_factor": 1}
     batches = iter(loader(8, num_workers=1, multiprocessing_context="forkserver", **options))
@@ -270,7 +271,6 @@ def script(folder, text):
     return subprocess.Popen([sys.executable, folder / "script.py"], env=environment, **pipes)
 
 
-@pytest.mark.slow
 def test_a_script_without_a_main_guard_is_told_so(tmp_path):
     text = """
 from tests.support.training import loader
@@ -280,7 +280,6 @@ list(loader(5000, num_workers=1, multiprocessing_context="spawn"))  # more than 
     assert "WorkerError" in errors.splitlines()[-1] and "__main__" in errors.splitlines()[-1]
 
 
-@pytest.mark.slow
 def test_the_loader_imports_and_uses_threads_without_what_windows_lacks(tmp_path):
     text = """
 import os, signal, socket, sys, threading, torch
@@ -308,7 +307,6 @@ assert texts == [f"{os.getpid()} False"] * 2, texts
     assert process.returncode == 0, errors
 
 
-@pytest.mark.slow
 def test_a_script_that_ends_inside_an_epoch_logs_its_failures_and_nothing_else(tmp_path):
     text = """
 from tests.support.training import loader, records
@@ -319,7 +317,6 @@ next(batches)
     assert summary.startswith("In epoch 0, 1 of 2 loads failed") and "missing_file" in cause
 
 
-@pytest.mark.slow
 def test_ctrl_c_ends_a_run_whose_threads_are_stalled(tmp_path):
     text = """
 import signal, threading, fsspec, avsync
@@ -343,7 +340,6 @@ list(avsync.ClipLoader(dataset, num_workers=2, workers="threads"))
         process.kill()
 
 
-@pytest.mark.slow
 def test_a_small_chaos_run():
     settings = chaos.Chaos(loads=600, records=120, restarts=3, kill_chance=0.15, seed=1)
     outcome = chaos.run(settings)
