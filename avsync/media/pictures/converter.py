@@ -255,7 +255,9 @@ def _sdr_steps(frame: av.VideoFrame, box: Box, size: Size, precise: bool = False
     crop, (height, width) = _crop(box), size
     if box.size == size and precise:
         # The writer averages each block's chroma, so interpolating it would blur every copy.
-        return [("scale", "flags=neighbor+accurate_rnd+full_chroma_int"), ("format", "gbrp"), crop]
+        # At any other chroma location, a neighbouring block's sample can be as near as its own.
+        repeat = "flags=neighbor+accurate_rnd+full_chroma_int:in_chroma_loc=center"
+        return [("scale", repeat), ("format", "gbrp"), crop]
     if box.size == size:
         steps = _to_rgb(frame.format.name, frame.height, frame.width)
         return steps if size == (frame.height, frame.width) else [*steps, crop]
